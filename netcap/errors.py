@@ -1,0 +1,78 @@
+"""The one exception that netcap raises, and helpers that word its messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class NetcapError(Exception):
+    """netcap could not evaluate something: the cause, the remedy, and the file that it concerns."""
+
+    def __init__(self, cause: str, remedy: str = "", file: str | None = None) -> None:
+        super().__init__(cause, remedy, file)
+        self.cause, self.remedy, self.file = cause, remedy, file
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.cause.rstrip('.')}. {self.remedy}".strip()
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.explanation}" if self.file else self.explanation
+
+    def within(self, place: str, remedy: str = "") -> NetcapError:
+        """The same error, located in a node, step or budget."""
+        return type(self)(f"{place}: {self.cause}", self.remedy or remedy, self.file)
+
+
+class ShapeError(NetcapError):
+    """Shapes or attributes that do not fit together."""
+
+
+def as_netcap_error(error: BaseException, file: str | None = None) -> NetcapError:
+    if isinstance(error, NetcapError):
+        return NetcapError(error.cause, error.remedy, error.file or file)
+    if isinstance(error, MemoryError):
+        return NetcapError("out of memory", "Use a smaller --input-shape, or a machine with more memory.", file)
+    if isinstance(error, OSError):
+        other = f": {error.filename}" if error.filename and str(error.filename) != file else ""
+        return NetcapError(f"{(error.strerror or str(error)).lower()}{other}", "Check the path and its rights.", file)
+    return NetcapError(
+        f"internal error: {type(error).__name__}: {error}",
+        "This is a bug in netcap. Run again with --debug, and report the traceback.",
+        file,
+    )
+
+
+@contextmanager
+def concerning(file: str) -> Iterator[None]:
+    """Turn any failure into a NetcapError that names the file."""
+    try:
+        yield
+    except Exception as error:
+        raise as_netcap_error(error, file) from error
+
+
+def refuse_assumption(assumption: str | None, purpose: str) -> None:
+    if assumption:
+        raise NetcapError(
+            f"{purpose} cannot rest on a graph that is only assumed. {assumption}",
+            'Confirm a plain ReLU chain with --arch chain (in a budget: arch = "chain"), or describe the graph with '
+            "--arch FILE; `netcap arch` prints a starter file.",
+        )
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    words = [str(name) for name in names]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def suggestion(name: object, valid: Iterable[str]) -> str:
+    """A remedy that gives the valid name nearest to a misspelt one."""
+    from difflib import get_close_matches
+
+    choices = list(valid)
+    nearest = get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {listed(choices, 24)}." if choices else ""

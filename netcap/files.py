@@ -1,0 +1,74 @@
+"""Finding, reading and writing the files that users name."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from netcap import limits
+from netcap.errors import NetcapError
+
+
+def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
+    """Sorts epoch2 before epoch10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def matches(pattern: str, root: Path = Path()) -> list[str]:
+    """The paths, relative to root, that a pattern stands for. An existing path is never a pattern."""
+    if os.path.lexists(root / pattern):
+        return [pattern]
+    return sorted(glob.glob(pattern, root_dir=root, recursive=True), key=natural_key)
+
+
+def read_text(path: Path) -> str:
+    limits.TEXT_BYTES.check(path.stat().st_size, str(path))
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise NetcapError(f"{path} is not UTF-8 text", "Save it with the encoding UTF-8.") from None
+
+
+def read_toml(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path), parse_float=parse_float)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise NetcapError(f"{path} is not valid TOML: {error}", "Correct that place in the file.") from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise NetcapError(f"{path} is not valid JSON: {error}", "Download or save it again.") from None
+    if not isinstance(content, dict):
+        raise NetcapError(f"{path} does not hold a JSON object", "Download or save it again.")
+    return content
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        cause = f"cannot be written: {(error.strerror or str(error)).lower()}"
+        raise NetcapError(cause, "Check that its folder exists, is writable and has room.", str(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()

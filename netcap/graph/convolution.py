@@ -1,0 +1,120 @@
+"""The one primitive with stored weights. A dense layer is a convolution with no spatial axes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.graph.arithmetic import Arithmetic, Masses
+from netcap.graph.primitives import Operation
+from netcap.graph.products import Product, multiply
+from netcap.graph.runs import Index, Runs
+from netcap.graph.weights import Array, Matrix
+from netcap.graph.windows import PADDING, Taps
+from netcap.options import Shape
+
+# The columns of one product hold at most this many entries. Beyond that, the weights are read again.
+_COLUMN_ENTRIES = 2**22
+
+
+@dataclass(frozen=True)
+class _Patches:
+    """What the kernel sees of one tensor, at each distinct output position."""
+
+    source: Array  # (channels, stored positions)
+    table: Array  # (kernel taps, outputs): a stored position, or PADDING
+    grid: Shape  # the outputs as (examples, rows, *spatial runs)
+    index: tuple[Index, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Operation):
+    """From (rows, channels, *spatial). The matrix has one column for each channel of a group and kernel tap."""
+
+    matrix: Matrix
+    axes: tuple[Taps, ...]
+
+    def apply_each(
+        self, arithmetics: Sequence[Arithmetic], inputs: Sequence[Sequence[Runs]], shape: Shape
+    ) -> list[Runs]:
+        results = [Runs.shared(arithmetic.zero, shape) for arithmetic in arithmetics]
+        patches = {
+            lane: self._patches(own[0])
+            for lane, own in enumerate(inputs)
+            if own[0].values.size > 1 or own[0].values.item() != arithmetics[lane].zero
+        }
+        pieces: dict[int, list[Array]] = defaultdict(list)
+        matrix = self.matrix.opened()
+        for batch in self._batches(patches):
+            lanes_of: dict[Arithmetic, list[int]] = defaultdict(list)
+            for lane in batch:
+                lanes_of[arithmetics[lane].on_edges].append(lane)
+            products = [
+                self._product(arithmetic, [patches[lane].source for lane in lanes], [batch[lane] for lane in lanes])
+                for arithmetic, lanes in lanes_of.items()
+            ]
+            for (arithmetic, lanes), total in zip(lanes_of.items(), multiply(matrix, products), strict=True):
+                # Only a weight that is not finite can make a mass so.
+                if isinstance(arithmetic, Masses) and not total.max() < np.inf:
+                    raise matrix.tensor.not_finite()
+                first = 0
+                for lane in lanes:
+                    count = batch[lane].shape[1]
+                    pieces[lane].append(total.reshape(shape[1], -1)[:, first : first + count])
+                    first += count
+        for lane, parts in pieces.items():
+            joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            values = np.moveaxis(joined.reshape(shape[1], *patches[lane].grid), 0, 2)
+            results[lane] = Runs(values, shape, patches[lane].index)
+        return results
+
+    def _patches(self, x: Runs) -> _Patches:
+        values = x.spelled_out([1]).values
+        grid, index = [len(values), x.stored(0)], [x.index[0], None]
+        table = np.arange(math.prod(grid))[None]
+        for axis, axis_taps in enumerate(self.axes, start=2):
+            taps, runs = axis_taps.on(x, axis)
+            outer, inner = table[:, None, :, None], taps.positions.T[None, :, None, :]
+            table = np.where((outer == PADDING) | (inner == PADDING), PADDING, outer * x.stored(axis) + inner)
+            table = table.reshape(table.shape[0] * table.shape[1], -1)
+            grid.append(len(taps))
+            index.append(runs)
+        return _Patches(np.moveaxis(values, 2, 0).reshape(x.shape[1], -1), table, tuple(grid), tuple(index))
+
+    def _batches(self, patches: dict[int, _Patches]) -> Iterator[dict[int, Array]]:
+        """The lanes' tables, cut and packed so that each batch makes columns of bounded size."""
+        capacity = max(16, _COLUMN_ENTRIES // (self.matrix.groups * self.matrix.columns))
+        batch: dict[int, Array] = {}
+        for lane, own in patches.items():
+            for first in range(0, own.table.shape[1], capacity):
+                part = own.table[:, first : first + capacity]
+                if sum(table.shape[1] for table in batch.values()) + part.shape[1] > capacity:
+                    yield batch
+                    batch = {}
+                batch[lane] = part
+        if batch:
+            yield batch
+
+    def _product(self, arithmetic: Arithmetic, sources: list[Array], tables: list[Array]) -> Product:
+        # Of each source, only the stretch that its table reads is converted and copied.
+        stretches, shifted, offset = [], [], 0
+        for source, table in zip(sources, tables, strict=True):
+            last = max(table.max(), 0)
+            first = table.min(initial=last, where=table != PADDING)
+            stretches.append(source[:, first : last + 1])
+            shifted.append(np.where(table == PADDING, PADDING, table - first + offset))
+            offset += last + 1 - first
+        positions = np.concatenate(shifted, axis=1)
+        in_place = positions.shape == (1, offset) and (positions == np.arange(offset)).all()
+
+        def gather(tensors: Sequence[Array], padding: float) -> Array:
+            # PADDING is -1, so it reads the column that is added last.
+            joined = np.concatenate([*tensors, np.full((len(tensors[0]), 1), padding)], axis=1)
+            columns = joined[:, :-1] if in_place else joined.take(positions, axis=1)
+            return columns.reshape(self.matrix.groups, self.matrix.columns, -1)
+
+        return arithmetic.product(stretches, gather, [table.shape[1] for table in tables], self.matrix.tensor.dtype)

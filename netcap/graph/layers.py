@@ -1,0 +1,174 @@
+"""Finds which tensors are layers of units, and their levels."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import accumulate
+
+from netcap.errors import NetcapError
+from netcap.graph.activations import Function
+from netcap.graph.network import Graph, Node
+from netcap.graph.primitives import Activation, Reshape, Role
+
+_LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL)
+
+
+class _State(IntEnum):
+    PLAIN = 0
+    SCALED = 1
+    MIXED = 2
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: Node
+    level: int
+
+    @property
+    def function(self) -> Function | None:
+        return self.node.operation.function if isinstance(self.node.operation, Activation) else None
+
+    @property
+    def kind(self) -> str:
+        if self.function:
+            return self.function.kind
+        return {Role.INPUT: "input", Role.MAX_POOL: "max_pool"}.get(self.node.role, "linear")
+
+
+@dataclass(frozen=True)
+class Layering:
+    graph: Graph
+    # In the order of the nodes, inputs included.
+    layers: dict[Node, Layer]
+    # For each level from 0 to the depth, the carry units of the layered form.
+    carried: list[int]
+
+    @property
+    def depth(self) -> int:
+        return len(self.carried) - 1
+
+    @property
+    def layered(self) -> bool:
+        return not any(self.carried)
+
+    @property
+    def computed(self) -> list[Layer]:
+        """All layers but the inputs, by level."""
+        return sorted((layer for layer in self.layers.values() if layer.level), key=lambda layer: layer.level)
+
+    def segment(self, node: Node) -> tuple[list[Node], list[Node]]:
+        """The layers that a node reads, and the nodes from there up to the node itself, in order."""
+        sources: dict[Node, None] = {}
+        between: dict[Node, None] = {}
+        stack = [(node, iter(node.inputs))]
+        while stack:
+            source = next(stack[-1][1], None)
+            if source is None:
+                between[stack.pop()[0]] = None
+            elif source in self.layers:
+                sources[source] = None
+            elif source not in between:
+                stack.append((source, iter(source.inputs)))
+        return list(sources), list(between)
+
+
+def find_layers(graph: Graph) -> Layering:
+    graph = _activations_before_pools(graph)
+    is_layer = {node for node in graph.nodes if node.role in _LAYER_ROLES} | _linear_layers(graph)
+
+    levels: dict[Node, int] = {}
+    for node in graph.nodes:
+        below = max((levels[source] for source in node.inputs), default=0)
+        levels[node] = below + 1 if node in is_layer and node.inputs else below
+    depth = max(levels.values())
+    if depth == 0:
+        raise NetcapError(
+            "the network has depth 0: no layer lies between its inputs and outputs",
+            "Export the model together with its weighted layers.",
+        )
+
+    # The level of each node's last consumer. An output is consumed above the top.
+    needed_at = dict.fromkeys(graph.outputs, depth + 1)
+    changes = [0] * (depth + 2)
+    for node in reversed(graph.nodes):
+        needed = needed_at.get(node, 0)
+        if node in is_layer:
+            changes[levels[node] + 1] += node.size
+            changes[needed] -= node.size
+            needed = levels[node]
+        for source in node.inputs:
+            needed_at[source] = max(needed_at.get(source, 0), needed)
+    layers = {node: Layer(node, levels[node]) for node in graph.nodes if node in is_layer}
+    return Layering(graph, layers, list(accumulate(changes))[:-1])
+
+
+def _linear_layers(graph: Graph) -> set[Node]:
+    linear: set[Node] = set()
+    states: dict[Node, _State] = {}
+    consumers: dict[Node, list[Node]] = defaultdict(list)
+
+    def state(node: Node) -> _State:
+        if node in linear or node.role in _LAYER_ROLES:
+            return _State.PLAIN
+        if node.role in (Role.SUM, Role.MIX):
+            return _State.MIXED
+        least = _State.SCALED if node.role is Role.SCALE else _State.PLAIN
+        return max([least, *(states[source] for source in node.inputs)])
+
+    def allow(node: Node, highest: _State) -> None:
+        if states[node] <= highest:
+            return
+        # States only ever fall, so updating what follows the new layer equals starting again.
+        stale = [node.behind_views]
+        linear.add(stale[0])
+        while stale:
+            changed = stale.pop()
+            if states[changed] != state(changed):
+                states[changed] = state(changed)
+                stale += consumers[changed]
+
+    for node in graph.nodes:
+        if node.role in (Role.MIX, Role.MAX_POOL):
+            allow(node.inputs[0], _State.SCALED if node.role is Role.MIX else _State.PLAIN)
+        states[node] = state(node)
+        for source in node.inputs:
+            consumers[source].append(node)
+    for output in graph.outputs:
+        allow(output, _State.PLAIN)
+    return linear
+
+
+def _activations_before_pools(graph: Graph) -> Graph:
+    """Reads an activation that is a max-pool's only consumer as coming before it."""
+    uses = Counter(source for node in graph.nodes for source in node.inputs)
+    uses.update(port.node for port in graph.output_ports if port.node)
+    # For a node that only one consumer reads: the first max-pool that an activation there could move before.
+    first_pool: dict[Node, Node] = {}
+    hoisted: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        pool = first_pool.get(node.inputs[0]) if node.inputs else None
+        if node.role is Role.MAX_POOL:
+            pool = pool or node
+        elif pool and isinstance(node.operation, Activation) and node.operation.function.commutes_with_max:
+            hoisted[pool].append(node)
+        elif node.role is not Role.VIEW:
+            pool = None
+        if pool and uses[node] == 1:
+            first_pool[node] = pool
+
+    left = {activation for activations in hoisted.values() for activation in activations}
+    nodes: list[Node] = []
+    successor: dict[Node, Node] = {}
+    for node in graph.nodes:
+        inputs = tuple(successor[source] for source in node.inputs)
+        for activation in hoisted.get(node, ()):
+            nodes.append(replace(activation, inputs=inputs, shape=inputs[0].shape))
+            inputs = (nodes[-1],)
+        if node in left:
+            nodes.append(Node(node.name, Reshape(), Role.VIEW, inputs, node.shape))
+        else:
+            nodes.append(Node(node.name, node.operation, node.role, inputs, node.shape))
+        successor[node] = nodes[-1]
+    return graph.rebuilt(nodes, successor)

@@ -1,0 +1,112 @@
+"""The graph of primitives that a loader returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from netcap.graph.primitives import Operation, Role
+from netcap.options import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A tensor and the operation that computes it. Nodes are compared by identity."""
+
+    name: str
+    operation: Operation
+    role: Role
+    inputs: tuple[Node, ...]
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def behind_views(self) -> Node:
+        node = self
+        while node.role is Role.VIEW:
+            node = node.inputs[0]
+        return node
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r}, {type(self.operation).__name__}, {self.shape})"
+
+
+@dataclass(frozen=True)
+class BatchLayout:
+    """How a tensor holds several examples: in row-major order it is (outer, examples, rest)."""
+
+    # With -1 for the axis that grows with the examples.
+    shape: Shape
+    outer: int = 1
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the model presents it."""
+
+    name: str
+    # None for an input that reaches no output.
+    node: Node | None
+    dtype: str = "float32"
+    # As the model declares it, with a name for each free axis.
+    declared: tuple[int | str, ...] = ()
+    # None if the model only takes the shape of `node`.
+    batch: BatchLayout | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The nodes, each after its inputs, with the shapes of one example."""
+
+    nodes: tuple[Node, ...]
+    input_ports: tuple[Port, ...]
+    output_ports: tuple[Port, ...]
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        return self.input_ports + self.output_ports
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [port.node for port in self.input_ports if port.node]
+
+    @property
+    def outputs(self) -> list[Node]:
+        """Views of one tensor count once."""
+        return list(dict.fromkeys(port.node.behind_views for port in self.output_ports if port.node))
+
+    def rebuilt(self, nodes: Sequence[Node], successor: dict[Node, Node]) -> Graph:
+        """The graph with these nodes, in which each port has the successor of its node."""
+
+        def moved(ports: tuple[Port, ...]) -> tuple[Port, ...]:
+            return tuple(replace(port, node=port.node and successor.get(port.node)) for port in ports)
+
+        return Graph(tuple(nodes), moved(self.input_ports), moved(self.output_ports))
+
+    def pruned(self) -> Graph:
+        """Without the nodes that reach no output."""
+        live = {port.node for port in self.output_ports}
+        for node in reversed(self.nodes):
+            if node in live:
+                live.update(node.inputs)
+        nodes = [node for node in self.nodes if node in live]
+        return self.rebuilt(nodes, {node: node for node in nodes})
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph, where it came from, and what was assumed on the way."""
+
+    graph: Graph
+    format: str
+    # file, arch, config or assumed
+    graph_source: str
+    notes: tuple[str, ...]
+    # For an assumed graph, the guess in one line.
+    assumption: str | None = None
+    files: tuple[Path, ...] = ()

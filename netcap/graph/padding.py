@@ -1,0 +1,33 @@
+"""Padding with -inf, which exporters put before a max-pool, is allowed only where the pool removes it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netcap.errors import NetcapError
+from netcap.graph.network import Graph, Node
+from netcap.graph.primitives import Constant, Role
+from netcap.graph.runs import Runs
+from netcap.graph.walk import run
+
+
+def check_infinite_padding(graph: Graph) -> None:
+    constants = [node.operation for node in graph.nodes if isinstance(node.operation, Constant)]
+    if not any(np.isneginf(constant.values).any() for constant in constants):
+        return
+    infinite: set[Node] = set()
+    outputs = set(graph.outputs)
+
+    def visit(node: Node, results: list[Runs]) -> list[Runs]:
+        moves = node.role in (Role.VIEW, Role.MOVE) or isinstance(node.operation, Constant)
+        reads = not infinite.isdisjoint(node.inputs)
+        holds = bool(np.isneginf(results[0].values).any())
+        if moves and holds:
+            infinite.add(node)
+        if (reads and not moves and (holds or node.role is not Role.MAX_POOL)) or (
+            node in infinite and node in outputs
+        ):
+            raise NetcapError(f"an infinite constant reaches {node.name!r}", "Only a max-pool may read -inf padding.")
+        return results if moves else [Runs.shared(0.0, node.shape)]
+
+    run(graph, [np.zeros(node.shape) for node in graph.inputs], visit)

@@ -1,0 +1,186 @@
+"""Handles on stored tensors, which are read a block at a time."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netcap.errors import NetcapError
+from netcap.options import Shape
+
+Array = NDArray[Any]
+
+BLOCK_ENTRIES = 2**17
+
+
+class Tensor(ABC):
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type_name(self) -> str:
+        return self.dtype.name
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """The entries from start to stop, in row-major order."""
+
+    def whole(self) -> Array:
+        return self.read(0, self.size).reshape(self.shape)
+
+    def finite(self) -> Array:
+        """Values in float64 that broadcast to the whole tensor, refused if any is not finite."""
+        values = compact(self.whole()).astype(np.float64)
+        if not np.isfinite(values).all():
+            raise self.not_finite()
+        return values
+
+    def row_blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Consecutive rows of the first axis, as matrices of float64."""
+        width = self.size // self.shape[0]
+        step = max(1, BLOCK_ENTRIES // width)
+        for first in range(0, self.shape[0], step):
+            last = min(first + step, self.shape[0])
+            yield slice(first, last), self.read(first * width, last * width).astype(np.float64).reshape(-1, width)
+
+    def not_finite(self) -> NetcapError:
+        return NetcapError(
+            f"tensor {self.name!r} holds NaN or infinite values",
+            "Training has probably diverged; use an earlier checkpoint.",
+        )
+
+
+class ArrayTensor(Tensor):
+    def __init__(self, name: str, values: Array) -> None:
+        self.name, self.values, self.shape, self.dtype = name, values, values.shape, values.dtype
+
+    def read(self, start: int, stop: int) -> Array:
+        if self.values.flags.c_contiguous:
+            return self.values.reshape(-1)[start:stop]
+        return self.values.flat[start:stop]
+
+    def whole(self) -> Array:
+        return self.values
+
+
+class FileTensor(Tensor):
+    """Little-endian entries at an offset of a file."""
+
+    def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any], path: Path, offset: int) -> None:
+        self.name, self.shape, self.dtype, self.path, self.offset = name, shape, dtype, path, offset
+
+    def read(self, start: int, stop: int) -> Array:
+        raw = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
+        with self.path.open("rb") as file:
+            file.seek(self.offset + start * self.dtype.itemsize)
+            if file.readinto(raw.data) != raw.size:
+                raise NetcapError(f"{self.path.name} ends within tensor {self.name!r}", "Download or save it again.")
+        return raw.view(self.dtype)
+
+
+class DerivedTensor(Tensor):
+    """A tensor whose rows are computed from the same rows of another, when they are read."""
+
+    def __init__(self, base: Tensor, derive: Callable[[Array, slice], Array]) -> None:
+        self.name, self.shape, self.dtype = base.name, base.shape, np.dtype(np.float64)
+        self.base, self.derive = base, derive
+
+    def read(self, start: int, stop: int) -> Array:
+        width = self.size // self.shape[0]
+        first, last = start // width, -(-stop // width)
+        rows = self.base.read(first * width, last * width).astype(np.float64).reshape(-1, *self.shape[1:])
+        with np.errstate(all="ignore"):
+            derived = self.derive(rows, slice(first, last))
+        return derived.reshape(-1)[start - first * width : stop - first * width]
+
+
+class RearrangedTensor(Tensor):
+    """Another tensor with its entries in another order. Reading any part reads all of it."""
+
+    def __init__(self, base: Tensor, shape: Shape, rearrange: Callable[[Array], Array]) -> None:
+        self.name, self.shape, self.dtype = base.name, shape, base.dtype
+        self.base, self.rearrange = base, rearrange
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.whole().flat[start:stop]
+
+    def whole(self) -> Array:
+        return self.rearrange(self.base.whole()).reshape(self.shape)
+
+
+class TransposedTensor(RearrangedTensor):
+    """A transposed matrix. A Matrix sees through it, and still reads the stored rows in blocks."""
+
+    def __init__(self, base: Tensor) -> None:
+        super().__init__(base, base.shape[::-1], np.transpose)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The part of a Matrix that one contiguous read gives."""
+
+    groups: slice
+    rows: slice
+    columns: slice
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A tensor read as one (rows, columns) matrix for each group, or as the transpose of a single one."""
+
+    tensor: Tensor
+    groups: int
+    rows: int
+    columns: int
+    transposed: bool = False
+
+    def opened(self) -> Matrix:
+        """The same matrix, ready to be read in tiles."""
+        tensor = self.tensor
+        if isinstance(tensor, TransposedTensor) and self.groups == 1:
+            return Matrix(tensor.base, 1, self.rows, self.columns, not self.transposed).opened()
+        if isinstance(tensor, RearrangedTensor):
+            tensor = ArrayTensor(tensor.name, np.ascontiguousarray(tensor.whole()))
+        return Matrix(tensor, self.groups, self.rows, self.columns, self.transposed)
+
+    def tiles(self, entries: int) -> list[Tile]:
+        """Tiles of about this many entries, in stored order."""
+        groups, rows, columns = slice(0, self.groups), slice(0, self.rows), slice(0, self.columns)
+        if self.transposed:
+            return [Tile(groups, rows, part) for part in _parts(self.columns, entries // self.rows)]
+        if self.rows * self.columns <= entries:
+            return [Tile(part, rows, columns) for part in _parts(self.groups, entries // (self.rows * self.columns))]
+        parts = _parts(self.rows, entries // self.columns)
+        return [Tile(group, part, columns) for group in _parts(self.groups, 1) for part in parts]
+
+    def read(self, tile: Tile) -> Array:
+        """An array of shape (groups, rows, columns), in the stored type."""
+        if self.transposed:
+            stored = self.tensor.read(tile.columns.start * self.rows, tile.columns.stop * self.rows)
+            return stored.reshape(1, -1, self.rows).transpose(0, 2, 1)
+        first = tile.groups.start * self.rows + tile.rows.start
+        last = (tile.groups.stop - 1) * self.rows + tile.rows.stop
+        stored = self.tensor.read(first * self.columns, last * self.columns)
+        return stored.reshape(-1, tile.rows.stop - tile.rows.start, self.columns)
+
+
+def _parts(length: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def compact(values: Array) -> Array:
+    """An array that broadcasts to this one, with each axis that only repeats one entry cut to size 1."""
+    return np.asarray(values[tuple(slice(None) if stride else slice(1) for stride in values.strides)])

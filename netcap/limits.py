@@ -1,0 +1,35 @@
+"""The sizes past which netcap refuses a file, before it allocates for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from netcap.errors import NetcapError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    of: str
+    remedy: str
+
+    def check(self, amount: float, subject: str) -> None:
+        if amount > self.most:
+            shown = f"{int(amount):,}" if amount < 1e18 else "over 10^18"
+            raise NetcapError(f"{subject} has {shown} {self.of}; the limit is {self.most:,}", self.remedy)
+
+
+_DAMAGED = "Check that the file is a trained model, and export it again."
+_SMALLER = "Export the model for a smaller input, or give a smaller --input-shape."
+
+UNITS = Limit(2**27, "entries", _SMALLER)
+AXES = Limit(16, "axes", _DAMAGED)
+WINDOW_ENTRIES = Limit(2**25, "window entries along one axis", _SMALLER)
+CONSTANT_BYTES = Limit(2**30, "bytes", "Store the weight in the file instead of computing it in the graph.")
+ALL_CONSTANT_BYTES = Limit(2**31, "bytes", "Export the model with constant folding.")
+NODES = Limit(200_000, "nodes", _DAMAGED)
+FUNCTION_NESTING = Limit(64, "levels of nesting", "Check that no local function calls itself.")
+UNPACKED_MODEL = Limit(2**30, "bytes or more once unpacked", "Unpack it with gunzip, and give netcap the result.")
+UNPACKED_DATA = Limit(2**31, "bytes once unpacked", "Certify on fewer examples, or save them in a narrower type.")
+TEXT_BYTES = Limit(2**28, "bytes", "Check that this is the file that you meant.")
+DENSE_WEIGHTS = Limit(2**26, "weights as dense matrices", "Rewrite a smaller network.")

@@ -1,0 +1,123 @@
+"""The options of an analysis, checked once for the command line, budget files and Python alike."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from netcap.errors import NetcapError
+
+Shape = tuple[int, ...]
+ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Options:
+    p: float = 1.0
+    q: float = math.inf
+    # The key "" stands for a model's only input.
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    arch: str | None = None
+    prefix: str | None = None
+    ignore: tuple[str, ...] = ()
+    samples: int | None = None
+    input_bound: float | None = None
+    input_norm: float | None = None
+
+    @property
+    def box(self) -> float:
+        """B: inputs lie in [-B, B]."""
+        return self.input_bound or self.input_norm or 1.0
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        p: Any = None,
+        q: Any = None,
+        input_shape: Any = None,
+        arch: Any = None,
+        prefix: Any = None,
+        ignore: Any = None,
+        samples: Any = None,
+        input_bound: Any = None,
+        input_norm: Any = None,
+    ) -> Options:
+        return cls(
+            p=1.0 if p is None else _exponent("p", p),
+            q=math.inf if q is None else _exponent("q", q),
+            input_shapes={} if input_shape is None else _input_shapes(input_shape),
+            arch=None if arch is None else _text("arch", arch),
+            prefix=None if prefix is None else _text("prefix", prefix),
+            ignore=() if ignore is None else texts("ignore", ignore),
+            samples=None if samples is None else _samples(samples),
+            input_bound=None if input_bound is None else positive("the input bound", input_bound),
+            input_norm=None if input_norm is None else positive("the input norm", input_norm),
+        )
+
+
+def _number(value: Any) -> float:
+    """NaN, which fails every comparison, for anything that is not a number."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _exponent(name: str, value: Any) -> float:
+    if not _number(value) >= 1:
+        raise NetcapError(f"{name} must be at least 1, not {value}", f"Give {name} as a number like 1 or 2, or inf.")
+    return _number(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if not 0 < _number(value) < math.inf:
+        raise NetcapError(f"{name} must be a positive, finite number, not {value}", "Give a number like 1 or 2.5.")
+    return _number(value)
+
+
+def _samples(value: Any) -> int:
+    count = _number(value)
+    if not (count >= 1 and count.is_integer()):
+        raise NetcapError(f"samples must be a whole number of at least 1, not {value}", "Give one like 50000.")
+    return int(count)
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise NetcapError(f"{name} must be text, not {value!r}", "Put it in quotes.")
+    return str(value)
+
+
+def texts(name: str, value: Any) -> tuple[str, ...]:
+    """One text, or a list of them."""
+    return tuple(_text(name, item) for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def parse_shape(value: Any) -> Shape:
+    if isinstance(value, str):
+        sizes = re.split(r"\s*[,x]\s*", value.strip(" ()[],"))
+    else:
+        sizes = [str(size) for size in value] if isinstance(value, Iterable) else []
+    if not sizes or not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", size) for size in sizes):
+        raise NetcapError(
+            f"the input shape {value!r} is not a list of positive whole numbers",
+            "Write it with the batch axis first, like 1,3,224,224.",
+        )
+    return tuple(int(size) for size in sizes)
+
+
+def _input_shapes(value: Any) -> dict[str, Shape]:
+    if isinstance(value, Mapping):
+        return {str(name): parse_shape(shape) for name, shape in value.items()}
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
+        return {"": parse_shape(value)}
+    shapes = {name: parse_shape(sizes) for name, _, sizes in (entry.rpartition("=") for entry in entries)}
+    if len(shapes) < len(entries):
+        raise NetcapError("an input's shape is given twice", "For several inputs, write each as NAME=1,3,224,224.")
+    return shapes

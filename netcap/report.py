@@ -1,0 +1,229 @@
+"""The typed results that analyzers return and reporters print. `to_dict` gives the JSON."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from netcap.errors import NetcapError
+from netcap.options import Options, Shape
+from netcap.quantity import Quantity, quantity_json
+from netcap.version import __version__
+
+Json = dict[str, Any]
+
+SCHEMA_VERSION = 1
+TWINNED_MEASURES = ("mu", "gamma", "phi", "phi_max")
+MEASURES = (*TWINNED_MEASURES, *(f"{name}_with_bias" for name in TWINNED_MEASURES), "lipschitz", "nu")
+BOUNDS = (
+    "nts_theorem_1",
+    "nts_theorem_1_mu",
+    "nts_corollary_7",
+    "nts_theorem_12",
+    "xw_proposition_1",
+    "xw_proposition_2",
+    "path_norm",
+    "layer_norms",
+    "row_sums",
+)
+
+
+def number_json(value: float | None) -> int | float | str | None:
+    if value is None or value == math.inf:
+        return value and "inf"
+    return int(value) if float(value).is_integer() and value < 1e15 else value
+
+
+def error_json(error: NetcapError) -> Json:
+    return {"schema_version": SCHEMA_VERSION, "model": {"path": error.file}, "error": str(error)}
+
+
+@dataclass(frozen=True)
+class Network:
+    graph: str
+    inputs: int
+    outputs: int
+    depth: int
+    layered: bool
+    has_bias: bool
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    name: str
+    kind: str
+    level: int
+    units: int
+    norm: Quantity
+    norm_with_bias: Quantity
+
+    def to_dict(self) -> Json:
+        return vars(self) | {"norm": self.norm.to_dict(), "norm_with_bias": self.norm_with_bias.to_dict()}
+
+
+@dataclass(frozen=True)
+class LayerMove:
+    name: str
+    level: int
+    # Of the norms with bias. None if the layer grew from 0.
+    ratio: Quantity | None
+
+    def to_dict(self) -> Json:
+        return vars(self) | {"ratio": quantity_json(self.ratio)}
+
+
+@dataclass(frozen=True)
+class Bound:
+    reason: str | None
+    coefficient: Quantity | None = None
+    rademacher: Quantity | None = None
+    c: float | None = None
+
+    @property
+    def applies(self) -> bool:
+        return self.reason is None
+
+    def to_dict(self) -> Json:
+        return {
+            "applies": self.applies,
+            "reason": self.reason,
+            "coefficient": quantity_json(self.coefficient),
+            "rademacher": quantity_json(self.rademacher),
+        } | ({} if self.c is None else {"c": float(f"{self.c:.12g}")})
+
+
+@dataclass(frozen=True)
+class Certificate:
+    margin_loss: float
+    complexity: float
+    confidence: float
+    sample_error: float
+    # The sample error of the best constant prediction.
+    constant_error: float
+    samples: int
+    delta: float
+    j: int
+
+    @property
+    def error_bound(self) -> float:
+        return self.margin_loss + self.complexity + self.confidence
+
+    @property
+    def vacuous(self) -> bool:
+        return self.error_bound >= self.constant_error
+
+    def to_dict(self) -> Json:
+        return {"error_bound": self.error_bound, "vacuous": self.vacuous} | asdict(self)
+
+
+@dataclass(frozen=True)
+class Report:
+    path: str
+    format: str
+    options: Options
+    input_shapes: Mapping[str, Shape]
+    network: Network
+    measures: Mapping[str, Quantity | None]
+    layers: tuple[LayerReport, ...]
+    bounds: Mapping[str, Bound]
+    properties: Mapping[str, bool]
+    notes: tuple[str, ...]
+    # For an assumed graph, the guess in one line. It is also the first note.
+    assumption: str | None = None
+    # From `compare`.
+    ratios: Mapping[str, Quantity | None] | None = None
+    moved: tuple[LayerMove, ...] = ()
+    # From `certify`.
+    certificate: Certificate | None = None
+
+    @property
+    def quantities(self) -> dict[str, Quantity | None]:
+        """Each measure, and each bound's coefficient."""
+        return {**self.measures, **{name: bound.coefficient for name, bound in self.bounds.items()}}
+
+    @property
+    def tightest_bound(self) -> str | None:
+        coefficients = {name: bound.coefficient for name, bound in self.bounds.items() if bound.coefficient}
+        return min(coefficients, key=coefficients.__getitem__, default=None)
+
+    def to_dict(self) -> Json:
+        options = self.options
+        result: Json = {
+            "schema_version": SCHEMA_VERSION,
+            "netcap_version": __version__,
+            "model": {"path": self.path, "format": self.format},
+            "p": number_json(options.p),
+            "q": number_json(options.q),
+            "input_bound": number_json(options.box),
+            "input_norm": number_json(options.input_norm),
+            "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "samples": options.samples,
+            "prefix": options.prefix,
+            "network": asdict(self.network),
+            "measures": {name: quantity_json(value) for name, value in self.measures.items()},
+            "layers": [layer.to_dict() for layer in self.layers],
+            "bounds": {name: bound.to_dict() for name, bound in self.bounds.items()},
+            "properties": dict(self.properties),
+            "notes": list(self.notes),
+        }
+        if self.ratios is not None:
+            result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
+            result["moved_layers"] = [move.to_dict() for move in self.moved]
+        if self.certificate:
+            result["certificate"] = self.certificate.to_dict()
+        return result
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    name: str
+    dtype: str
+    shape: Shape
+    norm: Quantity | None
+
+    def to_dict(self) -> Json:
+        return vars(self) | {"shape": list(self.shape), "norm": quantity_json(self.norm)}
+
+
+@dataclass(frozen=True)
+class TensorListing:
+    path: str
+    options: Options
+    tensors: tuple[TensorReport, ...]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> Json:
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "model": {"path": self.path},
+            "p": number_json(self.options.p),
+            "q": number_json(self.options.q),
+            "tensors": [tensor.to_dict() for tensor in self.tensors],
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True)
+class RewriteReport:
+    form: str
+    output: str
+    before: Report
+    after: Report
+    largest_difference: float
+    probes: int
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> Json:
+        before = self.before.to_dict()
+        return {
+            **{key: before[key] for key in ("schema_version", "model", "p", "q")},
+            "form": self.form,
+            "output": self.output,
+            "largest_difference": self.largest_difference,
+            "probes": self.probes,
+            "before": before,
+            "after": self.after.to_dict(),
+            "notes": list(self.notes),
+        }

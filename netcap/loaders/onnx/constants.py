@@ -1,0 +1,178 @@
+"""Folds whatever does not depend on an input's values."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, ValueInfoProto, defs, helper, numpy_helper, shape_inference
+
+from netcap import limits
+from netcap.errors import NetcapError, ShapeError
+from netcap.graph.builder import broadcast_shape
+from netcap.graph.weights import Array, ArrayTensor, Tensor, TransposedTensor, compact
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
+from netcap.loaders.onnx.operators.registry import integers
+from netcap.options import Shape
+
+# Operators whose cost the size of their inputs and results bounds.
+FOLDABLE = frozenset(
+    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum DequantizeLinear Div
+    Dropout Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual
+    Identity LeakyRelu Less LessOrEqual Log LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow
+    QuantizeLinear Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign Sin Size Slice Softmax Softplus
+    Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
+)
+_SMALL_ENTRIES = 1024
+_OLDEST_OPSET_OF = {"DequantizeLinear": 19, "QuantizeLinear": 19}
+
+
+def value_inputs(call: Call) -> tuple[str, ...]:
+    """The inputs whose values matter, not only their shape or type."""
+    if call.operator in ("Shape", "Size"):
+        return ()
+    return call.inputs[:1] if call.operator == "CastLike" else call.inputs + call.captured
+
+
+def placeholder(name: str, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+    """A stand-in for a computed tensor, for the operators that read only its shape or type."""
+    return _Converted(ArrayTensor(name, np.zeros(())), dtype, shape)
+
+
+class _Converted(Tensor):
+    def __init__(self, base: Tensor, dtype: np.dtype[Any], shape: Shape) -> None:
+        self.name, self.shape, self.dtype, self.base = base.name, shape, dtype, base
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.base.read(start, stop).astype(self.dtype)
+
+
+class Folder:
+    def __init__(self, file: OnnxFile, examples: int = 1) -> None:
+        self.file, self.examples = file, examples
+        self.bytes = 0
+
+    def fold(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+        schema = call.schema()
+        if (result := self._without_evaluating(call, inputs)) is not None:
+            return [result]
+        given = {f"in{i}": tensor for i, tensor in enumerate(inputs) if tensor}
+        for tensor in given.values():
+            limits.CONSTANT_BYTES.check(tensor.size * tensor.dtype.itemsize, f"the constant {tensor.name!r}")
+        arrays = {name: tensor.whole() for name, tensor in given.items()}
+        results = self._evaluate(call, schema, arrays)
+        # A result is named after the stored tensor that made it not finite, because the user knows that name.
+        culprit = next((given[name].name for name, a in arrays.items() if is_float(a.dtype) and _spoilt(a)), None)
+        return [ArrayTensor(culprit or name, values) for name, values in zip(call.outputs, results, strict=False)]
+
+    def _without_evaluating(self, call: Call, inputs: Sequence[Tensor | None]) -> Tensor | None:
+        """The common cases, which leave a stored weight on disk and a repeated value stored once."""
+        name, attributes = call.outputs[0], call.values()
+        if call.operator == "Constant":
+            return self._constant(name, attributes)
+        x, other = inputs[0], inputs[-1]
+        assert x is not None
+        match call.operator:
+            case "Identity" | "Dropout" if len(call.writes) == 1:
+                return x
+            case "Shape":
+                sizes = x.shape[attributes.get("start", 0) : attributes.get("end")]
+                return ArrayTensor(name, np.array(sizes, np.int64))
+            case "Size":
+                return ArrayTensor(name, np.array(min(x.size, 2**63 - 1), np.int64))
+            case "Transpose" if len(x.shape) == 2 and attributes.get("perm", [1, 0]) == [1, 0]:
+                return TransposedTensor(x)
+            case "Cast" | "CastLike" if other:
+                dtype = element_type(attributes["to"]) if call.operator == "Cast" else other.dtype
+                if is_float(x.dtype) and dtype.kind == "f" and dtype.itemsize > 1:
+                    if isinstance(x, ArrayTensor):
+                        return self._repeated(x.name, compact(x.values).astype(dtype), x.shape)
+                    return _Converted(x, dtype, x.shape)
+            case "ConstantOfShape":
+                value = self.file.tensor(attributes["value"], name).whole() if attributes else np.zeros(1, np.float32)
+                if value.size != 1:
+                    raise NetcapError("its value is not one number", EXPORT_AGAIN)
+                return self._repeated(name, value.reshape(()), tuple(integers(x)))
+            case "Expand":
+                return self._repeated(x.name, x.whole(), broadcast_shape(x.shape, tuple(integers(other))))
+        return None
+
+    def _constant(self, name: str, attributes: dict[str, Any]) -> Tensor:
+        if len(attributes) != 1 or "sparse_value" in attributes:
+            raise NetcapError("it does not hold exactly one dense value", "Export the model with dense weights.")
+        ((key, value),) = attributes.items()
+        if key == "value":
+            return self.file.tensor(value, name)
+        return ArrayTensor(
+            name, np.array(value, np.float32 if "float" in key else np.int64 if "int" in key else object)
+        )
+
+    def _repeated(self, name: str, values: Array, shape: Shape) -> Tensor:
+        limits.AXES.check(len(shape), "the constant")
+        if min(shape, default=0) < 0:
+            raise ShapeError(f"the shape {list(shape)} has a negative size")
+        size = math.prod(max(each, 1) for each in shape) * values.itemsize
+        limits.CONSTANT_BYTES.check(size // self.examples if size < 2**62 else size, "the constant")
+        return ArrayTensor(name, np.broadcast_to(values, shape))
+
+    def _evaluate(self, call: Call, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[Array]:
+        from onnx.reference import ReferenceEvaluator
+
+        node = NodeProto(
+            op_type=call.operator,
+            input=[f"in{i}" if name else "" for i, name in enumerate(call.inputs)],
+            output=[f"out{i}" for i in range(len(call.outputs))],
+        )
+        for name, attribute in call.attributes.items():
+            node.attribute.append(attribute)
+            node.attribute[-1].name = name
+        # The evaluator knows these only in their later forms, which compute the same.
+        opset = max(call.opset, _OLDEST_OPSET_OF.get(call.operator, 0))
+        if call.operator == "Softmax" and opset < 13 and arrays["in0"].ndim != 2:
+            raise NetcapError("netcap folds this form only for matrices", "Export the model with constant folding.")
+        try:
+            self._reserve(node, schema, arrays)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                inputs, outputs = ([ValueInfoProto(name=name) for name in names] for names in (arrays, node.output))
+                evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), opsets={"": opset})
+                return [np.asarray(result) for result in evaluator.run(None, arrays)]
+        except (NetcapError, MemoryError):
+            raise
+        except Exception as error:
+            raise ShapeError(f"its constant inputs do not fit it: {str(error).partition(chr(10))[0][:200]}") from None
+
+    def _reserve(self, node: NodeProto, schema: defs.OpSchema, arrays: dict[str, Array]) -> None:
+        """Check the size of the results before they are made."""
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in arrays.items()
+        }
+        small = {name: numpy_helper.from_array(a, name) for name, a in arrays.items() if a.size <= _SMALL_ENTRIES}
+        opsets = [helper.make_opsetid("", schema.since_version)]
+        inferred = shape_inference.infer_node_outputs(schema, node, types, small, opset_imports=opsets)
+        size = 0.0
+        for name in node.output:
+            tensor = inferred[name].tensor_type
+            if node.op_type == "Range":
+                start, stop, step = (float(array.item()) for array in arrays.values())
+                size += abs((stop - start) / step) * 8
+            elif tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim):
+                entries = math.prod(abs(axis.dim_value) for axis in tensor.shape.dim)
+                size += entries * element_type(tensor.elem_type).itemsize
+            elif node.op_type in ("Tile", "Pad"):
+                raise NetcapError("the size of its result is unknown", "Export the model with constant folding.")
+            else:
+                size += sum(array.size * array.ndim * 8 for array in arrays.values())
+        self.bytes += int(min(size, 1e19))
+        limits.CONSTANT_BYTES.check(size, "the constant")
+        limits.ALL_CONSTANT_BYTES.check(self.bytes, "the total of folded constants")
+
+
+def _spoilt(values: Array) -> bool:
+    return not np.isfinite(compact(values)).all()

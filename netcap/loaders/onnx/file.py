@@ -1,0 +1,127 @@
+"""Opens an ONNX model, and gives handles on the tensors that it stores."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
+
+from netcap import limits
+from netcap.errors import NetcapError
+from netcap.graph.weights import Array, ArrayTensor, FileTensor, Tensor
+from netcap.loaders.locate import companion
+from netcap.loaders.onnx.outline import OWN_FILE, read_outline
+
+EXPORT_AGAIN = "The file is damaged; export the model again."
+_GZIP_STEP = 2**24
+
+
+def element_type(code: int) -> np.dtype[Any]:
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise NetcapError(f"{code} is no ONNX element type", EXPORT_AGAIN) from None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+class OnnxFile:
+    def __init__(self, proto: ModelProto, path: Path | None) -> None:
+        self.proto, self.path = proto, path
+        # The model's file, and those of the external data that was opened.
+        self.paths = [path] if path else []
+
+    def stored_tensors(self) -> list[Tensor]:
+        """The initializers, and the weights that some exporters store in Constant nodes."""
+        tensors = [self.tensor(proto, proto.name) for proto in self.proto.graph.initializer]
+        constants = [
+            self.tensor(attribute.t, name)
+            for node in self.proto.graph.node
+            if node.op_type == "Constant"
+            for name, attribute in zip(node.output, node.attribute, strict=False)
+            if attribute.type == AttributeProto.TENSOR
+        ]
+        return tensors + [tensor for tensor in constants if is_float(tensor.dtype) and tensor.size > 1]
+
+    def tensor(self, proto: TensorProto, name: str) -> Tensor:
+        try:
+            limits.AXES.check(len(proto.dims), "it")
+            if min(proto.dims, default=0) < 0:
+                raise NetcapError("an axis has a negative size", EXPORT_AGAIN)
+            dtype = element_type(proto.data_type)
+            if proto.data_location == TensorProto.EXTERNAL:
+                return self._external(proto, name, dtype)
+            return ArrayTensor(name, _decoded(proto))
+        except NetcapError as error:
+            raise error.within(f"tensor {name!r}") from None
+
+    def _external(self, proto: TensorProto, name: str, dtype: np.dtype[Any]) -> Tensor:
+        if self.path is None:
+            raise NetcapError("its external data is not loaded", "Give netcap the model's path instead.")
+        entries = {entry.key: str(entry.value) for entry in proto.external_data}
+        own = OWN_FILE in entries
+        path = self.path if own else companion(self.path.parent, entries.get("location", ""), "external data")
+        if path not in self.paths:
+            self.paths.append(path)
+        narrow = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
+        bits = int(narrow[1]) if narrow else None
+        needed = -(-math.prod(proto.dims) * (bits or 8 * dtype.itemsize) // 8)
+        offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
+        if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)) or dtype.hasobject:
+            raise NetcapError("its external data has no valid offset, length or type", EXPORT_AGAIN)
+        if int(offset) + needed > path.stat().st_size or int(length) < needed:
+            raise NetcapError(
+                f"{'its data' if own else f'external data {path.name!r}'} is too short for {needed:,} bytes",
+                "The file is cut off or damaged; copy or export it again.",
+            )
+        if int(length) > needed:
+            raise NetcapError(f"its data does not fit the shape {list(proto.dims)}", EXPORT_AGAIN)
+        if not bits:
+            return FileTensor(name, tuple(proto.dims), dtype, path, int(offset))
+        packed = FileTensor(name, (needed,), np.dtype(np.uint8), path, int(offset)).whole().tobytes()
+        return ArrayTensor(name, _decoded(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed)))
+
+
+def _decoded(proto: TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(proto)
+    except (ValueError, TypeError, IndexError, OverflowError):
+        raise NetcapError(f"its data does not fit the shape {list(proto.dims)}", EXPORT_AGAIN) from None
+
+
+def open_model(source: object) -> OnnxFile:
+    if isinstance(source, Path):
+        try:
+            file = OnnxFile(_read_gzip(source) if source.suffix.lower() == ".gz" else read_outline(source), source)
+        except (DecodeError, UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error):
+            raise NetcapError(
+                "the file is cut off, damaged, or not an ONNX model", "Download or export it again."
+            ) from None
+    elif isinstance(source, ModelProto):
+        file = OnnxFile(source, None)
+    else:
+        raise NetcapError(
+            "this is not a model that netcap can read",
+            "Give a path, an onnx.ModelProto, or a mapping of names to arrays such as model.state_dict().",
+        )
+    if not file.proto.graph.output:
+        raise NetcapError("the file holds no graph with outputs: it is cut off, or not an ONNX model", EXPORT_AGAIN)
+    return file
+
+
+def _read_gzip(path: Path) -> ModelProto:
+    with gzip.open(path) as file:
+        # A first pass only counts, so that an oversized file is refused before it takes memory.
+        while file.read(_GZIP_STEP):
+            limits.UNPACKED_MODEL.check(file.tell(), "the file")
+        file.seek(0)
+        return ModelProto.FromString(file.read())

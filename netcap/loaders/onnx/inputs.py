@@ -1,0 +1,139 @@
+"""Settles the shapes of the inputs, and whether their first axis is a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from netcap.errors import NetcapError, ShapeError, listed, suggestion
+from netcap.graph.batch import ExamplesMeet, one_example
+from netcap.graph.network import Graph
+from netcap.loaders.onnx.lowering import Lowering, declared_axes
+from netcap.loaders.onnx.plan import Plan
+from netcap.options import Shape
+
+# The size at which a free first axis is tried, to see whether it is a batch.
+_PROBE = 11
+_MOST_BAKED_SIZES = 4
+
+ShapesAt = Callable[[int], Mapping[str, Shape]]
+
+
+def lower_one_example(lowering: Lowering, plan: Plan, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
+    given = _named(given, plan)
+    axes = {name: _axes(name, plan, given.get(name)) for name in plan.read_inputs}
+    fixed = {sizes[0] for sizes in axes.values() if sizes and isinstance(sizes[0], int)}
+    may_be_batch = all(len(sizes) >= 2 for sizes in axes.values()) and len(fixed) <= 1
+
+    def shapes(first: int | None) -> dict[str, Shape]:
+        """With this size for the free first axes, or with what the user gave."""
+        return {name: _shape(name, sizes, first, given.get(name), len(axes) > 1) for name, sizes in axes.items()}
+
+    def unbatched(why: str) -> tuple[Graph, list[str]]:
+        whole = shapes(None)
+        for name in (name for name, shape in whole.items() if given.get(name, shape) != shape):
+            raise _conflict(name, axes[name], given[name])
+        return lowering.graph(whole, 1), [f"The inputs are one example as a whole: {why}."]
+
+    if not may_be_batch:
+        return unbatched("they have no common batch axis")
+    try:
+        if fixed:
+            return _at_batch(lowering, shapes(*fixed), *fixed), []
+        return _with_free_batch(lowering, shapes, given), []
+    except ExamplesMeet as meeting:
+        return unbatched(f"their first axis is no batch, because {meeting.node.name!r} does not treat it as one")
+
+
+def _at_batch(lowering: Lowering, shapes: Mapping[str, Shape], examples: int) -> Graph:
+    graph = lowering.graph(shapes, examples)
+    return graph if examples == 1 else one_example(graph, examples)
+
+
+def _with_free_batch(lowering: Lowering, shapes: ShapesAt, given: Mapping[str, Shape]) -> Graph:
+    try:
+        several = _at_batch(lowering, shapes(_PROBE), _PROBE)
+    except ShapeError as error:
+        return _with_baked_batch(lowering, shapes, given, error)
+    # Where the graph reads the batch size, only a batch of 1 is sure to give the weights of one example.
+    if any(call.operator in ("Shape", "Size") for call in lowering.remaining):
+        with suppress(ShapeError):
+            one = lowering.graph(shapes(1), 1)
+            pairs = list(zip(one.ports, several.ports, strict=True))
+            if all((own.node and own.node.shape) == (other.node and other.node.shape) for own, other in pairs):
+                ports, inputs = tuple(replace(own, batch=other.batch) for own, other in pairs), len(one.input_ports)
+                return Graph(one.nodes, ports[:inputs], ports[inputs:])
+    return several
+
+
+def _with_baked_batch(lowering: Lowering, shapes: ShapesAt, given: Mapping[str, Shape], error: ShapeError) -> Graph:
+    """The first axis is declared free, but the graph runs at one size only. A Reshape usually starts with it."""
+    targets = [lowering.constants.get(call.inputs[-1]) for call in lowering.remaining if call.operator == "Reshape"]
+    baked = [int(target.read(0, 1)[0]) for target in targets if target and target.size and target.dtype == np.int64]
+    sizes = dict.fromkeys([*(shape[0] for shape in given.values()), *(size for size in baked if size > 0), 1])
+    for size in [*sizes][:_MOST_BAKED_SIZES]:
+        try:
+            return _at_batch(lowering, shapes(size), size)
+        except ShapeError as failure:
+            error = failure if size == 1 else error
+    raise error
+
+
+def _named(given: Mapping[str, Shape], plan: Plan) -> dict[str, Shape]:
+    shapes = dict(given)
+    if "" in shapes:
+        if len(plan.read_inputs) != 1 or len(shapes) > 1:
+            raise NetcapError(
+                f"--input-shape does not say which input it is for: {listed(map(repr, plan.read_inputs))}",
+                "Repeat it as --input-shape NAME=1,3,224,224.",
+            )
+        shapes[plan.read_inputs[0]] = shapes.pop("")
+    for name in (name for name in shapes if name not in plan.inputs):
+        raise NetcapError(f"--input-shape names {name!r}, which is no input", suggestion(name, plan.inputs))
+    return shapes
+
+
+def _axes(name: str, plan: Plan, given: Shape | None) -> tuple[int | str, ...]:
+    """The declared axes, with the user's sizes for all but the first."""
+    value = plan.inputs[name]
+    if not value.type.tensor_type.HasField("shape"):
+        if given is None:
+            raise NetcapError(f"input {name!r} has no declared shape", "Give it, like --input-shape 1,3,224,224.")
+        return ("", *given[1:])
+    declared = declared_axes(value)
+    if given is None:
+        return declared
+    if len(given) != len(declared) or any(
+        isinstance(own, int) and own != size for own, size in zip(declared[1:], given[1:], strict=True)
+    ):
+        raise _conflict(name, declared, given)
+    return (declared[0], *given[1:])
+
+
+def _shape(name: str, axes: tuple[int | str, ...], first: int | None, given: Shape | None, several: bool) -> Shape:
+    first = first or (given[0] if given else None)
+    sizes = (first, *axes[1:]) if first and axes and isinstance(axes[0], str) else axes
+    shape = tuple(size for size in sizes if isinstance(size, int))
+    if len(shape) < len(sizes):
+        example = [
+            str(size) if isinstance(size, int) else "SIZE" for size in (*((1,) if first else axes[:1]), *axes[1:])
+        ]
+        raise NetcapError(
+            f"input {name!r} has the shape {_shown(axes)}, and the measures depend on the size of its free axes",
+            f"Give the sizes: --input-shape {f'{name}=' if several else ''}{','.join(example)}",
+        )
+    return shape
+
+
+def _conflict(name: str, axes: tuple[int | str, ...], given: Shape) -> NetcapError:
+    return NetcapError(
+        f"--input-shape {','.join(map(str, given))} does not fit input {name!r} of shape {_shown(axes)}",
+        "Give every axis, the batch too, and change only the free ones.",
+    )
+
+
+def _shown(axes: tuple[int | str, ...]) -> str:
+    return f"[{', '.join(str(size or '?') for size in axes)}]"

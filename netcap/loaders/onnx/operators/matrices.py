@@ -1,0 +1,92 @@
+"""Products with a constant matrix."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from netcap import limits
+from netcap.errors import ShapeError
+from netcap.graph.builder import broadcast_shape
+from netcap.graph.network import Node
+from netcap.graph.weights import ArrayTensor, RearrangedTensor, Tensor
+from netcap.loaders.onnx.operators.arithmetic import weighted_sum
+from netcap.loaders.onnx.operators.registry import Context, Value, one_factor, operator
+
+
+@operator("Gemm", accepts=one_factor, otherwise="of two computed tensors")
+def gemm(
+    op: Context,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Node:
+    builder = op.builder
+    if op.version < 7 and isinstance(a, Node) and len(a.shape) > 2 and set(a.shape[1:-1]) == {1} and not transA:
+        op.note("A Gemm reads an input with extra axes of size 1 as a matrix, as old MATLAB exports mean it.")
+        a = builder.reshape(a, (a.shape[0], a.shape[-1]))
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[0 if transA else 1] != b.shape[1 if transB else 0]:
+        raise ShapeError(f"the shapes {list(a.shape)} and {list(b.shape)} do not fit a matrix product")
+    product: Value
+    if isinstance(b, Node):
+        assert isinstance(a, Tensor)
+        product = builder.transpose(
+            builder.dense(b if transB else builder.transpose(b, (1, 0)), a, bool(transA)), (1, 0)
+        )
+    elif isinstance(a, Node):
+        product = builder.dense(builder.transpose(a, (1, 0)) if transA else a, b, not transB)
+    else:
+        shape = (a.shape[1 if transA else 0], b.shape[0 if transB else 1])
+        limits.CONSTANT_BYTES.check(8 * math.prod(shape), "the constant")
+        left, right = (np.broadcast_to(factor.finite(), factor.shape) for factor in (a, b))
+        product = ArrayTensor(a.name, (left.T if transA else left) @ (right.T if transB else right))
+    if c and broadcast_shape(product.shape, c.shape) != product.shape:
+        raise ShapeError(f"the shape {list(c.shape)} does not fit the product's {list(product.shape)}")
+    return weighted_sum(op, [(alpha, product), *([(beta, c)] if c else [])])
+
+
+@operator("MatMul", accepts=one_factor, otherwise="of two computed tensors")
+def matmul(op: Context, a: Value, b: Value) -> Node:
+    builder = op.builder
+    x, weight = (a, b) if isinstance(a, Node) else (b, a)
+    assert isinstance(x, Node)
+    assert isinstance(weight, Tensor)
+    if not x.shape or not weight.shape or not weight.size:
+        raise ShapeError(f"the shapes {list(a.shape)} and {list(b.shape)} do not fit a matrix product")
+    # With the weight on the left, this is the product of the transposes, transposed.
+    on_right, is_vector = weight is b, len(x.shape) == 1
+    rows = builder.reshape(x, (1, x.size)) if is_vector else x if on_right else builder.move_axis(x, -1, -2)
+    stack = broadcast_shape(rows.shape[:-2], weight.shape[:-2])
+    rows = builder.broadcast(rows, stack + rows.shape[-2:])
+    if math.prod(weight.shape[:-2]) == 1:
+        result = builder.dense(rows, weight, on_right)
+    else:
+        result = _stacked_product(op, rows, weight, on_right)
+    kept = [size for size, gone in zip(result.shape[-2:], (is_vector, len(weight.shape) == 1), strict=True) if not gone]
+    if len(kept) == 2:
+        return result if on_right else builder.move_axis(result, -1, -2)
+    return builder.reshape(result, (*stack, *kept))
+
+
+def _stacked_product(op: Context, x: Node, weight: Tensor, transposed: bool) -> Node:
+    """With a matrix for each entry of some leading axes, the product is a convolution in groups."""
+    builder = op.builder
+    stack, width = x.shape[:-2], x.shape[-1]
+    own = (1,) * (len(x.shape) - len(weight.shape)) + weight.shape[:-2]
+    grouped = [axis for axis, size in enumerate(own) if size > 1]
+    order = [*(axis for axis in range(len(stack)) if axis not in grouped), len(stack), *grouped, len(stack) + 1]
+    groups, (outputs, inputs) = math.prod(own), weight.shape[-2:][:: -1 if transposed else 1]
+    if inputs != width:
+        raise ShapeError(f"weight {weight.name!r} of shape {list(weight.shape)} does not fit {list(x.shape)}")
+    matrices = RearrangedTensor(weight, (groups * outputs, width), lambda w: w.swapaxes(-1, -2) if transposed else w)
+    moved = builder.transpose(x, order)
+    rows = builder.reshape(moved, (x.size // (groups * width), groups * width))
+    result = builder.reshape(builder.convolution(rows, matrices, (), groups), (*moved.shape[:-1], outputs))
+    return builder.transpose(result, [order.index(axis) for axis in range(len(order))])

@@ -1,0 +1,210 @@
+"""Convolutions, pools and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netcap.errors import NetcapError, ShapeError
+from netcap.graph.network import Node
+from netcap.graph.weights import RearrangedTensor, Tensor
+from netcap.graph.windows import Taps, Window
+from netcap.loaders.onnx.operators.registry import Context, Integers, axes_of, flag, one_of, operator
+
+Sizes = Sequence[int] | None
+
+_SAME = ("SAME_UPPER", "SAME_LOWER")
+_EXPLICIT_PADS = "Export the model with explicit pads."
+
+
+def _per_axis(name: str, values: Sizes, count: int, default: int) -> Sequence[int]:
+    if values and len(values) != count:
+        raise ShapeError(f"{name} = {list(values)} does not have {count} entries")
+    return values or [default] * count
+
+
+def _windows(
+    x: Node, kernel: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str
+) -> list[Window]:
+    one_of("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", *_SAME))
+    count = len(kernel)
+    if count < 1 or len(x.shape) != count + 2:
+        raise ShapeError(f"a kernel of shape {list(kernel)} does not fit an input of shape {list(x.shape)}")
+    pads = _per_axis("pads", pads, 2 * count, 0)
+    if auto_pad not in ("", "NOTSET") and any(pads):
+        raise NetcapError("it has both pads and auto_pad", _EXPLICIT_PADS)
+    strides, dilations = _per_axis("strides", strides, count, 1), _per_axis("dilations", dilations, count, 1)
+    return [Window(kernel[i], strides[i], dilations[i], pads[i], pads[count + i]) for i in range(count)]
+
+
+def _padded(window: Window, size: int, auto_pad: str) -> Window:
+    return window.same(size, auto_pad == "SAME_LOWER") if auto_pad in _SAME else window
+
+
+def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape = {list(kernel_shape)} does not fit a weight of shape {list(weight.shape)}")
+    return weight.shape[2:]
+
+
+def _with_bias(op: Context, y: Node, bias: Tensor | None) -> Node:
+    return op.builder.affine(y, shift=op.builder.per_channel(y, bias)) if bias else y
+
+
+@operator("Conv")
+def conv(
+    op: Context,
+    x: Node,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Node:
+    windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    taps = [_padded(window, size, auto_pad).taps(size) for window, size in zip(windows, x.shape[2:], strict=True)]
+    return _with_bias(op, op.builder.convolution(x, weight, taps, group), bias)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    op: Context,
+    x: Node,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    output_padding: Sizes = None,
+    output_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Node:
+    windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    if group < 1 or weight.shape[0] != x.shape[1] or weight.shape[0] % group:
+        raise ShapeError(f"weight {weight.name!r} of shape {list(weight.shape)} does not fit {list(x.shape)}")
+    extras = _per_axis("output_padding", output_padding, len(windows), 0)
+    if output_shape and len(output_shape) == len(x.shape):
+        output_shape = output_shape[2:]
+    wanted = _per_axis("output_shape", output_shape, len(windows), 0)
+    taps = []
+    for window, size, extra, count in zip(windows, x.shape[2:], extras, wanted, strict=True):
+        if not 0 <= extra < max(window.stride, window.dilation):
+            raise ShapeError(f"output_padding = {list(extras)} does not fit the strides")
+        unpadded = window.stride * (size - 1) + window.span + extra
+        if not output_shape and auto_pad not in _SAME:
+            taps.append(window.transposed_taps(size, unpadded - window.before - window.after))
+            continue
+        count = count if output_shape else size * window.stride
+        if count > unpadded and not output_shape:
+            raise NetcapError("runtimes disagree on auto_pad for a stride above the kernel", _EXPLICIT_PADS)
+        total = max(unpadded - count, 0)
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        taps.append(replace(window, before=before).transposed_taps(size, count))
+    inputs, outputs, *kernel = weight.shape
+    forward = RearrangedTensor(
+        weight,
+        (group * outputs, inputs // group, *kernel),
+        lambda stored: stored.reshape(group, inputs // group, outputs, -1).swapaxes(1, 2),
+    )
+    return _with_bias(op, op.builder.convolution(x, forward, taps, group), bias)
+
+
+def _pool_windows(
+    x: Node, kernel: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str, ceil_mode: int
+) -> dict[int, Window]:
+    windows = dict(enumerate(_windows(x, kernel, strides, dilations, pads, auto_pad), start=2))
+    ceil = flag("ceil_mode", ceil_mode)
+    return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
+
+
+@operator("MaxPool", any_type=True)
+def max_pool(
+    op: Context,
+    x: Node,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    storage_order: int = 0,  # concerns only the indices, which must be unused
+    strides: Sizes = None,
+) -> Node:
+    windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return op.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
+
+
+@operator("AveragePool")
+def average_pool(
+    op: Context,
+    x: Node,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Node:
+    windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    counted = flag("count_include_pad", count_include_pad)
+    return op.builder.stencil(x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()})
+
+
+def _spatial(x: Node) -> range:
+    if len(x.shape) < 3:
+        raise ShapeError(f"the shape {list(x.shape)} has no spatial axes")
+    return range(2, len(x.shape))
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(op: Context, x: Node) -> Node:
+    return op.builder.max_pool(x, op.builder.reduction_taps(x, _spatial(x)))
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(op: Context, x: Node) -> Node:
+    return op.builder.stencil(x, op.builder.reduction_taps(x, _spatial(x), average=True))
+
+
+def _reduced_taps(op: Context, x: Node, axes: Integers, noop: int, average: bool = False) -> dict[int, Taps]:
+    everything = () if flag("noop_with_empty_axes", noop) else range(len(x.shape))
+    return op.builder.reduction_taps(x, axes_of(axes, len(x.shape)) or everything, average)
+
+
+def _kept(op: Context, y: Node, reduced: dict[int, Taps], keepdims: int) -> Node:
+    if flag("keepdims", keepdims):
+        return y
+    return op.builder.reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in reduced))
+
+
+@operator("ReduceMax")
+def reduce_max(
+    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Node:
+    taps = _reduced_taps(op, x, axes, noop_with_empty_axes)
+    return _kept(op, op.builder.max_pool(x, taps), taps, keepdims)
+
+
+@operator("ReduceSum")
+def reduce_sum(
+    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Node:
+    taps = _reduced_taps(op, x, axes, noop_with_empty_axes)
+    return _kept(op, op.builder.stencil(x, taps), taps, keepdims)
+
+
+@operator("ReduceMean")
+def reduce_mean(
+    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Node:
+    taps = _reduced_taps(op, x, axes, noop_with_empty_axes, average=True)
+    return _kept(op, op.builder.stencil(x, taps), taps, keepdims)

@@ -1,0 +1,48 @@
+"""The safetensors loader. Every source of a graph gives an Architecture, which one function lowers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from netcap.errors import NetcapError, suggestion
+from netcap.graph.network import Model
+from netcap.loaders.safetensors import families
+from netcap.loaders.safetensors.architecture import Architecture, read_architecture
+from netcap.loaders.safetensors.chain import assumed_chain, confirmed_chain
+from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
+from netcap.loaders.safetensors.lowering import lower
+from netcap.loaders.safetensors.names import Store
+from netcap.options import Options
+
+
+def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model:
+    checkpoint = open_checkpoint(source)
+    checkpoint.require_whole()
+    store = Store(checkpoint.tensors, options.prefix, options.ignore)
+    architecture = _architecture(checkpoint, store, options.arch)
+    graph, notes = lower(architecture, store, options.input_shapes)
+    return Model(
+        graph,
+        "safetensors" if isinstance(source, Path) else "state_dict",
+        "assumed" if architecture.assumption else "arch" if options.arch else "config",
+        tuple(dict.fromkeys([*architecture.notes, *store.notes, *notes])),
+        architecture.assumption,
+        (*checkpoint.files, *architecture.files),
+    )
+
+
+def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Architecture:
+    if arch is None:
+        config = checkpoint.config()
+        return families.from_config(config, store) or assumed_chain(store, config)
+    if arch == "chain":
+        return confirmed_chain(store)
+    if arch in families.NAMED:
+        return families.NAMED[arch](store, checkpoint.config())
+    if not Path(arch).is_file():
+        raise NetcapError(
+            f"--arch {arch} is neither a file nor a known name", suggestion(arch, ["chain", *families.NAMED])
+        )
+    return read_architecture(Path(arch))

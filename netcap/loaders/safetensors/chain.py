@@ -1,0 +1,141 @@
+"""Reads a checkpoint as dense layers with ReLU between them, and says what of that is a guess."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from netcap.errors import NetcapError, listed
+from netcap.loaders.safetensors import modules
+from netcap.loaders.safetensors.architecture import Architecture, Step
+from netcap.loaders.safetensors.names import Store, numbering
+from netcap.loaders.safetensors.order import only_order
+
+_REMEDY = (
+    "Describe the graph with --arch FILE; `netcap arch MODEL` prints a starter file. --prefix and --ignore choose "
+    "among the tensors. For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
+)
+_ACTIVATION_KEY = re.compile(r"(^|_)(acts?|activations?|nonlin|nonlinearity)(_|$)")
+
+
+@dataclass(frozen=True)
+class Placement:
+    # The layer that a batch norm follows, or None if it comes first.
+    after: str | None
+    follows_relu: bool = False
+    certain: bool = False
+
+
+def assumed_chain(store: Store, config: Mapping[str, Any]) -> Architecture:
+    for key, name in _activations(config):
+        if name.rpartition(".")[2].lower().removesuffix("()") != "relu":
+            raise NetcapError(f"the file holds no graph, and config.json has {key} = {name!r}, not ReLU", _REMEDY)
+    chain = confirmed_chain(store)
+    layers = [step["weights"] for step in chain.steps if step["op"] == "linear"]
+    if len({numbering(layer.rpartition(".")[0])[0] for layer in layers}) > 1:
+        raise NetcapError(
+            f"the layers {listed(layers)} lie in different modules, so they may not form one chain",
+            f"If they do, say --arch chain. {_REMEDY}",
+        )
+    guess = f"{_summary(chain.steps)}: ReLU and no skips assumed."
+    return replace(chain, notes=(), assumption=f"{guess} {_norm_doubt(store, layers)}".strip())
+
+
+def confirmed_chain(store: Store) -> Architecture:
+    try:
+        layers = _dense_order(store)
+        placements = _placements(store, layers)
+    except NetcapError as error:
+        raise NetcapError(f"the file holds no graph, and {error.cause}", error.remedy or _REMEDY) from None
+    norm_after = {placement.after: norm for norm, placement in placements.items()}
+    steps: list[Step] = [{"op": "flatten"}]
+    for layer in (None, *layers):
+        relu = [{"op": "relu", "name": f"relu({layer})"}] if layer is not None and layer != layers[-1] else []
+        norm = [{"op": "batch_norm", "weights": norm_after[layer]}] if layer in norm_after else []
+        steps += [] if layer is None else [{"op": "linear", "weights": layer}]
+        steps += relu + norm if norm and placements[norm_after[layer]].follows_relu else norm + relu
+    if steps[-1]["weights"] not in ("", "input"):
+        steps[-1]["name"] = steps[-1]["weights"]
+    doubt = _norm_doubt(store, layers)
+    return Architecture(
+        "the chain",
+        steps,
+        (1, modules.weight_shape(store, layers[0])[1]),
+        notes=[] if doubt else [f"The graph is the chain {_summary(steps)}, with ReLU between the layers."],
+        assumption=f"{_summary(steps)}: ReLU and no skips assumed. {doubt}" if doubt else None,
+    )
+
+
+def _summary(steps: Sequence[Step]) -> str:
+    names = [step["weights"] or "(unnamed)" for step in steps if "weights" in step]
+    return " -> ".join(names if len(names) <= 16 else [*names[:8], f"({len(names) - 12} more)", *names[-4:]])
+
+
+def _norm_doubt(store: Store, layers: list[str]) -> str:
+    doubtful = [norm for norm, placement in _placements(store, layers).items() if not placement.certain]
+    if not doubtful:
+        return ""
+    return f"Batch norm {listed(doubtful)} is assumed to come before the ReLU; only an architecture file settles that."
+
+
+def _activations(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(config, Mapping | list):
+        for inner, value in config.items() if isinstance(config, Mapping) else ((key, each) for each in config):
+            if inner not in ("id2label", "label2id"):
+                yield from _activations(value, inner)
+    elif isinstance(config, str) and _ACTIVATION_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()):
+        yield key, config
+
+
+def _dense_order(store: Store) -> list[str]:
+    widths = {}
+    for module in modules.module_names(store):
+        shape = modules.weight_shape(store, module)
+        if modules.is_batch_norm(store, module):
+            modules.batch_norm(store, module)
+        elif len(shape) > 2:
+            raise NetcapError(f"the strides, padding and pooling around the convolution {module!r} are not in it")
+        elif len(shape) == 2:
+            modules.weighted(store, module)
+            widths[module] = (shape[0], shape[1])
+    if unused := store.unused():
+        raise NetcapError(f"no dense layer or batch norm uses the tensors {listed(unused)}")
+    if not widths:
+        raise NetcapError("it has no dense layer")
+    return only_order(widths)
+
+
+def _placements(store: Store, layers: list[str]) -> dict[str, Placement]:
+    norms = [module for module in modules.module_names(store) if modules.is_batch_norm(store, module)]
+    placements = {norm: place_norm(store, norm, layers) for norm in norms}
+    if len({placement.after for placement in placements.values()}) < len(norms):
+        raise NetcapError(f"two of the batch norms {listed(norms)} seem to follow the same layer")
+    return placements
+
+
+def place_norm(store: Store, norm: str, layers: Sequence[str]) -> Placement:
+    stem, numbers = numbering(norm)
+    sequence = {numbering(layer)[1]: layer for layer in layers if numbering(layer)[0] == stem}
+    before = max((own for own in sequence if own < numbers), default=None)
+    after = min((own for own in sequence if own > numbers), default=None)
+    if before is not None:
+        gap_before, gap_after = _has_gap(before, numbers), after is not None and _has_gap(numbers, after)
+        if sequence[before] == layers[-1]:
+            return Placement(layers[-1], certain=not gap_before)
+        return Placement(sequence[before], gap_before and not gap_after, gap_before != gap_after)
+    if after is not None and sequence[after] == layers[0]:
+        return Placement(None, certain=not _has_gap(numbers, after))
+    width = modules.batch_norm(store, norm).mean.size
+    fitting = [layer for layer in layers if modules.weight_shape(store, layer)[0] == width]
+    if len(fitting) > 1:
+        fitting = [layer for layer in fitting if numbering(layer)[1] == numbers]
+    if len(fitting) != 1:
+        raise NetcapError(f"neither names nor shapes say which layer the batch norm {norm!r} follows")
+    return Placement(fitting[0])
+
+
+def _has_gap(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether a module without weights lies between two numbers of one sequence."""
+    return bool(first) and len(first) == len(second) and first[:-1] == second[:-1] and second[-1] - first[-1] > 1

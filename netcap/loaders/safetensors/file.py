@@ -1,0 +1,152 @@
+"""Opens a safetensors file, a sharded checkpoint or a state dict, and gives handles on its tensors."""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from netcap import limits
+from netcap.errors import NetcapError
+from netcap.files import natural_key, read_json_object
+from netcap.graph.weights import Array, ArrayTensor, FileTensor, Tensor
+from netcap.loaders.locate import INDEX_SUFFIX, companion, is_index
+from netcap.options import Shape
+
+_NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
+    for kind in "FIU"
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("F", 8)
+}
+_ML_TYPES = {
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_AGAIN = "Download or save it again."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, Tensor]
+    files: tuple[Path, ...] = ()
+
+    def config(self) -> dict[str, Any]:
+        """The config.json beside the weights, if there is one."""
+        paths = [file.with_name("config.json") for file in self.files[:1]]
+        return next((read_json_object(path) for path in paths if path.is_file()), {})
+
+    def require_whole(self) -> None:
+        if len(self.files) == 1 and re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.safetensors$", self.files[0].name):
+            raise NetcapError(
+                "this is one shard of a checkpoint", f"Give its folder, or the file that ends in {INDEX_SUFFIX}."
+            )
+
+
+class _Opaque(Tensor):
+    """An entry that netcap can name but not read."""
+
+    def __init__(self, name: str, shape: Shape, type_name: str) -> None:
+        self.name, self.shape, self.dtype, self._type_name = name, shape, np.dtype(object), type_name
+
+    @property
+    def type_name(self) -> str:
+        return self._type_name
+
+    def read(self, start: int, stop: int) -> Array:
+        raise NetcapError(f"netcap cannot read tensor {self.name!r} of type {self.type_name}", "Save it as floats.")
+
+
+def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
+    if isinstance(source, Mapping):
+        return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
+    expected, metadata = _read_index(source) if is_index(source) else ({}, {})
+    shards = {name: companion(source.parent, name, "the shard") for name in dict.fromkeys(expected.values())}
+    tensors: dict[str, Tensor] = {}
+    for shard, path in (shards or {source.name: source}).items():
+        own, own_metadata = _read_file(path, f"the shard {shard!r}" if shards else "the file")
+        for name in own.keys() & tensors.keys():
+            raise NetcapError(f"tensor {name!r} is stored in two shards", _AGAIN)
+        tensors |= own
+        metadata |= own_metadata
+    for alias, name in metadata.items():
+        if alias not in tensors and isinstance(name, str) and name in tensors:
+            tensors[alias] = copy.copy(tensors[name])
+            tensors[alias].name = alias
+    for name in expected.keys() - tensors.keys():
+        raise NetcapError(f"tensor {name!r} is missing from the shard {expected[name]!r}", _AGAIN)
+    return Checkpoint({name: tensors[name] for name in sorted(tensors, key=natural_key)}, (source, *shards.values()))
+
+
+def _read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    index = read_json_object(path)
+    shard_of, metadata = index.get("weight_map"), index.get("metadata")
+    if not shard_of or not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
+        raise NetcapError("the index has no weight_map from tensors to shards", _AGAIN)
+    return shard_of, metadata if isinstance(metadata, dict) else {}
+
+
+def _read_file(path: Path, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, framework="numpy"):
+            pass
+    except SafetensorError as error:
+        raise NetcapError(f"{subject} is cut off, or its header is damaged ({str(error)[:200]})", _AGAIN) from None
+    # The library has validated the header. Its readers take neither float8 nor a range of entries.
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    metadata = header.pop("__metadata__", None) or {}
+    limits.NODES.check(len(header), f"the header of {subject}")
+    return {name: _tensor(name, entry, path, 8 + length) for name, entry in header.items()}, metadata
+
+
+def _tensor(name: str, entry: Any, path: Path, data_start: int) -> Tensor:
+    if not isinstance(entry, dict):
+        raise NetcapError(f"the header's entry for {name!r} is damaged", _AGAIN)
+    code, shape = entry["dtype"], tuple(entry["shape"])
+    limits.AXES.check(len(shape), f"tensor {name!r}")
+    if code in _ML_TYPES:
+        import ml_dtypes
+
+        dtype = np.dtype(getattr(ml_dtypes, _ML_TYPES[code]))
+    elif code in _NUMPY_TYPES:
+        dtype = np.dtype(_NUMPY_TYPES[code])
+    else:
+        return _Opaque(name, shape, code)
+    return FileTensor(name, shape, dtype, path, data_start + entry["data_offsets"][0])
+
+
+def _state_tensors(state: Mapping[Any, Any], prefix: str) -> Iterator[Tensor]:
+    """Nested mappings, such as Flax's, give dotted names."""
+    for key, value in state.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping):
+            yield from _state_tensors(value, f"{name}.")
+            continue
+        try:
+            yield ArrayTensor(name, np.asarray(_as_array(value), order="C"))
+        except (TypeError, ValueError, RuntimeError):
+            yield _Opaque(name, (), type(value).__name__)
+
+
+def _as_array(value: Any) -> Array:
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach().cpu()
+    try:
+        return np.asarray(tensor.numpy())
+    except TypeError:
+        # numpy has no bfloat16 or float8 of its own. float32 holds both exactly.
+        return np.asarray(tensor.float().numpy())

@@ -1,0 +1,150 @@
+"""Turns the steps of an architecture into the same primitives that the ONNX loader gives."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from functools import cache
+
+from netcap.errors import NetcapError, listed, suggestion
+from netcap.graph.builder import Builder
+from netcap.graph.network import BatchLayout, Graph, Node, Port
+from netcap.loaders.heads import Wire, cut_heads
+from netcap.loaders.safetensors import modules
+from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
+from netcap.loaders.safetensors.names import Store
+from netcap.loaders.safetensors.steps import STEPS, Context
+from netcap.loaders.selection import plain
+from netcap.options import Shape, texts
+
+INPUT = "input"
+_WIRING = ("op", "name", "input", "inputs")
+_JOINS = ("add", "concat")
+_ONNX_NAMES = {"linear": "Gemm", "conv": "Conv", "tanh": "Tanh", "sigmoid": "Sigmoid", "add": "Add"}
+
+
+def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
+    store.ignore(architecture.ignore)
+    store.used.clear()
+    lowering = _Lowering(store, _input_shape(architecture, store, given))
+    for number, step in enumerate(architecture.steps, start=1):
+        try:
+            lowering.add(step, number)
+        except NetcapError as error:
+            what = " ".join(str(step[key]) for key in ("op", "weights") if key in step)
+            remedy = "Check this step against the model's source code."
+            raise error.within(f"{architecture.origin}, step {number} ({what})", remedy) from None
+    if unused := store.unused():
+        raise NetcapError(
+            f"no step of {architecture.origin} uses the tensors {listed(unused)}",
+            "Add their steps. If they are no part of the network, leave them out with --ignore or --prefix.",
+        )
+    try:
+        declared = [lowering.known(name) for name in architecture.outputs] or [lowering.last]
+    except NetcapError as error:
+        raise error.within(f"{architecture.origin}, outputs") from None
+    outputs, notes = cut_heads(lowering.wires, declared)
+    if dropped := _reaching_no_output(lowering.wires, declared):
+        notes.append(f"Steps that reach no output were dropped: {listed(dropped)}.")
+
+    dtype = "float64" if any(tensor.type_name == "float64" for tensor in store.tensors.values()) else "float32"
+
+    def port(name: str) -> Port:
+        node = lowering.nodes[name]
+        return Port(name, node, dtype, batch=BatchLayout((-1, *node.shape[1:])))
+
+    return Graph(tuple(lowering.builder.nodes), (port(INPUT),), tuple(map(port, outputs))).pruned(), notes
+
+
+def _reaching_no_output(wires: list[Wire], outputs: list[str]) -> list[str]:
+    live = set(outputs)
+    for wire in reversed(wires):
+        if wire.outputs[0] in live:
+            live.update(wire.inputs)
+    return [wire.outputs[0] for wire in wires if wire.outputs[0] not in live]
+
+
+def _input_shape(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> Shape:
+    for name in given.keys() - {"", INPUT}:
+        raise NetcapError(f"--input-shape names {name!r}, which is no input", "Leave the name out.")
+    shape = next(iter(given.values()), architecture.input_shape)
+    first = architecture.steps[0]
+    if shape is None and first.get("op") == "linear" and isinstance(first.get("weights"), str):
+        shape = modules.weight_shape(store, _module(first["weights"]))[:2] or (1, 1)
+    if shape is None or len(shape) < 2:
+        raise NetcapError(
+            f"{architecture.origin} needs an input shape with a batch axis",
+            "Write input_shape = [1, 3, 224, 224] in the file, or give --input-shape.",
+        )
+    return (1, *shape[1:])
+
+
+def _module(weights: str) -> str:
+    return plain(weights.rstrip("./") + ".").removesuffix(".")
+
+
+@cache
+def _keys(op: str) -> dict[str, bool]:
+    """The keys of an op, and whether each is required."""
+    parameters = inspect.signature(STEPS[op]).parameters.values()
+    return {each.name: each.default is each.empty for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+class _Lowering:
+    def __init__(self, store: Store, input_shape: Shape) -> None:
+        self.store, self.builder = store, Builder()
+        self.builder.name = self.last = INPUT
+        self.nodes: dict[str, Node] = {INPUT: self.builder.input(input_shape)}
+        self.channels_last = {INPUT: False}
+        # The names that the file itself gives.
+        self.named = [INPUT]
+        self.wires: list[Wire] = []
+
+    def known(self, name: str) -> str:
+        if name not in self.nodes:
+            raise NetcapError(f"no earlier step is named {name!r}", suggestion(name, self.named))
+        return name
+
+    def add(self, step: Step, number: int) -> None:
+        op, options = _checked(step)
+        sources = [self.known(name) for name in texts("inputs", step.get("inputs", step.get("input", self.last)))]
+        if len(sources) < 2 if op in _JOINS else len(sources) != 1:
+            wanted = "two or more inputs" if op in _JOINS else "one input"
+            raise NetcapError(f"{op} takes {wanted}", 'Name earlier steps, like inputs = ["stem", "branch"].')
+        name = self._name(step, f"{options.get('weights') or op} #{number}")
+        self.builder.name = self.last = name
+        context = Context(self.builder, self.store, any(self.channels_last[source] for source in sources))
+        self.nodes[name] = STEPS[op](context, *(self.nodes[source] for source in sources), **options)
+        self.channels_last[name] = context.channels_last
+        self.wires.append(Wire(_ONNX_NAMES.get(op, op), sources, [name]))
+
+    def _name(self, step: Step, default: str) -> str:
+        if "name" not in step:
+            return default
+        if not isinstance(step["name"], str) or not step["name"] or step["name"] in self.nodes:
+            raise NetcapError(
+                f"the name {step['name']!r} is taken, or is not text", "Give each step a name of its own."
+            )
+        self.named.append(step["name"])
+        return self.named[-1]
+
+
+def _checked(step: Step) -> tuple[str, Step]:
+    refuse_undecided(step)
+    op = step.get("op")
+    if op is None:
+        raise NetcapError("it has no op", f"Add one of: {listed(STEPS, 24)}.")
+    if not isinstance(op, str) or op not in STEPS:
+        raise NetcapError(f"unknown op {op!r}", suggestion(op, STEPS))
+    options = {key: value for key, value in step.items() if key not in _WIRING}
+    for key in options.keys() - _keys(op).keys():
+        raise NetcapError(f"{op} has no key {key!r}", suggestion(key, [*_keys(op), *_WIRING]))
+    for key in (key for key, required in _keys(op).items() if required and key not in options):
+        raise NetcapError(f"{op} needs the key {key!r}", "Add it to this step.")
+    if "input" in step and "inputs" in step:
+        raise NetcapError("it has both input and inputs", "Keep one.")
+    if "weights" in options:
+        if not isinstance(options["weights"], str):
+            raise NetcapError(f"weights must be text, not {options['weights']!r}", "Put it in quotes.")
+        options["weights"] = _module(options["weights"])
+    return op, options

@@ -1,0 +1,202 @@
+"""One function for each op of an architecture file. Its keywords are the step's keys, with PyTorch's defaults."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netcap.errors import NetcapError, ShapeError
+from netcap.graph.activations import Function
+from netcap.graph.builder import Builder
+from netcap.graph.network import Node
+from netcap.graph.weights import Array
+from netcap.graph.windows import Window
+from netcap.loaders.safetensors import modules
+from netcap.loaders.safetensors.names import Store
+
+
+@dataclass
+class Context:
+    builder: Builder
+    store: Store
+    # Whether the tensor comes from a Flax or Keras convolution. A step may change it for its result.
+    channels_last: bool
+
+
+def _real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e308:
+        raise NetcapError(f"{name} must be a finite number, not {value!r}", "Write it without quotes.")
+    return float(value)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise NetcapError(f"{name} must be true or false, not {value!r}", "Write it without quotes.")
+    return value
+
+
+def _per_axis(name: str, value: Any, count: int) -> list[int]:
+    values = value if isinstance(value, list) else [value] * count
+    if len(values) != count or not all(type(each) is int for each in values):
+        also = ', "same" or "valid"' if name == "padding" else ""
+        raise NetcapError(f"{name} = {value!r} is not valid", f"Give a whole number, a list of {count}{also}.")
+    return values
+
+
+def _spatial(x: Node) -> range:
+    if len(x.shape) < 3:
+        raise ShapeError(
+            f"its input of shape {list(x.shape)} has no spatial axes",
+            "An image's shape is [1, channels, height, width].",
+        )
+    return range(2, len(x.shape))
+
+
+def _windows(x: Node, kernel: Any, stride: Any, dilation: Any, padding: Any, ceil: Any = False) -> dict[int, Window]:
+    axes = _spatial(x)
+    amounts = 0 if padding in ("same", "valid") else padding
+    given = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": amounts}
+    per_axis = zip(*(_per_axis(name, value, len(axes)) for name, value in given.items()), strict=True)
+    windows = {
+        axis: Window(size, step, spacing, pad, pad, _switch("ceil_mode", ceil))
+        for axis, (size, step, spacing, pad) in zip(axes, per_axis, strict=True)
+    }
+    return {axis: window.same(x.shape[axis]) for axis, window in windows.items()} if padding == "same" else windows
+
+
+def _with_bias(at: Context, y: Node, layer: modules.Weighted) -> Node:
+    return at.builder.affine(y, shift=at.builder.per_channel(y, layer.bias)) if layer.bias else y
+
+
+def linear(at: Context, x: Node, *, weights: str) -> Node:
+    builder, layer = at.builder, modules.weighted(at.store, weights)
+    shape = layer.weight.shape
+    if len(shape) != 2:
+        raise ShapeError(f"weight {layer.weight.name!r} of shape {list(shape)} is no matrix", 'Use op = "conv".')
+    if x.shape[1] == x.size == shape[1]:
+        x = builder.reshape(x, (1, x.size))
+    on_channels = at.channels_last and len(x.shape) > 2
+    x = builder.move_axis(x, 1, -1) if on_channels else x
+    if x.shape[-1] != shape[1]:
+        raise ShapeError(
+            f"weight {layer.weight.name!r} takes {shape[1]} values, but gets the shape {list(x.shape)}",
+            'Put { op = "flatten" } before it.'
+            if x.size == shape[1]
+            else "Check input_shape, and the strides, paddings and pools before it.",
+        )
+    y = _with_bias(at, builder.dense(builder.reshape(x, (x.size // shape[1], shape[1])), layer.weight), layer)
+    y = builder.reshape(y, (*x.shape[:-1], shape[0]))
+    return builder.move_axis(y, -1, 1) if on_channels else y
+
+
+def conv(
+    at: Context, x: Node, *, weights: str, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
+) -> Node:
+    layer = modules.weighted(at.store, weights)
+    shape = layer.weight.shape
+    if len(shape) < 3 or len(shape) != len(x.shape):
+        raise ShapeError(
+            f"weight {layer.weight.name!r} of shape {list(shape)} does not fit an input of shape {list(x.shape)}",
+            'Use op = "linear".' if len(shape) == 2 else "An image's shape is [1, channels, height, width].",
+        )
+    at.channels_last = layer.channels_last
+    taps = [w.taps(x.shape[axis]) for axis, w in _windows(x, list(shape[2:]), stride, dilation, padding).items()]
+    return _with_bias(at, at.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0]), layer)
+
+
+def batch_norm(at: Context, x: Node, *, weights: str, eps: Any = None) -> Node:
+    norm = modules.batch_norm(at.store, weights)
+    epsilon = norm.epsilon if eps is None else _real("eps", eps)
+    at.store.notes.append(
+        f"Batch norm uses its running statistics and eps = {epsilon:g}, and is folded into the weights and biases."
+    )
+    return at.builder.batch_norm(x, norm.scale, norm.shift, norm.mean, norm.variance, epsilon)
+
+
+def _per_channel(name: str, value: Any, x: Node) -> Array:
+    values = [_real(name, each) for each in (value if isinstance(value, list) else [value])]
+    if len(values) not in (1, x.shape[1]):
+        raise ShapeError(f"{name} has {len(values)} entries for {x.shape[1]} channels", "Give one, or one for each.")
+    return np.reshape(values, (-1, *(1,) * (len(x.shape) - 2)))
+
+
+def normalize(at: Context, x: Node, *, mean: Any = 0.0, std: Any = 1.0) -> Node:
+    scale = 1 / _per_channel("std", std, x)
+    return at.builder.affine(x, scale, -_per_channel("mean", mean, x) * scale)
+
+
+def _fixed(function: Function) -> Callable[[Context, Node], Node]:
+    return lambda at, x: at.builder.activation(x, function)
+
+
+def leaky_relu(at: Context, x: Node, *, slope: Any = 0.01) -> Node:
+    return at.builder.activation(x, Function("leaky_relu", np.array(_real("slope", slope))))
+
+
+def prelu(at: Context, x: Node, *, weights: str) -> Node:
+    slope = modules.weighted(at.store, weights, with_bias=False).weight
+    values = slope.finite().reshape(()) if slope.size == 1 else at.builder.per_channel(x, slope)
+    return at.builder.activation(x, Function("prelu", values))
+
+
+def elu(at: Context, x: Node, *, alpha: Any = 1.0) -> Node:
+    return at.builder.activation(x, Function("elu", np.array(_real("alpha", alpha))))
+
+
+def max_pool(
+    at: Context, x: Node, *, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False
+) -> Node:
+    windows = _windows(x, kernel, kernel if stride is None else stride, 1, padding, ceil_mode)
+    return at.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
+
+
+def avg_pool(
+    at: Context,
+    x: Node,
+    *,
+    kernel: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: Any = False,
+    count_include_pad: Any = True,
+) -> Node:
+    windows = _windows(x, kernel, kernel if stride is None else stride, 1, padding, ceil_mode)
+    counted = _switch("count_include_pad", count_include_pad)
+    if counted and padding == "same":
+        at.store.notes.append("avg_pool counts its padding, as PyTorch does; Keras needs count_include_pad = false.")
+    return at.builder.stencil(x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()})
+
+
+def global_avg_pool(at: Context, x: Node) -> Node:
+    return at.builder.stencil(x, at.builder.reduction_taps(x, _spatial(x), average=True))
+
+
+def flatten(at: Context, x: Node) -> Node:
+    x = at.builder.move_axis(x, 1, -1) if at.channels_last else x
+    at.channels_last = False
+    return at.builder.reshape(x, (1, math.prod(x.shape)))
+
+
+def add(at: Context, *terms: Node) -> Node:
+    if len({len(term.shape) for term in terms}) > 1:
+        raise ShapeError(f"the shapes {' and '.join(str(list(term.shape)) for term in terms)} do not fit together")
+    return at.builder.sum(terms)
+
+
+def concat(at: Context, *parts: Node) -> Node:
+    return at.builder.concat(parts, 1)
+
+
+STEPS: dict[str, Callable[..., Node]] = {
+    **{step.__name__: step for step in (linear, conv, batch_norm, normalize)},
+    **{kind: _fixed(Function(kind)) for kind in ("relu", "tanh", "sigmoid")},
+    "relu6": _fixed(Function.clip(0, 6)),
+    **{
+        step.__name__: step
+        for step in (leaky_relu, prelu, elu, max_pool, avg_pool, global_avg_pool, flatten, add, concat)
+    },
+}

@@ -1,0 +1,51 @@
+"""The plain names of stored tensors, and the choice among them by --prefix and --ignore."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from netcap.errors import NetcapError, listed, suggestion
+
+_WRAPPERS = ("module.", "_orig_mod.", "params.", "batch_stats.")
+
+
+def _spellings(stored: str) -> Iterator[str]:
+    """The dotted name, then the name without each of its leading wrappers in turn."""
+    name = stored.replace("/", ".").removesuffix(":0")
+    yield name
+    while name.startswith(_WRAPPERS):
+        name = name.partition(".")[2]
+        yield name
+
+
+def plain(stored: str) -> str:
+    return [*_spellings(stored)][-1]
+
+
+def select(
+    stored: Collection[str], prefix: str | None, ignore: Sequence[str], option: str = "--ignore"
+) -> tuple[dict[str, str], list[str]]:
+    """The plain name of each chosen tensor, by its stored name, and notes."""
+    names, notes = {name: plain(name) for name in stored}, []
+    if prefix:
+        names = _under(prefix, stored)
+        notes.append(f"--prefix {prefix} kept {len(names)} of the {len(stored)} tensors.")
+    ignored = dict.fromkeys(name for name in names for each in ignore if name == each or fnmatchcase(name, each))
+    if ignore:
+        notes.append(f"{option} {' '.join(ignore)} left out {listed(ignored) or 'nothing'}.")
+    return {name: names[name] for name in names if name not in ignored}, notes
+
+
+def _under(prefix: str, stored: Collection[str]) -> dict[str, str]:
+    start = prefix.replace("/", ".").strip(".") + "."
+    names = {
+        name: plain(spelling.removeprefix(start))
+        for name in stored
+        for spelling in _spellings(name)
+        if spelling.startswith(start)
+    }
+    if not names:
+        tops = dict.fromkeys(plain(name).partition(".")[0] for name in stored)
+        raise NetcapError(f"no tensor lies under --prefix {prefix}", suggestion(prefix, tops))
+    return names

@@ -1,0 +1,62 @@
+"""Puts the measures and bounds of a model together into a report."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netcap.analyzers.bounds import bounds, properties
+from netcap.analyzers.measures import measures
+from netcap.analyzers.profile import Profile, make_profile
+from netcap.graph.layers import find_layers
+from netcap.graph.network import Model
+from netcap.graph.walk import Progress
+from netcap.options import Options
+from netcap.quantity import Quantity
+from netcap.report import LayerReport, Network, Report
+
+
+def analyze_model(path: str, model: Model, options: Options, progress: Progress | None = None) -> Report:
+    return make_report(path, model, make_profile(find_layers(model.graph), options, progress))
+
+
+@np.errstate(all="ignore")
+def make_report(path: str, model: Model, profile: Profile) -> Report:
+    layering, options = profile.layering, profile.options
+    outputs = sum(node.size for node in layering.graph.outputs)
+    return Report(
+        path=path,
+        format=model.format,
+        options=options,
+        input_shapes={port.name: port.node.shape for port in model.graph.input_ports if port.node},
+        network=Network(
+            model.graph_source, profile.inputs, outputs, layering.depth, layering.layered, profile.has_bias
+        ),
+        measures=measures(profile),
+        layers=tuple(
+            LayerReport(
+                each.layer.node.name,
+                each.layer.kind,
+                each.layer.level,
+                each.layer.node.size,
+                Quantity(each.norm),
+                Quantity(each.norm_with_bias),
+            )
+            for each in profile.layers
+        ),
+        bounds=bounds(profile),
+        properties=properties(options.p, options.q, layering.depth),
+        notes=(*filter(None, [model.assumption]), *model.notes, *_notes(profile, outputs)),
+        assumption=model.assumption,
+    )
+
+
+def _notes(profile: Profile, outputs: int) -> list[str]:
+    options, notes = profile.options, []
+    if not profile.layering.layered:
+        notes.append("Edges or outputs skip levels, so gamma counts the units that carry values across a level.")
+    default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
+    norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""
+    notes.append(f"The bounds assume that inputs lie in [-{options.box:g}, {options.box:g}]{default}{norm}.")
+    if outputs > 1:
+        notes.append("Each bound is for one output, the worst.")
+    return notes

@@ -1,0 +1,210 @@
+"""Bounds on the Rademacher complexity, each of the form coefficient / √m. docs/bounds.md gives the formulas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from netcap.analyzers.measures import log_mu
+from netcap.analyzers.profile import Profile
+from netcap.analyzers.symbols import Symbols
+from netcap.graph.layers import Layer, Layering
+from netcap.graph.primitives import MaxPool
+from netcap.graph.weights import Array
+from netcap.quantity import Quantity, ln
+from netcap.report import Bound
+
+LN_2 = math.log(2)
+
+# Gives the reason why it fails, or None.
+Condition = Callable[[Profile], str | None]
+# Gives the logarithm of the coefficient, with c if it was searched for.
+Formula = Callable[[Symbols], float | tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    formula: Formula
+    conditions: tuple[Condition, ...]
+
+
+RULES: dict[str, _Rule] = {}
+
+
+def _holds_for(*conditions: Condition) -> Callable[[Formula], Formula]:
+    def register(formula: Formula) -> Formula:
+        RULES[formula.__name__] = _Rule(formula, conditions)
+        return formula
+
+    return register
+
+
+def _units(allowed: Callable[[Layer], bool], wanted: str) -> Condition:
+    def condition(profile: Profile) -> str | None:
+        odd = (each.layer for each in profile.layers if each.layer.kind != "linear" and not allowed(each.layer))
+        return next((f"it needs {wanted}, and the network has {layer.kind} units" for layer in odd), None)
+
+    return condition
+
+
+def _is_relu_like(layer: Layer) -> bool:
+    function = layer.function
+    return bool(function and function.is_rectifier and function.is_one_function and function.largest_slope.max() <= 1)
+
+
+def chain(profile: Profile) -> str | None:
+    return profile.why_not_chain and f"the network is not a chain: {profile.why_not_chain}"
+
+
+def no_bias(profile: Profile) -> str | None:
+    return "the network has biases" if profile.has_bias else None
+
+
+def p_at_most_2(profile: Profile) -> str | None:
+    return None if profile.options.p <= 2 else "it is false for p > 2"
+
+
+def p_is_1(profile: Profile) -> str | None:
+    return None if profile.options.p == 1 else "it needs p = 1"
+
+
+relu_like = _units(_is_relu_like, "ReLU units, or one leaky slope in [-1, 1] for each layer")
+relu = _units(lambda layer: bool(layer.function and layer.function.is_relu), "ReLU or linear units")
+tanh = _units(lambda layer: layer.kind == "tanh", "tanh or linear units")
+piecewise_linear = _units(
+    lambda layer: layer.function is None or layer.function.is_rectifier, "ReLU, leaky, linear or max-pool units"
+)
+fixing_zero = _units(
+    lambda layer: bool(layer.function and layer.function.is_one_function and layer.function.fixes_zero),
+    "one activation for each layer, with f(0) = 0",
+)
+
+
+def _theorem_1(x: Symbols, log_gamma: float) -> float:
+    log_width = x.log_widths.max(initial=0.0)
+    return float(x.log_B + log_gamma + x.k * (LN_2 + x.a * log_width) + x.log_linear(math.sqrt(x.r)))
+
+
+@_holds_for(chain, relu_like, no_bias, p_at_most_2)
+def nts_theorem_1(x: Symbols) -> float:
+    return _theorem_1(x, x.log_gamma_prime)
+
+
+@_holds_for(chain, relu_like, no_bias, p_at_most_2)
+def nts_theorem_1_mu(x: Symbols) -> float:
+    mu = log_mu(x.profile, [each.norm for each in x.profile.layers])
+    return _theorem_1(x, x.d * (mu - math.log(x.d) / x.q))
+
+
+@_holds_for(relu)
+def nts_corollary_7(x: Symbols) -> float:
+    inputs, log_box = (x.D + 1, max(x.log_B, 0.0)) if x.profile.has_bias else (x.D, x.log_B)
+    return log_box + x.d * LN_2 + x.profile.phi_1_with_bias.largest + math.log(2 * math.log(2 * inputs)) / 2
+
+
+@_holds_for(chain, tanh, no_bias)
+def nts_theorem_12(x: Symbols) -> float:
+    first, *rest = (sums.weights for sums in x.row_sums)
+    return x.log_B + x.d * max([first - x.log_B, *rest]) + math.log(x.M)
+
+
+@_holds_for(chain, relu_like, p_is_1)
+def xw_proposition_1(x: Symbols) -> tuple[float, float]:
+    def bias_as_unit(log_c: Array) -> Array:
+        return np.asarray(LN_2 + np.maximum(x.k * log_c, 0) + math.log(x.k + 2 + math.log(x.D + 1)) / 2)
+
+    def by_induction(log_c: Array) -> Array:
+        c_to_k, total = x.log_t(log_c)
+        spread = math.log(x.k * math.log(16)) / 2 + np.logaddexp(total, c_to_k)
+        return np.asarray(np.logaddexp(spread, c_to_k + math.log(x.M)))
+
+    return min(map(x.least_over_c, [bias_as_unit, by_induction] if x.k else [bias_as_unit]))
+
+
+@_holds_for(chain, relu_like)
+def xw_proposition_2(x: Symbols) -> tuple[float, float]:
+    tau = math.sqrt(x.d * math.log(16))
+    linear = min(math.sqrt(x.r - 1), x.M) if 1 < x.p <= 2 else x.M
+
+    def factor(log_c: Array) -> Array:
+        t_0, total = x.log_t(log_c)
+        return np.asarray(np.logaddexp(math.log(tau) + total, t_0 + math.log(x.s * (linear + tau))))
+
+    return x.least_over_c(factor)
+
+
+def log_class_count(layering: Layering) -> float:
+    """ln N of `path_norm`."""
+    rectified, windows = set(), [1] * (layering.depth + 1)
+    for layer in layering.computed:
+        if isinstance(layer.node.operation, MaxPool):
+            window = math.prod(taps.positions.shape[1] for taps in layer.node.operation.axes.values())
+            windows[layer.level] = max(windows[layer.level], window)
+        elif layer.function:
+            rectified.add(layer.level)
+    n_0, n_relu, n_abs = 2 * (sum(node.size for node in layering.graph.inputs) + 1), 0, 0
+    for level, window in enumerate(windows):
+        if level in rectified:
+            n_relu = 2 * (n_0 + n_relu + n_abs)
+        for _ in range((window - 1).bit_length()):
+            n_abs = 2 * (n_0 + n_relu + n_abs)
+    return math.log(n_0 + n_relu + n_abs)
+
+
+@_holds_for(piecewise_linear)
+def path_norm(x: Symbols) -> float:
+    return x.profile.kappa.largest + math.log(2 * log_class_count(x.profile.layering)) / 2
+
+
+@_holds_for(chain, relu_like)
+def layer_norms(x: Symbols) -> float | tuple[float, float]:
+    if not x.profile.has_bias:
+        peeled = min(x.k * LN_2 + x.log_Lambda, np.logaddexp(x.log_Lambda, x.log_rho + ln(2 * x.k * LN_2) / 2))
+        return float(x.log_B + x.log_gamma_prime + x.a * x.log_widths.sum() + peeled)
+
+    def factor(log_c: Array) -> Array:
+        t_0, total = x.log_t(log_c)
+        spread = math.log(x.d * math.log(4)) / 2 + np.logaddexp(t_0 + x.log_rho, total)
+        return np.asarray(np.logaddexp(t_0 + x.log_Lambda, spread))
+
+    return x.least_over_c(factor)
+
+
+@_holds_for(chain, fixing_zero)
+def row_sums(x: Symbols) -> float:
+    layers = [each.layer for each in x.profile.layers]
+    slopes = [ln(layer.function.largest_slope.max()) if layer.function else 0.0 for layer in layers]
+    # S_l ⋯ S_d, for l from d down to 1.
+    tails = np.cumsum([sums.with_bias + slope for sums, slope in zip(x.row_sums, slopes, strict=True)][::-1])
+    product, functions = (tails.max(), x.D + 2) if x.profile.has_bias else (tails[-1], x.D)
+    bound = float(product + math.log(2 * (x.d * LN_2 + math.log(functions))) / 2)
+    if tanh(x.profile):
+        return bound
+    return min(bound, reduce(lambda v, sums: float(np.logaddexp(sums.weights + v, sums.bias)), x.row_sums, ln(x.M)))
+
+
+def why_not(name: str, profile: Profile) -> str | None:
+    return next(filter(None, (condition(profile) for condition in RULES[name].conditions)), None)
+
+
+def bounds(profile: Profile) -> dict[str, Bound]:
+    symbols, samples = Symbols(profile), profile.options.samples
+
+    def evaluate(name: str) -> Bound:
+        if reason := why_not(name, profile):
+            return Bound(reason)
+        result = RULES[name].formula(symbols)
+        log, c = result if isinstance(result, tuple) else (result, None)
+        return Bound(None, Quantity(log), Quantity(log - math.log(samples) / 2) if samples else None, c)
+
+    return {name: evaluate(name) for name in RULES}
+
+
+def properties(p: float, q: float, depth: int) -> dict[str, bool]:
+    # Conjugate exponents such as 1.5 and 3 lie exactly on the boundary, whatever the rounding.
+    slack = 1e-12
+    return {"width_free": 1 / p + 1 / q >= 1 - slack, "convex": (depth - 1) / q + 1 / p <= 1 + slack}

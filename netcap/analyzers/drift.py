@@ -1,0 +1,63 @@
+"""How one model differs from another."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from netcap.errors import NetcapError
+from netcap.report import LayerMove, LayerReport, Report
+
+_MOST_MOVES = 3
+_UNMOVED = 1e-9
+
+
+def _by_place(layers: Sequence[LayerReport]) -> dict[tuple[int, int, int], LayerReport]:
+    """By level, order on the level and size, because exporters choose names freely."""
+    seen = Counter[int]()
+    places = {}
+    for layer in layers:
+        places[layer.level, seen[layer.level], layer.units] = layer
+        seen[layer.level] += 1
+    return places
+
+
+def moved_layers(before: Sequence[LayerReport], after: Sequence[LayerReport]) -> tuple[LayerMove, ...]:
+    """The matching layers whose norm with bias changed by the largest factor, up or down."""
+    old = _by_place(before)
+    moves = [
+        LayerMove(layer.name, layer.level, layer.norm_with_bias.ratio_to(old[place].norm_with_bias))
+        for place, layer in _by_place(after).items()
+        if place in old
+    ]
+
+    def distance(move: LayerMove) -> float:
+        return math.inf if move.ratio is None else abs(move.ratio.ln)
+
+    return tuple(sorted((m for m in moves if distance(m) > _UNMOVED), key=distance, reverse=True)[:_MOST_MOVES])
+
+
+def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[Report | NetcapError]:
+    first = None
+    for outcome in outcomes:
+        first = first or outcome
+        if isinstance(outcome, NetcapError):
+            yield outcome
+        elif isinstance(first, NetcapError):
+            yield replace(outcome, ratios=dict.fromkeys(outcome.measures))
+        else:
+            yield _compared(outcome, first)
+
+
+def _compared(report: Report, first: Report) -> Report:
+    ratios = {
+        name: own and (base := first.measures[name]) and own.ratio_to(base) for name, own in report.measures.items()
+    }
+    notes = list(report.notes)
+    if list(report.input_shapes.values()) != list(first.input_shapes.values()):
+        notes.append("The input shape differs from the first model's, and the measures depend on it.")
+    if _by_place(report.layers).keys() != _by_place(first.layers).keys():
+        notes.append("The layers differ from the first model's; only those of equal level, order and size are matched.")
+    return replace(report, ratios=ratios, moved=moved_layers(first.layers, report.layers), notes=tuple(notes))

@@ -1,0 +1,223 @@
+"""One walk over the weights that gathers everything the measures and bounds need. All results are logarithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netcap.analyzers.units import Units
+from netcap.errors import NetcapError
+from netcap.graph.activations import Function
+from netcap.graph.arithmetic import Biases, Masses
+from netcap.graph.chains import why_not_chain
+from netcap.graph.convolution import Convolution
+from netcap.graph.layers import Layer, Layering
+from netcap.graph.logs import log_abs, log_norm
+from netcap.graph.network import Node
+from netcap.graph.runs import Runs, combine
+from netcap.graph.walk import Progress, walk
+from netcap.graph.weights import Array
+from netcap.options import Options
+
+Gain = Callable[[Function], Array]
+
+
+def largest_slope(function: Function) -> Array:
+    return function.largest_slope
+
+
+def path_factor(function: Function) -> Array:
+    """What a leaky unit multiplies its mass by in the bound `path_norm`."""
+    return np.where(function.alpha < 0, 1 - function.alpha, np.maximum(function.alpha, 1.0))
+
+
+@dataclass(frozen=True)
+class RowSums:
+    """The largest ℓ1 norm of a layer's units, without and with bias, and its largest bias. Inputs are scaled by B."""
+
+    weights: float
+    with_bias: float
+    bias: float
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    layer: Layer
+    norm: float
+    norm_with_bias: float
+    # Only for a chain.
+    units: Units | None
+    row_sums: RowSums | None
+
+
+@dataclass(frozen=True)
+class PathNorm:
+    """Over all outputs, and for the output where it is largest."""
+
+    total: float
+    largest: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    layering: Layering
+    options: Options
+    why_not_chain: str | None
+    has_bias: bool
+    layers: list[LayerProfile]
+    # For a chain, the output units at q = ∞.
+    outputs: Units | None
+    phi: PathNorm
+    phi_with_bias: PathNorm
+    phi_1_with_bias: PathNorm
+    # The φ of the bound `path_norm`.
+    kappa: PathNorm
+    lipschitz: float
+    nu: float | None
+
+    @property
+    def inputs(self) -> int:
+        return sum(node.size for node in self.layering.graph.inputs)
+
+
+@dataclass(frozen=True)
+class _Flow:
+    """One meaning of the mass that passes along the edges. Equal flows are computed once."""
+
+    masses: Masses
+    at_inputs: float = 0.0
+    with_bias: bool = False
+    gain: Gain | None = None
+    # Each layer passes on 1, so that what arrives at a unit is its own norm.
+    restarts: bool = False
+    # Each hidden unit passes on its own norm.
+    from_norms: bool = False
+
+
+def make_profile(layering: Layering, options: Options, progress: Progress | None = None) -> Profile:
+    return _Profiler(layering, options, progress).run()
+
+
+class _Profiler:
+    def __init__(self, layering: Layering, options: Options, progress: Progress | None) -> None:
+        self.layering, self.options, self.progress = layering, options, progress
+        self.why_not_chain = why_not_chain(layering)
+        self.has_bias = False
+        self.layers: dict[Node, LayerProfile] = {}
+        self.outputs: Units | None = None
+        self.work = {node: _work(node) for node in layering.graph.nodes}
+        self.work_done, self.all_work = 0, sum(self.work.values())
+
+        layers = layering.computed
+        functions = [layer.function for layer in layers if layer.function]
+
+        def if_it_matters(gain: Gain) -> Gain | None:
+            return gain if any((gain(function) != 1).any() for function in functions) else None
+
+        phi, phi_1 = _Flow(Masses(options.p)), _Flow(Masses(1.0))
+        pools = any(layer.kind == "max_pool" for layer in layers)
+        self.flows = {
+            "norms": replace(phi, restarts=True),
+            "phi": phi,
+            "phi_with_bias": replace(phi, with_bias=True),
+            "phi_1_with_bias": replace(phi_1, with_bias=True),
+            "kappa": replace(phi_1, at_inputs=math.log(options.box), with_bias=True, gain=if_it_matters(path_factor)),
+            "lipschitz": _Flow(Masses(1.0, pools_take_largest=pools), gain=if_it_matters(largest_slope)),
+        }
+        if not self.why_not_chain:
+            self.flows["row_sums"] = replace(phi_1, restarts=True)
+            if len(layers) == 2 and layers[0].function and all(function.is_relu for function in functions):
+                self.flows["nu"] = phi_1 if options.p == 1 else replace(phi_1, from_norms=True)
+        self.distinct = list(dict.fromkeys(self.flows.values()))
+
+    def run(self) -> Profile:
+        graph = self.layering.graph
+        arithmetics = [Biases(), *(flow.masses for flow in self.distinct)]
+        results = walk(graph.nodes, arithmetics, graph.outputs, visit=self.visit)
+
+        def path_norm(name: str) -> PathNorm:
+            masses, lane = self.flows[name].masses, 1 + self.distinct.index(self.flows[name])
+            outputs = [result[lane] for result in results.values()]
+            totals = [log_norm(each.values / masses.power, masses.p, counts=each.counts()) for each in outputs]
+            largest = max(each.values.max() for each in outputs) / masses.power
+            return PathNorm(float(log_norm(np.array(totals), masses.p)), float(largest))
+
+        return Profile(
+            self.layering,
+            self.options,
+            self.why_not_chain,
+            self.has_bias,
+            [self.layers[layer.node] for layer in self.layering.computed],
+            self.outputs,
+            path_norm("phi"),
+            path_norm("phi_with_bias"),
+            path_norm("phi_1_with_bias"),
+            path_norm("kappa"),
+            path_norm("lipschitz").largest,
+            path_norm("nu").largest if "nu" in self.flows else None,
+        )
+
+    def visit(self, node: Node, results: list[Runs]) -> list[Runs]:
+        self.work_done += self.work[node]
+        if self.progress:
+            self.progress(self.work_done / self.all_work)
+        layer = self.layering.layers.get(node)
+        if layer is None:
+            return results
+        no_bias = Runs.shared(0.0, node.shape)
+        if layer.level == 0:
+            return [no_bias, *(Runs.shared(flow.at_inputs, node.shape) for flow in self.distinct)]
+        if not np.isfinite(results[0].values).all():
+            raise NetcapError(f"a bias of layer {node.name!r} is too large for float64", "Check the constants in it.")
+        biases = results[0].holding(log_abs(results[0].values))
+        arriving = dict(zip(self.distinct, results[1:], strict=True))
+        norms = arriving[self.flows["norms"]]
+        norms = norms.holding(norms.values / self.flows["norms"].masses.power)
+        self._record(layer, norms, biases, arriving)
+        return [no_bias, *(_passed_on(flow, mass, layer, norms, biases) for flow, mass in arriving.items())]
+
+    def _record(self, layer: Layer, norms: Runs, biases: Runs, arriving: dict[_Flow, Runs]) -> None:
+        self.has_bias |= bool(biases.values.max() > -np.inf)
+        units = Units.of(norms, biases, self.options.p, self.options.q)
+        self.layers[layer.node] = LayerProfile(layer, units.weight_norm, units.norm_with_bias, None, None)
+        if self.why_not_chain:
+            return
+        sums = arriving[self.flows["row_sums"]]
+        sums = sums.holding(sums.values + (math.log(self.options.box) if layer.level == 1 else 0.0))
+        largest = (float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases))
+        self.layers[layer.node] = replace(self.layers[layer.node], units=units, row_sums=RowSums(*largest))
+        if layer.level == self.layering.depth:
+            self.outputs = self._output_units(layer.node, norms, biases)
+
+    def _output_units(self, top: Node, norms: Runs, biases: Runs) -> Units:
+        """The outputs may be only a part of the top layer."""
+        outputs = self.layering.graph.outputs
+        moves = [node for output in outputs if output is not top for node in self.layering.segment(output)[1]]
+        moved = walk(moves, [Masses(1.0)] * 2, outputs, {top: [norms, biases]})
+        parts = [Units.of(weights, bias, self.options.p, math.inf) for weights, bias in moved.values()]
+        weights, bias = (
+            np.concatenate([part.weights for part in parts]),
+            np.concatenate([part.biases for part in parts]),
+        )
+        return Units(weights, bias, np.ones(1), self.options.p, math.inf)
+
+
+def _passed_on(flow: _Flow, mass: Runs, layer: Layer, norms: Runs, biases: Runs) -> Runs:
+    if flow.restarts:
+        return Runs.shared(0.0, mass.shape)
+    if flow.from_norms and layer.level == 1:
+        return norms
+    if flow.with_bias and biases.values.max() > -np.inf:
+        mass = combine(flow.masses.add, mass, biases.holding(flow.masses.power * biases.values))
+    if flow.gain and layer.function:
+        mass = combine(flow.masses.weigh, mass, Runs.shared(flow.gain(layer.function), mass.shape))
+    return mass
+
+
+def _work(node: Node) -> int:
+    """A rough cost, for the progress bar."""
+    per_entry = node.operation.matrix.columns if isinstance(node.operation, Convolution) else 1
+    return 10_000 + node.size * per_entry

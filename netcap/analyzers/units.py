@@ -1,0 +1,52 @@
+"""The norms and biases of a layer's units, kept so that the layer can be rescaled without its weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.graph.logs import ALMOST_INFINITE, log_hypot, log_norm
+from netcap.graph.runs import Runs, aligned
+from netcap.graph.weights import Array
+
+
+@dataclass(frozen=True)
+class Units:
+    """ln n(v) and ln |bias| of each unit, and how many units share each pair."""
+
+    weights: Array
+    biases: Array
+    counts: Array
+    p: float
+    q: float
+
+    @classmethod
+    def of(cls, weights: Runs, biases: Runs, p: float, q: float) -> Units:
+        """With as few pairs as give the same `norm` at every scale."""
+        weights, biases = aligned([weights, biases])
+        n, b = np.broadcast_arrays(weights.values, biases.values)
+        n, b, counts = n.ravel(), b.ravel(), np.broadcast_to(weights.holding(n).counts(), n.shape).ravel()
+        if p == q or b.max() == -np.inf:
+            n, b = (log_norm(logs, q, counts=counts).reshape(1) for logs in (n, b))
+            return cls(n, b, np.ones(1), p, q)
+        if q >= ALMOST_INFINITE:
+            # A unit that another exceeds in both respects is never the largest.
+            order = np.argsort(-n, kind="stable")
+            record = np.maximum.accumulate(b[order])
+            kept = order[np.r_[True, record[1:] > record[:-1]]]
+            return cls(n[kept], b[kept], np.ones(1), p, q)
+        return cls(n, b, counts, p, q)
+
+    @property
+    def weight_norm(self) -> float:
+        return float(log_norm(self.weights, self.q, counts=self.counts))
+
+    def norm(self, log_scales: Array) -> Array:
+        """ln ‖[b, β W]‖ for each ln β."""
+        pairs = log_hypot(log_scales[:, None] + self.weights, self.biases, self.p)
+        return log_norm(pairs, self.q, axis=1, counts=self.counts)
+
+    @property
+    def norm_with_bias(self) -> float:
+        return float(self.norm(np.zeros(1))[0])

@@ -1,0 +1,128 @@
+"""Writes a dense network as ONNX, with the inputs and outputs of the original."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
+
+from netcap.graph.network import Graph, Port
+from netcap.graph.weights import Array
+from netcap.rewrites.dense import Dense, DenseLayer, out_of_range
+from netcap.version import __version__
+
+_OPSET, _IR_VERSION = 17, 8
+
+
+def write_onnx(network: Dense, original: Graph) -> ModelProto:
+    writer = _Writer(network, original)
+    tensors = [writer.flat_input(port) for port in original.input_ports if port.node]
+    for number, layer in enumerate(network.layers[len(tensors) :], start=1):
+        tensors.append(writer.layer(f"layer{number}", layer, tensors))
+    selected = [writer.selection(entries, tensors) for entries in network.outputs]
+    outputs = [writer.output(port, selected[i]) for port, i in zip(original.output_ports, network.ports, strict=True)]
+    inputs = [_declaration(port.name, port.dtype, _input_axes(port)) for port in original.input_ports]
+    model = helper.make_model(
+        helper.make_graph(writer.nodes, "netcap", inputs, outputs, writer.initializers),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="netcap",
+        producer_version=__version__,
+    )
+    checker.check_model(model)
+    return model
+
+
+def _type_code(dtype: str | np.dtype[Any]) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _declaration(name: str, dtype: str, axes: Sequence[int | str]) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, _type_code(dtype), [size or None for size in axes])
+
+
+def _input_axes(port: Port) -> Sequence[int | str]:
+    if port.node is None:
+        return port.declared
+    return (*(port.declared[:1] or ("batch",)), *port.node.shape[1:]) if port.batch else port.node.shape
+
+
+class _Writer:
+    def __init__(self, network: Dense, original: Graph) -> None:
+        self.network = network
+        self.nodes: list[NodeProto] = []
+        self.initializers: list[TensorProto] = []
+        self.input_names = {port.name for port in original.input_ports}
+        self.taken = {port.name for port in original.ports}
+        self.examples = next((_input_axes(port)[0] for port in original.input_ports if port.batch), 1)
+
+    def _fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            name = f"{name}_{len(self.taken)}"
+        self.taken.add(name)
+        return name
+
+    def _node(self, operator: str, inputs: Sequence[str], name: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(operator, inputs, [self._fresh(name)], **attributes))
+        return str(self.nodes[-1].output[0])
+
+    def _constant(self, name: str, values: Array) -> str:
+        self.initializers.append(numpy_helper.from_array(values, self._fresh(name)))
+        return self.initializers[-1].name
+
+    def _weights(self, name: str, values: Array) -> str:
+        rounded = values.astype(self.network.dtype)
+        if not np.isfinite(rounded).all():
+            raise out_of_range(self.network.dtype)
+        return self._constant(name, rounded)
+
+    def _reshape(self, x: str, shape: Sequence[int]) -> str:
+        return self._node("Reshape", [x, self._constant("shape", np.array(shape, np.int64))], "reshaped")
+
+    def _cast(self, x: str, source: str, target: str) -> str:
+        return x if source == target else self._node("Cast", [x], "cast", to=_type_code(target))
+
+    def flat_input(self, port: Port) -> str:
+        assert port.node
+        x = self._cast(port.name, port.dtype, self.network.dtype.name)
+        return x if port.node.shape == (1, port.node.size) else self._reshape(x, (-1, port.node.size))
+
+    def layer(self, name: str, layer: DenseLayer, tensors: Sequence[str]) -> str:
+        """Each source has its own Gemm, which adds the total so far: a Concat could become a layer of its own."""
+        total = [self._weights(f"{name}.bias", layer.bias)] if layer.bias.any() else []
+        for count, (source, matrix) in enumerate(layer.weights.items(), start=1):
+            is_result = count == len(layer.weights) and not layer.relu
+            inputs = [tensors[source], self._weights(f"{name}.weight", matrix), *total]
+            total = [self._node("Gemm", inputs, name if is_result else f"{name}.sum", transB=1)]
+        return self._node("Relu", total, name) if layer.relu else total[0]
+
+    def selection(self, entries: Array, tensors: Sequence[str]) -> str:
+        used = [int(index) for index in np.unique(entries[:, 0])]
+        *firsts, width = accumulate((len(self.network.layers[index]) for index in used), initial=0)
+        positions = np.array(firsts)[np.searchsorted(used, entries[:, 0])] + entries[:, 1]
+        x = self._node("Concat", [tensors[index] for index in used], "joined", axis=1) if used[1:] else tensors[used[0]]
+        if np.array_equal(positions, np.arange(width)):
+            return x
+        return self._node("Gather", [x, self._constant("positions", positions.astype(np.int64))], "selected", axis=1)
+
+    def output(self, port: Port, x: str) -> ValueInfoProto:
+        assert port.node
+        shape = port.batch.shape if port.batch else port.node.shape
+        if port.batch and port.batch.outer > 1:
+            x = self._reshape(x, (-1, port.batch.outer, port.node.size // port.batch.outer))
+            x = self._node("Transpose", [x], "transposed", perm=(1, 0, 2))
+        x = self._cast(self._reshape(x, shape), self.network.dtype.name, port.dtype)
+        if port.name not in self.input_names:
+            self.taken.remove(port.name)
+        name = self._node("Identity", [x], port.name)
+        axes = [self._batch_axis(port.node.shape[axis]) if size < 0 else size for axis, size in enumerate(shape)]
+        return _declaration(name, port.dtype, axes)
+
+    def _batch_axis(self, per_example: int) -> int | str:
+        if isinstance(self.examples, int):
+            return self.examples * per_example
+        return self.examples if per_example == 1 else ""

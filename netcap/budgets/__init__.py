@@ -1,0 +1,1 @@
+"""Budgets, baselines and verdicts. Whatever cannot be checked is an error, never a pass."""

@@ -1,0 +1,91 @@
+"""Finds and reads the budgets in netcap.toml or pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from netcap.budgets.budget import KINDS, Budget, parse_limit
+from netcap.errors import NetcapError, suggestion
+from netcap.files import read_toml
+from netcap.options import Options, texts
+
+_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "input_shape", "input_bound", "input_norm")
+_KEYS = ("models", "baseline", *KINDS, *_OPTIONS)
+_EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
+
+
+def configured_budgets(config: Path | None, flags: Mapping[str, Any], baseline: Path | None) -> list[Budget]:
+    """The options in `flags` apply to every budget, and `baseline` replaces the configured ones."""
+    path, settings = (config, _settings(config)) if config else _nearest()
+    if not isinstance(settings, dict):
+        raise NetcapError(f"{path} has no table [tool.netcap]", _EXAMPLE)
+    for key in (key for key in settings if key != "budget"):
+        remedy = "Put it under a [[budget]]." if key in _KEYS else suggestion(key, ["budget"])
+        raise NetcapError(f"{path}: unknown key {key!r}", remedy)
+    tables = settings.get("budget")
+    if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise NetcapError(f"{path} holds no [[budget]]", _EXAMPLE)
+    budgets = []
+    for number, table in enumerate(tables, start=1):
+        try:
+            budgets.append(_budget(table, path.parent, flags, baseline))
+        except NetcapError as error:
+            raise error.within(f"{path}, budget {number}") from None
+    return budgets
+
+
+def _settings(path: Path) -> Any:
+    content = read_toml(path, Decimal)
+    if path.name != "pyproject.toml" and set(content) != {"tool"}:
+        return content
+    return content["tool"].get("netcap") if isinstance(content.get("tool"), dict) else None
+
+
+def _nearest() -> tuple[Path, Any]:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        for name in ("netcap.toml", "pyproject.toml"):
+            path = Path(os.path.relpath(folder / name))
+            if os.path.lexists(path) and ((settings := _settings(path)) is not None or name == "netcap.toml"):
+                return path, settings
+    raise NetcapError(
+        "there is no budget: none on the command line, and no netcap.toml or [tool.netcap] here or above",
+        "Give one like --max phi_with_bias=1e4, or write a netcap.toml; `netcap check --help` shows one.",
+    )
+
+
+def _paths(key: str, value: Any) -> list[str]:
+    return [path.replace("\\", "/") for path in texts(key, value)]
+
+
+def _path(key: str, value: Any) -> str:
+    return _paths(key, [value])[0]
+
+
+def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baseline: Path | None) -> Budget:
+    for key in (key for key in table if key not in _KEYS):
+        raise NetcapError(f"unknown key {key!r}", suggestion(key, _KEYS))
+    patterns = _paths("models", table.get("models", []))
+    if not patterns or not all(patterns):
+        raise NetcapError("it names no models", _EXAMPLE)
+    limits = []
+    for kind in KINDS:
+        if not isinstance(table.get(kind, {}), dict):
+            raise NetcapError(f"{kind} is not a table", f"Write {kind} = {{ phi_with_bias = 1.2 }}.")
+        limits += [parse_limit(kind, name, value) for name, value in table.get(kind, {}).items()]
+
+    own = {key: table[key] for key in _OPTIONS if key in table}
+    if "arch" in own:
+        arch = _path("arch", own["arch"])
+        own["arch"] = arch if arch.isidentifier() and not os.path.isfile(root / arch) else str(root / arch)
+    options = Options.parse(**{**flags, **own})
+    if options != Options.parse(**{**own, **flags}):
+        raise NetcapError(
+            f"the command line contradicts its {' or '.join(sorted(own.keys() & flags.keys()))}",
+            "Leave out the option.",
+        )
+    configured = root / _path("baseline", table["baseline"]) if "baseline" in table else None
+    return Budget(root, patterns, options, limits, baseline or configured, baseline_is_configured=baseline is None)

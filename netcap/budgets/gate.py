@@ -1,0 +1,103 @@
+"""Decides which model has which budgets, and gives each its verdict."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from netcap.budgets.baseline import Entry, entry_for, read_baseline, relative_path, write_baselines
+from netcap.budgets.budget import Budget
+from netcap.budgets.verdict import Verdict, judge, require_checkable
+from netcap.errors import NetcapError, concerning
+from netcap.files import matches
+from netcap.options import Options
+from netcap.report import Report
+
+Checks = list[tuple[Budget, Report]]
+
+
+class Gate:
+    def __init__(self, budgets: Sequence[Budget], named: Sequence[str]) -> None:
+        """With no model named, every model that a budget's pattern matches is checked."""
+        self.updated: list[Path] = []
+        here = Path()
+        matched: dict[str, dict[int, Budget]] = defaultdict(dict)
+        for number, budget in enumerate(budgets):
+            for pattern in budget.patterns:
+                for path in matches(pattern, budget.root) or ([] if named else [pattern]):
+                    matched[relative_path(str(budget.root / path), here)][number] = budget
+        everywhere = [budget for budget in budgets if not budget.patterns]
+        self.models = {
+            path: [*matched[relative_path(path, here)].values(), *everywhere] for path in named or [*matched]
+        }
+
+    def jobs(self) -> list[tuple[str, Options]]:
+        return [(path, options) for path, budgets in self.models.items() for options in _distinct_options(budgets)]
+
+    def verdicts(self, outcomes: Iterator[Report | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
+        """From the outcomes of `jobs`, in their order."""
+        checked: Iterable[Checks | NetcapError] = (self._checks(path, outcomes) for path in self.models)
+        if update:
+            checked = list(checked)
+            if errors := [each for each in checked if isinstance(each, NetcapError)]:
+                yield from errors
+                raise NetcapError("the baseline was left as it is", "It is written only if every model can be checked.")
+            self.updated = _update([check for checks in checked if isinstance(checks, list) for check in checks])
+        read = cache(read_baseline)
+
+        def baseline(budget: Budget, report: Report) -> Entry | None:
+            if budget.baseline is None:
+                return None
+            return entry_for(
+                report, budget.baseline, read(budget.baseline), budget.root, not budget.baseline_is_configured
+            )
+
+        for path, checks in zip(self.models, checked, strict=True):
+            try:
+                with concerning(path):
+                    if isinstance(checks, NetcapError):
+                        raise checks
+                    verdict = judge([(budget, report, baseline(budget, report)) for budget, report in checks])
+                yield verdict
+            except NetcapError as error:
+                yield error
+
+    def _checks(self, path: str, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
+        budgets = self.models[path]
+        options = _distinct_options(budgets)
+        reports = [next(outcomes) for _ in options]
+        if not budgets:
+            cause = "no budget's pattern matches this model" if os.path.exists(path) else "no such file"
+            return NetcapError(cause, "Check the path, and the `models` of the budgets.", path)
+        checks = []
+        for budget in budgets:
+            report = reports[options.index(budget.options)]
+            if isinstance(report, NetcapError):
+                return report
+            try:
+                require_checkable(budget, report)
+            except NetcapError as error:
+                return NetcapError(error.cause, error.remedy, path)
+            checks.append((budget, report))
+        return checks
+
+
+def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:
+    options = [budget.options for budget in budgets]
+    return [each for i, each in enumerate(options) if each not in options[:i]]
+
+
+def _update(checks: Checks) -> list[Path]:
+    reports: dict[tuple[Path, Path], list[Report]] = defaultdict(list)
+    for budget, report in checks:
+        if budget.baseline:
+            reports[Path(os.path.normpath(budget.baseline)), budget.root].append(report)
+    if not reports:
+        raise NetcapError(
+            "there is no baseline to update", 'Give --baseline FILE, or baseline = "baselines.jsonl" in the budget.'
+        )
+    write_baselines(reports)
+    return [file for file, _ in reports]

@@ -1,0 +1,31 @@
+"""The command line. A command imports what it needs when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import click
+
+from netcap.cli import analyze, arch, certify, check, compare, rewrite, tensors
+from netcap.cli.errors import Program, debug_option
+from netcap.cli.options import MEASURES_HELP
+from netcap.version import __version__
+
+
+@click.group(
+    cls=Program,
+    commands=[module.command for module in (analyze, arch, certify, check, compare, rewrite, tensors)],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=MEASURES_HELP
+    + """
+\b
+Examples:
+  netcap analyze model.onnx --p 2 --q 2
+  netcap compare 'run/*.onnx' --plot run.png
+  netcap check model.onnx --max phi_with_bias=1e4
+
+Exit status: 0 done, 1 a budget is exceeded, 2 could not evaluate.
+""",
+)
+@click.version_option(__version__, message="netcap %(version)s")
+@debug_option
+def main() -> None:
+    """Norm-based capacity measures and generalization bounds of ReLU networks, from ONNX or safetensors files."""

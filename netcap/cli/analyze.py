@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from netcap.cli import options as shared
+
+_EXAMPLES = """
+\b
+Examples:
+  netcap analyze model.onnx
+  netcap analyze model.onnx --p 2 --q 2 --samples 50000 --format json
+  netcap analyze model.safetensors --arch resnet18
+  netcap analyze 'run/*.onnx' --format csv --jobs 4
+"""
+
+
+@click.command("analyze", epilog=shared.MEASURES_HELP + _EXAMPLES)
+@shared.series_options
+def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
+    """Print a model's measures, bounds and layers.
+
+    MODEL is an .onnx, .onnx.gz, .safetensors or .safetensors.index.json file, a folder that holds one model, or a
+    quoted pattern. Several models give one row each.
+    """
+    from netcap.cli.models import analyses, expanded
+    from netcap.cli.output import Output
+    from netcap.options import Options
+    from netcap.reporters import pages, records, series
+    from netcap.reporters.plot import plot_layers, require_plotting
+
+    options, paths = Options.parse(**flags), expanded(models)
+    if plot:
+        require_plotting(plot)
+    with Output(output_format) as output, analyses([(path, options) for path in paths], jobs, output) as outcomes:
+        results = output.watched(outcomes, keep_errors=len(paths) > 1)
+        if output_format == "json":
+            output.lines(records.json_lines(results))
+        elif output_format == "csv":
+            output.lines(records.report_csv(results))
+        elif len(paths) > 1:
+            output.blocks(series.overview(paths, results, options))
+        elif list(results):
+            output.blocks(pages.analysis(output.reports[0]))
+        if plot and output.reports:
+            plot_layers(output.reports, plot)

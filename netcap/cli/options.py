@@ -1,0 +1,77 @@
+"""The options that several commands share. netcap.options checks their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from netcap.cli.errors import debug_option
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Decorator = Callable[[Function], Function]
+
+FILE = click.Path(path_type=Path, readable=False)
+
+MEASURES_HELP = """\b
+Measures, where a unit's norm is the p-norm of its incoming weights:
+  mu         the q-norm of all units' norms
+  gamma      the product, over the levels, of the q-norm of their units' norms
+  phi        the p-norm, over all input-output paths, of their weights' product
+  phi_max    phi of the single output where it is largest
+  *_with_bias  the same four, with each bias as one more weight
+  lipschitz  an upper bound on the slope, from max norm to max norm
+  nu         for depth 2: the sum of |outgoing weight| x norm over hidden units
+"""
+
+
+def _together(*options: Decorator[Any]) -> Decorator[Any]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def format_option(*more: str) -> Decorator[Any]:
+    choices = click.Choice(["table", "json", "csv", "markdown", *more])
+    return click.option("--format", "output_format", type=choices, default="table", help="Default: table.")
+
+
+exponent_options = _together(
+    click.option("--p", metavar="P", help="The norm of a unit's weights: 1 or more, or inf. Default: 1."),
+    click.option("--q", metavar="Q", help="The norm across units: 1 or more, or inf. Default: inf."),
+)
+selection_options = _together(
+    click.option("--prefix", metavar="P", help="Use only the tensors under this prefix."),
+    click.option("--ignore", metavar="GLOB", multiple=True, help="Leave out the tensors that match. Repeatable."),
+)
+model_options = _together(
+    exponent_options,
+    click.option(
+        "--input-shape", metavar="SHAPE", multiple=True, help="Like 1,3,224,224. For several inputs, repeat NAME=SHAPE."
+    ),
+    click.option(
+        "--arch", metavar="ARCH", help="A checkpoint's graph: a file, chain, or resnet18, 34, 50, 101 or 152."
+    ),
+    selection_options,
+)
+input_options = _together(
+    click.option("--input-bound", metavar="B", help="Inputs lie in [-B, B]. Default: 1, or R."),
+    click.option("--input-norm", metavar="R", help="Inputs have an r-norm of at most R, where 1/p + 1/r = 1."),
+)
+samples_option = click.option("--samples", metavar="M", help="Give each bound's value for M examples.")
+jobs_option = click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Use N processes.")
+series_options = _together(
+    click.argument("models", metavar="MODEL...", nargs=-1, required=True),
+    model_options,
+    input_options,
+    samples_option,
+    format_option(),
+    jobs_option,
+    click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG or SVG."),
+    debug_option,
+)

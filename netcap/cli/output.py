@@ -1,0 +1,93 @@
+"""What a command shows while it runs: its lines, errors and progress bar, and at the end its exit status."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from types import TracebackType
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from netcap.cli.errors import EXCEEDED, FAILED, show_error
+from netcap.errors import NetcapError
+from netcap.report import Report
+from netcap.reporters.document import Block, printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from netcap.budgets.verdict import Verdict
+
+Result = TypeVar("Result", Report, "Verdict")
+
+_QUIET_SECONDS = 0.5
+
+
+class Output:
+    def __init__(self, output_format: str, activity: str = "Analyzing") -> None:
+        self.format, self.activity = output_format, activity
+        self.status = 0
+        self.reports: list[Report] = []
+        self._bar: Progress | None = None
+        self._bar_from = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else float("inf")
+
+    def __enter__(self) -> Output:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._clear()
+        if self.status and error is None:
+            click.get_current_context().exit(self.status)
+
+    def progress(self, share: float) -> None:
+        if self._bar is None and time.monotonic() > self._bar_from:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+            columns = (self.activity, BarColumn(), TaskProgressColumn())
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.add_task("", total=1000, completed=int(1000 * share))
+            self._bar.start()
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=1000 * share)
+
+    def _clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def lines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            if sys.stdout.isatty():
+                self._clear()
+            print(line, flush=True)
+
+    def blocks(self, blocks: Iterable[Block]) -> None:
+        from netcap.reporters import markdown, terminal
+
+        self.lines((markdown if self.format == "markdown" else terminal).render(blocks))
+
+    def watched(
+        self, results: Iterable[Result | NetcapError], keep_errors: bool = True
+    ) -> Iterator[Result | NetcapError]:
+        """The same results, which also decide the exit status. Errors go to standard error."""
+        for result in results:
+            if isinstance(result, NetcapError):
+                self._clear()
+                show_error(result)
+                self.status = FAILED
+                if not keep_errors:
+                    continue
+            elif isinstance(result, Report):
+                self.reports.append(result)
+                if result.assumption and self.format == "csv":
+                    self.warning(f"{result.path}: {result.assumption}")
+            elif not result.passed:
+                self.status = max(self.status, EXCEEDED)
+            yield result
+
+    def warning(self, text: str) -> None:
+        self._clear()
+        print(printable(f"netcap: {text}"), file=sys.stderr)

@@ -1,0 +1,116 @@
+"""Pictures, through matplotlib. The vertical axis holds logarithms, so values beyond float64 fit on it."""
+
+from __future__ import annotations
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netcap.errors import NetcapError
+from netcap.files import write_whole
+from netcap.quantity import Quantity
+from netcap.report import Report
+from netcap.reporters.document import printable
+from netcap.reporters.pages import exponents
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PLOTTED = ("mu", "gamma", "phi", "phi_with_bias", "lipschitz")
+_MARKERS = "osD^v"
+_MOST_TICKS, _LONGEST_LABEL = 24, 28
+# Names are text, not formulas, and the same reports give the same bytes.
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "netcap", "svg.fonttype": "none"}
+
+
+def require_plotting(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg"):
+        raise NetcapError("a plot is written as PNG or SVG", "End the name in .png or .svg.", str(path))
+    if not path.parent.is_dir():
+        raise NetcapError("its folder does not exist", "Create the folder first.", str(path))
+    try:
+        import matplotlib.figure  # noqa: F401
+    except ImportError:
+        raise NetcapError(
+            "--plot needs matplotlib, which is the extra netcap[plot]",
+            "Install it with `pip install matplotlib`, or with `pip install '.[plot]'` in a clone of netcap.",
+        ) from None
+
+
+def plot_layers(reports: Sequence[Report], path: Path) -> None:
+    longest = max(reports, key=lambda report: len(report.layers))
+    if len(reports) == 1:
+        lines = [
+            ("weights only", [layer.norm for layer in longest.layers]),
+            ("with bias", [layer.norm_with_bias for layer in longest.layers]),
+        ]
+    else:
+        lines = [(report.path, [layer.norm for layer in report.layers]) for report in reports]
+    title = f"{_label(longest.path, 60) if len(reports) == 1 else 'Weights only'}: each layer's norm"
+    _draw(path, title, reports, [layer.name for layer in longest.layers], lines)
+
+
+def plot_run(reports: Sequence[Report], path: Path) -> None:
+    lines = [(name, [report.measures[name] for report in reports]) for name in _PLOTTED]
+    _draw(path, "Measures along the run", reports, [report.path for report in reports], lines)
+
+
+def _label(name: str, longest: int = _LONGEST_LABEL) -> str:
+    text = printable(name)
+    return text if len(text) <= longest else "..." + text[3 - longest :]
+
+
+def _draw(
+    path: Path,
+    title: str,
+    reports: Sequence[Report],
+    ticks: Sequence[str],
+    lines: Sequence[tuple[str, Sequence[Quantity | None]]],
+) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # A glyph that the font lacks is drawn as a box.
+        warnings.simplefilter("ignore", UserWarning)
+        figure = Figure(figsize=(9, 5.5), layout="constrained")
+        axes = figure.subplots()
+        handles = []
+        for i, (_, values) in enumerate(lines):
+            logs = [math.nan if value is None or value.log10 is None else value.log10 for value in values]
+            colour = matplotlib.colormaps["viridis"](i / len(lines)) if len(lines) > 10 else f"C{i}"
+            marker = _MARKERS[i % len(_MARKERS)] if len(values) <= 100 else None
+            handles += axes.plot(logs, color=colour, marker=marker, markersize=4, fillstyle="none")
+        assumed = ", graph assumed" * any(report.assumption for report in reports)
+        axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})")
+        shown = _spread(len(ticks), _MOST_TICKS)
+        axes.set_xticks(shown, [_label(ticks[i]) for i in shown], rotation=45, ha="right", fontsize="small")
+        _logarithmic_ticks(axes)
+        named = _spread(len(lines), 10)
+        figure.legend(
+            [handles[i] for i in named], [" " + _label(lines[i][0]) for i in named], loc="outside right upper"
+        )
+        picture, kind = io.BytesIO(), path.suffix.lower()[1:]
+        figure.savefig(picture, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else {"Software": None})
+    write_whole(path, picture.getvalue())
+
+
+def _spread(count: int, most: int) -> range:
+    return range(0, count, -(-count // most))
+
+
+def _logarithmic_ticks(axes: Axes) -> None:
+    from matplotlib.ticker import FixedLocator, MaxNLocator
+
+    low, high = axes.get_ylim()
+    if high - low > 3:
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    elif high - low > 0.7:
+        decades = range(math.floor(low), math.ceil(high))
+        axes.yaxis.set_major_locator(FixedLocator([d + math.log10(m) for d in decades for m in (1, 2, 5)]))
+    axes.yaxis.set_major_formatter(lambda log10, _: Quantity.from_log10(log10).text(3 if high - low > 0.05 else 6))
+    axes.set_ylabel("log scale (0 is not drawn)")
+    axes.grid(alpha=0.3)

@@ -1,0 +1,84 @@
+"""Results as JSON lines and as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from netcap.errors import NetcapError
+from netcap.quantity import Quantity
+from netcap.report import BOUNDS, MEASURES, Json, Report, TensorReport, error_json, number_json
+
+Row = Mapping[str, Any]
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class Result(Protocol):
+    def to_dict(self) -> Json: ...
+
+
+def json_line(content: Json) -> str:
+    return json.dumps(content, allow_nan=False)
+
+
+def json_lines(results: Iterable[Result | NetcapError]) -> Iterator[str]:
+    for result in results:
+        yield json_line(error_json(result) if isinstance(result, NetcapError) else result.to_dict())
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    for number, row in enumerate(rows):
+        if not number:
+            yield _csv_line(header)
+        yield _csv_line([row.get(key) for key in header])
+
+
+def _csv_line(cells: Sequence[Any]) -> str:
+    # The apostrophe keeps a spreadsheet from running a name as a formula.
+    safe = [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells]
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(safe)
+    return buffer.getvalue().removesuffix("\r\n")
+
+
+def quantity_cells(quantities: Mapping[str, Quantity | None]) -> Row:
+    present = {name: quantity for name, quantity in quantities.items() if quantity}
+    return {name: each.value for name, each in present.items()} | {f"{n}_log10": e.log10 for n, e in present.items()}
+
+
+def with_logs(*names: str) -> list[str]:
+    return [*names, *(f"{name}_log10" for name in names)]
+
+
+def error_row(error: NetcapError) -> Row:
+    return {"model": error.file, "error": error.explanation}
+
+
+def report_csv(outcomes: Iterable[Report | NetcapError], extra: Sequence[str] = ()) -> Iterator[str]:
+    header = ["model", "p", "q", *with_logs(*MEASURES, *BOUNDS), *extra, "error"]
+    return csv_lines(
+        header, (error_row(each) if isinstance(each, NetcapError) else _report_row(each) for each in outcomes)
+    )
+
+
+RATIO_COLUMNS = with_logs(*(f"{name}_ratio" for name in MEASURES))
+
+
+def _report_row(report: Report) -> Row:
+    ratios = {f"{name}_ratio": ratio for name, ratio in (report.ratios or {}).items()}
+    return {
+        "model": report.path,
+        "p": number_json(report.options.p),
+        "q": number_json(report.options.q),
+        **quantity_cells(report.quantities | ratios),
+        **(report.certificate.to_dict() if report.certificate else {}),
+    }
+
+
+def tensor_csv(tensors: Iterable[TensorReport]) -> Iterator[str]:
+    rows = ({**tensor.to_dict(), "norm": None, **quantity_cells({"norm": tensor.norm})} for tensor in tensors)
+    return csv_lines(["name", "dtype", "shape", *with_logs("norm")], rows)

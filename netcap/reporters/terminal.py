@@ -1,0 +1,75 @@
+"""Blocks as lines of plain text, which fit the terminal."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+from rich.cells import cell_len, chop_cells
+
+from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table, Tone, printable
+
+_WIDTH = 80
+_GAP = "  "
+_COLOURS = {"good": "green", "warning": "yellow", "bad": "red"}
+
+
+def render(blocks: Iterable[Block]) -> Iterator[str]:
+    width = max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDTH
+    prose, previous = min(width, _WIDTH), None
+    for block in blocks:
+        if previous is not None and not isinstance(previous, Heading):
+            yield ""
+        previous = block
+        match block:
+            case Heading(text):
+                yield from (_styled(line, "strong") for line in chop_cells(printable(text), width))
+            case Paragraph(text, tone):
+                yield from (_styled(line, tone) for line in _wrapped(text, prose))
+            case Bullets(title, items):
+                yield _styled(title, "strong")
+                yield from (line for item in items for line in _wrapped(item, prose, "- "))
+            case Table():
+                yield from _table(block, width)
+
+
+def _styled(line: str, tone: Tone) -> str:
+    if tone == "plain" or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not sys.stdout.isatty():
+        return line
+    return click.style(line, fg=_COLOURS.get(tone), bold=True)
+
+
+def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
+    indent = " " * len(bullet)
+    return textwrap.wrap(
+        printable(text), width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _table(table: Table, width: int) -> Iterator[str]:
+    titles = [column.title for column in table.columns]
+    known = [titles, *table.rows] if isinstance(table.rows, list) else [titles]
+    widths = [
+        max(column.width, *(cell_len(printable(row[i])) for row in known)) for i, column in enumerate(table.columns)
+    ]
+    # The first column holds names, and gives way.
+    widths[0] = max(len(titles[0]), min(widths[0], width - sum(widths[1:]) - len(_GAP) * len(widths[1:])))
+
+    def lines(row: Sequence[str]) -> Iterator[str]:
+        cells = [printable(cell) for cell in row]
+        if cell_len(cells[0]) > widths[0]:
+            yield from chop_cells(cells[0], width)
+            cells[0] = ""
+        padded = (
+            " " * (size - cell_len(cell)) + cell if column.numeric else cell + " " * (size - cell_len(cell))
+            for cell, column, size in zip(cells, table.columns, widths, strict=True)
+        )
+        yield _GAP.join(padded).rstrip()
+
+    yield from (_styled(line, "strong") for line in lines(titles))
+    for row in table.rows:
+        yield from lines(row)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -40,6 +41,8 @@ class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # netcap has threads of its own, and those of the BLAS would only compete with them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Imports and graphs make many objects and few cycles, so frequent collections only cost time.
+        gc.set_threshold(100_000)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -24,27 +25,27 @@ class Function:
     def clip(cls, low: float, high: float) -> Function:
         return cls("relu") if (low, high) == (0, math.inf) else cls("clip", low=low, high=high)
 
-    @property
+    @cached_property
     def is_rectifier(self) -> bool:
         return self.kind in ("relu", "leaky_relu", "prelu")
 
-    @property
+    @cached_property
     def is_relu(self) -> bool:
         return self.is_rectifier and not self.alpha.any()
 
-    @property
+    @cached_property
     def is_one_function(self) -> bool:
         return bool(self.alpha.min() == self.alpha.max())
 
-    @property
+    @cached_property
     def fixes_zero(self) -> bool:
         return bool((self(np.zeros(())) == 0).all())
 
-    @property
+    @cached_property
     def commutes_with_max(self) -> bool:
         return self.kind != "prelu" and self.gain >= 0 and bool((self.alpha >= 0).all())
 
-    @property
+    @cached_property
     def largest_slope(self) -> Array:
         if self.kind == "sigmoid":
             return np.array(0.25)

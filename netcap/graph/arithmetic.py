@@ -6,23 +6,39 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from netcap.errors import NetcapError
+from netcap.graph import threads
 from netcap.graph.activations import Function
-from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_sum, peak
+from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_add, log_sum, peak
 from netcap.graph.products import LargestProduct, LogProduct, Product, ScaledProduct
 from netcap.graph.runs import Runs, combine
 from netcap.graph.weights import Array
 
-# Lays out the columns of a product from the tensors that it reads, and the value that padding has.
-Gather = Callable[[Sequence[Array], float], Array]
+# Writes a part of the tensor with this index to the last array.
+Convert = Callable[[int, Array, Array], object]
 Reduce = Callable[[Array, int], Array]
 
 _LN_SMALLEST_FLOAT32 = -104.0
+# Less than this share of a number does not change it in float64.
+_LN_NEGLIGIBLE = -40.0
 _LN_SAFE_TERM = -700.0
+
+
+class Operands(Protocol):
+    """The tensors that one product reads."""
+
+    @property
+    def tensors(self) -> Sequence[Array]: ...
+
+    @property
+    def counts(self) -> Sequence[int]:
+        """The number of columns that each tensor gives."""
+
+    def columns(self, padding: float, convert: Convert | None = None) -> Array: ...
 
 
 class Arithmetic(ABC):
@@ -39,8 +55,8 @@ class Arithmetic(ABC):
         """What reaches the other end of edges with these weights."""
 
     @abstractmethod
-    def product(self, tensors: Sequence[Array], gather: Gather, counts: Sequence[int], dtype: np.dtype[Any]) -> Product:
-        """The product of weights of this type with the tensors, which give `counts` columns each."""
+    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
+        """The product of weights of this type with the operands."""
 
     def constant(self, values: Runs) -> Runs:
         return Runs.shared(self.zero, values.shape)
@@ -76,8 +92,8 @@ class Linear(Arithmetic):
     def weigh(self, values: Array, weights: Array) -> Array:
         return np.asarray(values * weights)
 
-    def product(self, tensors: Sequence[Array], gather: Gather, counts: Sequence[int], dtype: np.dtype[Any]) -> Product:
-        return Product(gather(tensors, 0.0))
+    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
+        return Product(operands.columns(0.0))
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,9 @@ class Masses(Arithmetic):
         return Masses(self.p)
 
     def add(self, first: Array, second: Array) -> Array:
-        return np.asarray((np.maximum if self.takes_largest else np.logaddexp)(first, second))
+        if second.max() < first.min() + _LN_NEGLIGIBLE:
+            return np.broadcast_arrays(first, second)[0]
+        return threads.entrywise(np.maximum if self.takes_largest else log_add, first, second)
 
     def total(self, values: Array, axis: int) -> Array:
         return np.asarray(values.max(axis)) if self.takes_largest else log_sum(values, axis)
@@ -151,13 +169,17 @@ class Masses(Arithmetic):
     def pooling(self) -> tuple[Reduce, float]:
         return (np.max, self.zero) if self.pools_take_largest else super().pooling()
 
-    def product(self, tensors: Sequence[Array], gather: Gather, counts: Sequence[int], dtype: np.dtype[Any]) -> Product:
+    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
         if self.takes_largest:
-            return LargestProduct(gather(tensors, self.zero))
-        peaks = [peak(tensor).item() for tensor in tensors]
-        shifted = [tensor - largest for tensor, largest in zip(tensors, peaks, strict=True)]
-        smallest = min(np.min(tensor, initial=0.0, where=tensor > -np.inf) for tensor in shifted)
-        if dtype.itemsize > 4 or smallest + self.p * _LN_SMALLEST_FLOAT32 < _LN_SAFE_TERM:
-            return LogProduct(gather(tensors, self.zero), self.p)
-        columns = gather([np.exp(tensor, out=tensor) for tensor in shifted], 0.0)
-        return ScaledProduct(columns, np.repeat(peaks, counts), self.p)
+            return LargestProduct(operands.columns(self.zero))
+        peaks = [peak(tensor).item() for tensor in operands.tensors]
+        spread = max(largest - _least_finite(tensor) for tensor, largest in zip(operands.tensors, peaks, strict=True))
+        if dtype.itemsize > 4 or self.p * _LN_SMALLEST_FLOAT32 - spread < _LN_SAFE_TERM:
+            return LogProduct(operands.columns(self.zero), self.p)
+        columns = operands.columns(0.0, lambda i, logs, out: np.exp(logs - peaks[i], out=out))
+        return ScaledProduct(columns, np.repeat(peaks, operands.counts), self.p)
+
+
+def _least_finite(logs: Array) -> float:
+    least = logs.min()
+    return float(least if least > -np.inf else logs.min(initial=np.inf, where=logs > -np.inf))

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.graph.arithmetic import Arithmetic, Masses
+from netcap.graph import threads
+from netcap.graph.arithmetic import Arithmetic, Convert, Masses
 from netcap.graph.primitives import Operation
-from netcap.graph.products import Product, multiply
+from netcap.graph.products import multiply
 from netcap.graph.runs import Index, Runs
 from netcap.graph.weights import Array, Matrix
 from netcap.graph.windows import PADDING, Taps
@@ -54,7 +55,10 @@ class Convolution(Operation):
             for lane in batch:
                 lanes_of[arithmetics[lane].on_edges].append(lane)
             products = [
-                self._product(arithmetic, [patches[lane].source for lane in lanes], [batch[lane] for lane in lanes])
+                arithmetic.product(
+                    _Operands(matrix, [patches[i].source for i in lanes], [batch[i] for i in lanes]),
+                    matrix.tensor.dtype,
+                )
                 for arithmetic, lanes in lanes_of.items()
             ]
             for (arithmetic, lanes), total in zip(lanes_of.items(), multiply(matrix, products), strict=True):
@@ -99,22 +103,40 @@ class Convolution(Operation):
         if batch:
             yield batch
 
-    def _product(self, arithmetic: Arithmetic, sources: list[Array], tables: list[Array]) -> Product:
+
+class _Operands:
+    """Lays out, side by side, what the kernel sees of several tensors."""
+
+    def __init__(self, matrix: Matrix, sources: Sequence[Array], tables: Sequence[Array]) -> None:
+        self.matrix, self.counts = matrix, [table.shape[1] for table in tables]
         # Of each source, only the stretch that its table reads is converted and copied.
-        stretches, shifted, offset = [], [], 0
+        self.tensors: list[Array] = []
+        self.offsets, shifted = [0], []
         for source, table in zip(sources, tables, strict=True):
             last = max(table.max(), 0)
             first = table.min(initial=last, where=table != PADDING)
-            stretches.append(source[:, first : last + 1])
-            shifted.append(np.where(table == PADDING, PADDING, table - first + offset))
-            offset += last + 1 - first
-        positions = np.concatenate(shifted, axis=1)
-        in_place = positions.shape == (1, offset) and (positions == np.arange(offset)).all()
+            self.tensors.append(source[:, first : last + 1])
+            shifted.append(np.where(table == PADDING, PADDING, table - first + self.offsets[-1]))
+            self.offsets.append(self.offsets[-1] + last + 1 - first)
+        self.positions = np.concatenate(shifted, axis=1)
 
-        def gather(tensors: Sequence[Array], padding: float) -> Array:
-            # PADDING is -1, so it reads the column that is added last.
-            joined = np.concatenate([*tensors, np.full((len(tensors[0]), 1), padding)], axis=1)
-            columns = joined[:, :-1] if in_place else joined.take(positions, axis=1)
-            return columns.reshape(self.matrix.groups, self.matrix.columns, -1)
+    def columns(self, padding: float, convert: Convert | None = None) -> Array:
+        channels, width = len(self.tensors[0]), self.offsets[-1]
+        # PADDING is -1, so it reads the extra column at the end.
+        joined = np.empty((channels, width + 1))
+        joined[:, -1] = padding
+        in_place = self.positions.shape == (1, width) and (self.positions == np.arange(width)).all()
+        columns = joined[:, :-1] if in_place else np.empty((channels, *self.positions.shape))
 
-        return arithmetic.product(stretches, gather, [table.shape[1] for table in tables], self.matrix.tensor.dtype)
+        def fill(rows: slice) -> None:
+            for i, tensor in enumerate(self.tensors):
+                target = joined[rows, self.offsets[i] : self.offsets[i + 1]]
+                if convert:
+                    convert(i, tensor[rows], target)
+                else:
+                    target[...] = tensor[rows]
+            if not in_place:
+                joined[rows].take(self.positions, 1, columns[rows], "wrap")
+
+        threads.in_parts(fill, channels, columns.size)
+        return columns.reshape(self.matrix.groups, self.matrix.columns, -1)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import reduce
 
 import numpy as np
 
+from netcap.graph import threads
 from netcap.graph.logs import log_abs, log_sum, peak
 from netcap.graph.weights import BLOCK_ENTRIES, Array, Matrix, Tile
 
 # A sum above this has lost nothing that matters to terms that underflowed.
 _TRUSTED_SUM = 1e-250
 _WORK_FOR_THREADS = 2**22
-_TASKS = 8
+_FEW_COLUMNS = 8
+_LARGEST_TILE = 2**20
 
 
 class Product:
@@ -31,8 +31,9 @@ class Product:
         """The share of one tile."""
         return np.asarray(weights.astype(np.float64, copy=False) @ self.columns[tile.groups, tile.columns])
 
-    def finish(self, total: Array) -> None:
-        """Turn complete sums into results, in place."""
+    def finish(self, sums: Array, out: Array) -> None:
+        """Turn complete sums into results."""
+        out[...] = sums
 
 
 class ScaledProduct(Product):
@@ -40,16 +41,19 @@ class ScaledProduct(Product):
 
     def __init__(self, columns: Array, log_scales: Array, p: float) -> None:
         self.columns, self.log_scales, self.p = columns, log_scales, p
+        # For a few columns, the BLAS spends longer on repacking the weights than on one product for each column.
+        few = columns.shape[2] <= _FEW_COLUMNS and len(columns) == 1
+        self.vectors = np.ascontiguousarray(columns[0].T) if few else None
 
     def partial(self, weights: Array, tile: Tile) -> Array:
-        powers = np.abs(weights, dtype=np.float64)
-        if self.p != 1:
-            powers **= self.p
-        return np.asarray(powers @ self.columns[tile.groups, tile.columns])
+        powers = _raised(np.abs(weights, dtype=np.float64), self.p)
+        if self.vectors is None:
+            return np.asarray(powers @ self.columns[tile.groups, tile.columns])
+        return np.array([np.dot(powers[0], vector[tile.columns]) for vector in self.vectors]).T[None]
 
-    def finish(self, total: Array) -> None:
-        np.log(total, out=total)
-        total += self.log_scales
+    def finish(self, sums: Array, out: Array) -> None:
+        np.log(sums, out=out)
+        out += self.log_scales
 
 
 class LogProduct(Product):
@@ -67,7 +71,8 @@ class LogProduct(Product):
     def partial(self, weights: Array, tile: Tile) -> Array:
         magnitudes = np.abs(weights, dtype=np.float64)
         largest = magnitudes.max(axis=2, keepdims=True)
-        sums = (magnitudes / np.where(largest > 0, largest, 1.0)) ** self.p @ self.scaled[tile.groups, tile.columns]
+        powers = _raised(magnitudes / np.where(largest > 0, largest, 1.0), self.p)
+        sums = powers @ self.scaled[tile.groups, tile.columns]
         logs: Array = log_abs(sums) + self.p * log_abs(largest) + self.log_scales[tile.groups]
         doubtful = np.argwhere((sums < _TRUSTED_SUM) & (largest > 0) & self.live[tile.groups])
         if len(doubtful):
@@ -92,44 +97,46 @@ class LargestProduct(Product):
         return np.concatenate(parts).transpose(1, 2, 0)
 
 
+def _raised(magnitudes: Array, p: float) -> Array:
+    """In place. A general power is many times slower than the common ones."""
+    if p == 1.5:
+        magnitudes *= np.sqrt(magnitudes)
+    elif p != 1:
+        magnitudes **= p
+    return magnitudes
+
+
 def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:
     """Every product, of shape (groups, rows, count), from one reading of the weights."""
     count = sum(product.columns.shape[2] for product in products)
-    # With many columns, a tile needs more rows to repay reading them.
-    tiles = matrix.tiles(max(BLOCK_ENTRIES, min(count, 128) * matrix.columns))
     threaded = matrix.tensor.size * (count + 16) > _WORK_FOR_THREADS
-    step = -(-len(tiles) // _TASKS) if threaded else len(tiles)
+    # With many columns, a tile needs more rows to repay reading them.
+    entries = min(max(BLOCK_ENTRIES, count * matrix.columns), _LARGEST_TILE)
+    tiles = matrix.tiles(min(entries, matrix.tensor.size // 2) if threaded else entries)
+    step = -(-len(tiles) // threads.MOST_THREADS) if threaded else len(tiles)
     tasks = [tiles[i : i + step] for i in range(0, len(tiles), step)]
 
-    def blank() -> list[Array]:
-        return [np.full((matrix.groups, matrix.rows, each.columns.shape[2]), each.zero) for each in products]
+    shapes = [(matrix.groups, matrix.rows, product.columns.shape[2]) for product in products]
+    totals = [np.empty(shape) for shape in shapes]
 
-    totals = blank()
+    def fill_rows(task: list[Tile]) -> None:
+        for tile in task:
+            weights = matrix.read(tile)
+            for product, total in zip(products, totals, strict=True):
+                product.finish(product.partial(weights, tile), total[tile.groups, tile.rows])
 
-    @np.errstate(all="ignore")
-    def work(task: list[Tile]) -> list[Array]:
-        # The tiles of a transposed matrix all add to the same rows, so each task keeps sums of its own.
-        sums = blank() if matrix.transposed else totals
+    def add_columns(task: list[Tile]) -> list[Array]:
+        sums = [np.full(shape, product.zero) for product, shape in zip(products, shapes, strict=True)]
         for tile in task:
             weights = matrix.read(tile)
             for product, total in zip(products, sums, strict=True):
-                target = total[tile.groups, tile.rows]
-                if matrix.transposed:
-                    product.combine(target, product.partial(weights, tile), out=target)
-                else:
-                    target[...] = product.partial(weights, tile)
-                    product.finish(target)
+                product.combine(total, product.partial(weights, tile), out=total)
         return sums
 
-    shares = list((_threads(os.getpid()).map if len(tasks) > 1 else map)(work, tasks))
-    if matrix.transposed:
-        for i, product in enumerate(products):
-            totals[i] = product.combine.reduce([share[i] for share in shares])
-            product.finish(totals[i])
+    if not matrix.transposed:
+        threads.each(fill_rows, tasks)
+        return totals
+    # These tiles all add to the same rows, so each task keeps sums of its own.
+    for product, total, *shares in zip(products, totals, *threads.each(add_columns, tasks), strict=True):
+        product.finish(reduce(product.combine, shares), total)
     return totals
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, because a forked child inherits none of the threads."""
-    return ThreadPoolExecutor(min(_TASKS, os.cpu_count() or 1), thread_name_prefix=f"netcap-{process}")

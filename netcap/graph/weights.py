@@ -17,7 +17,7 @@ from netcap.options import Shape
 
 Array = NDArray[Any]
 
-BLOCK_ENTRIES = 2**17
+BLOCK_ENTRIES = 2**18
 
 
 class Tensor(ABC):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
 
@@ -59,7 +59,7 @@ class Call:
             raise NetcapError("it has the wrong number of outputs", EXPORT_AGAIN)
         known = schema.attributes
         for name, attribute in self.attributes.items():
-            if name not in known or known[name].type.value != attribute.type:
+            if name not in known or int(cast(int, known[name].type)) != attribute.type:
                 raise NetcapError(f"opset {self.opset} has no attribute {name!r} of that type", EXPORT_AGAIN)
         for name in (name for name, formal in known.items() if formal.required and name not in self.attributes):
             raise NetcapError(f"the attribute {name!r} is missing", EXPORT_AGAIN)

@@ -11,12 +11,13 @@ from netcap.graph.network import Node
 from netcap.graph.weights import Tensor
 from netcap.loaders.onnx.operators.registry import Context, number, operator
 
+_RELU = Function("relu")
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @operator("Relu")
 def relu(op: Context, x: Node) -> Node:
-    return op.builder.activation(x, Function("relu"))
+    return op.builder.activation(x, _RELU)
 
 
 @operator("LeakyRelu")

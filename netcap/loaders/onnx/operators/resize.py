@@ -50,7 +50,7 @@ class _Axis:
             case "align_corners":
                 if not math.isclose(self.size * self.scale, self.count, rel_tol=1e-6):
                     raise NetcapError("runtimes disagree on align_corners where the size is rounded", _GIVE_SIZES)
-                return x * (self.size - 1) / max(self.count - 1, 1)
+                return np.asarray(x * (self.size - 1) / max(self.count - 1, 1))
             case "pytorch_half_pixel" if self.count == 1:
                 return x
             case "half_pixel_symmetric":

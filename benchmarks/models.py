@@ -1,0 +1,104 @@
+"""Writes the models that the benchmark times into a folder, unless they are there already."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from huggingface_hub import snapshot_download
+from onnx import helper, numpy_helper
+from safetensors.numpy import load_file
+
+RANDOM = np.random.default_rng(0)
+
+
+def weights(*shape):
+    return (RANDOM.random(shape, np.float32) - 0.5) * np.float32(4 / shape[-1])
+
+
+def dense_chain(path, width, layers=16):
+    """Written tensor by tensor, because the whole may not fit in memory."""
+    shapes = {f"{2 * i}.{leaf}": [width] * n for i in range(layers) for leaf, n in (("weight", 2), ("bias", 1))}
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 4 * width ** len(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for shape in shapes.values():
+            file.write(weights(*shape))
+
+
+class OnnxGraph:
+    def __init__(self):
+        self.nodes, self.tensors = [], []
+
+    def add(self, operator, *inputs, **attributes):
+        names = [each if isinstance(each, str) else self.store(each) for each in inputs]
+        self.nodes.append(helper.make_node(operator, names, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def store(self, values):
+        self.tensors.append(numpy_helper.from_array(values, f"w{len(self.tensors)}"))
+        return self.tensors[-1].name
+
+    def save(self, path, shape, output):
+        inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)]
+        graph = helper.make_graph(self.nodes, "g", inputs, [onnx.ValueInfoProto(name=output)], self.tensors)
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path, "protobuf")
+
+
+def deep_chain(path, layers, width=16):
+    graph, x = OnnxGraph(), "x"
+    for _ in range(layers):
+        x = graph.add("Relu", graph.add("Gemm", x, weights(width, width), weights(width), transB=1))
+    graph.save(path, [1, width], x)
+
+
+def resnet_checkpoint(path):
+    shutil.copytree(snapshot_download("timm/resnet50.a1_in1k", allow_patterns=["config.json", "*.safetensors"]), path)
+
+
+def resnet_onnx(path):
+    state, graph = load_file(path.parent / "resnet50" / "model.safetensors"), OnnxGraph()
+
+    def conv_norm(x, conv, norm, stride=1):
+        weight = state[f"{conv}.weight"]
+        x = graph.add("Conv", x, weight, strides=[stride] * 2, pads=[weight.shape[-1] // 2] * 4)
+        leaves = ("weight", "bias", "running_mean", "running_var")
+        return graph.add("BatchNormalization", x, *(state[f"{norm}.{leaf}"] for leaf in leaves))
+
+    x = graph.add("Relu", conv_norm("x", "conv1", "bn1", 2))
+    x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for stage, depth in enumerate((3, 4, 6, 3), start=1):
+        for index in range(depth):
+            block, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
+            y = graph.add("Relu", conv_norm(x, f"{block}.conv1", f"{block}.bn1"))
+            y = graph.add("Relu", conv_norm(y, f"{block}.conv2", f"{block}.bn2", stride))
+            y = conv_norm(y, f"{block}.conv3", f"{block}.bn3")
+            skip = x if index else conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+            x = graph.add("Relu", graph.add("Add", y, skip))
+    x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
+    graph.save(path, [1, 3, 224, 224], graph.add("Gemm", x, state["fc.weight"], state["fc.bias"], transB=1))
+
+
+MODELS = {
+    "resnet50": resnet_checkpoint,
+    "resnet50.onnx": resnet_onnx,
+    "dense.safetensors": lambda path: dense_chain(path, 8192),
+    "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
+    "deep_5000.onnx": lambda path: deep_chain(path, 5000),
+    "deep_500.onnx": lambda path: deep_chain(path, 500),
+}
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for name, write in MODELS.items():
+        if not (folder / name).exists():
+            write(folder / f"{name}.draft")
+            (folder / f"{name}.draft").rename(folder / name)

@@ -1,0 +1,59 @@
+"""Spreads array work over the cores. numpy releases the interpreter's lock while it computes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from netcap.graph.weights import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each thread holds a few blocks of weights, so this bounds the memory on a large machine.
+MOST_THREADS = 16
+_ENTRIES_FOR_THREADS = 2**15
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, because a forked child inherits none of the threads."""
+    return ThreadPoolExecutor(_cores(), thread_name_prefix=f"netcap-{process}")
+
+
+@cache
+def _cores() -> int:
+    return min(MOST_THREADS, os.cpu_count() or 1)
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) == 1:
+        return [function(items[0])]
+    return list(_pool(os.getpid()).map(np.errstate(all="ignore")(function), items))
+
+
+def in_parts(function: Callable[[slice], object], length: int, entries: int) -> None:
+    """Call the function on slices that cover a length, several at once if there are enough entries to repay that."""
+    step = -(-length // min(_cores(), 1 + entries // _ENTRIES_FOR_THREADS))
+    each(function, [slice(start, start + step) for start in range(0, length, step)])
+
+
+def entrywise(function: Callable[..., Array], *arrays: Array) -> Array:
+    """The function takes `out`, like a ufunc."""
+    if max(array.size for array in arrays) < _ENTRIES_FOR_THREADS:
+        return np.asarray(function(*arrays))
+    operands = np.broadcast_arrays(*arrays)
+    result = np.empty(operands[0].shape)
+    axis = int(np.argmax(result.shape))
+
+    def compute(part: slice) -> None:
+        at = (*[slice(None)] * axis, part)
+        function(*(operand[at] for operand in operands), out=result[at])
+
+    in_parts(compute, result.shape[axis], result.size)
+    return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from netcap.analyzers.units import Units
 from netcap.errors import NetcapError
 from netcap.graph.activations import Function
-from netcap.graph.arithmetic import Biases, Masses
+from netcap.graph.arithmetic import Biases
 from netcap.graph.chains import why_not_chain
 from netcap.graph.convolution import Convolution
 from netcap.graph.layers import Layer, Layering
 from netcap.graph.logs import log_abs, log_norm
+from netcap.graph.masses import LogMasses, Masses, OutOfRange, PlainMasses
 from netcap.graph.network import Node
 from netcap.graph.runs import Runs, combine
 from netcap.graph.walk import Progress, walk
@@ -96,15 +98,34 @@ class _Flow:
     # Each hidden unit passes on its own norm.
     from_norms: bool = False
 
+    def uniform(self, log_norm: float, node: Node) -> Runs:
+        return Runs.shared(self.masses.from_logs(np.array(log_norm)), node.shape)
+
+    def mass(self, log_norms: Runs) -> Runs:
+        return log_norms.holding(self.masses.from_logs(log_norms.values))
+
+    def logs(self, mass: Runs) -> Runs:
+        return mass.holding(self.masses.to_logs(mass.values))
+
 
 def make_profile(layering: Layering, options: Options, progress: Progress | None = None) -> Profile:
-    return _Profiler(layering, options, progress).run()
+    reason = why_not_chain(layering)
+    with suppress(OutOfRange):
+        return _Profiler(layering, options, reason, PlainMasses, progress).run()
+    return _Profiler(layering, options, reason, LogMasses, progress).run()
 
 
 class _Profiler:
-    def __init__(self, layering: Layering, options: Options, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        layering: Layering,
+        options: Options,
+        not_chain: str | None,
+        masses: type[Masses],
+        progress: Progress | None,
+    ) -> None:
         self.layering, self.options, self.progress = layering, options, progress
-        self.why_not_chain = why_not_chain(layering)
+        self.why_not_chain = not_chain
         self.has_bias = False
         self.layers: dict[Node, LayerProfile] = {}
         self.outputs: Units | None = None
@@ -117,7 +138,7 @@ class _Profiler:
         def if_it_matters(gain: Gain) -> Gain | None:
             return gain if any((gain(function) != 1).any() for function in functions) else None
 
-        phi, phi_1 = _Flow(Masses(options.p)), _Flow(Masses(1.0))
+        phi, phi_1 = _Flow(masses(options.p)), _Flow(masses(1.0))
         pools = any(layer.kind == "max_pool" for layer in layers)
         self.flows = {
             "norms": replace(phi, restarts=True),
@@ -125,7 +146,7 @@ class _Profiler:
             "phi_with_bias": replace(phi, with_bias=True),
             "phi_1_with_bias": replace(phi_1, with_bias=True),
             "kappa": replace(phi_1, at_inputs=math.log(options.box), with_bias=True, gain=if_it_matters(path_factor)),
-            "lipschitz": _Flow(Masses(1.0, pools_take_largest=pools), gain=if_it_matters(largest_slope)),
+            "lipschitz": _Flow(masses(1.0, pools_take_largest=pools), gain=if_it_matters(largest_slope)),
         }
         if not self.why_not_chain:
             self.flows["row_sums"] = replace(phi_1, restarts=True)
@@ -141,8 +162,8 @@ class _Profiler:
         def path_norm(name: str) -> PathNorm:
             masses, lane = self.flows[name].masses, 1 + self.distinct.index(self.flows[name])
             outputs = [result[lane] for result in results.values()]
-            totals = [log_norm(each.values / masses.power, masses.p, counts=each.counts()) for each in outputs]
-            largest = max(each.values.max() for each in outputs) / masses.power
+            totals = [log_norm(masses.to_logs(each.values), masses.p, counts=each.counts()) for each in outputs]
+            largest = max(masses.to_logs(each.values).max() for each in outputs)
             return PathNorm(float(log_norm(np.array(totals), masses.p)), float(largest))
 
         return Profile(
@@ -169,13 +190,12 @@ class _Profiler:
             return results
         no_bias = Runs.shared(0.0, node.shape)
         if layer.level == 0:
-            return [no_bias, *(Runs.shared(flow.at_inputs, node.shape) for flow in self.distinct)]
+            return [no_bias, *(flow.uniform(flow.at_inputs, node) for flow in self.distinct)]
         if not np.isfinite(results[0].values).all():
             raise NetcapError(f"a bias of layer {node.name!r} is too large for float64", "Check the constants in it.")
         biases = results[0].holding(log_abs(results[0].values))
         arriving = dict(zip(self.distinct, results[1:], strict=True))
-        norms = arriving[self.flows["norms"]]
-        norms = norms.holding(norms.values / self.flows["norms"].masses.power)
+        norms = self.flows["norms"].logs(arriving[self.flows["norms"]])
         self._record(layer, norms, biases, arriving)
         return [no_bias, *(_passed_on(flow, mass, layer, norms, biases) for flow, mass in arriving.items())]
 
@@ -185,7 +205,7 @@ class _Profiler:
         self.layers[layer.node] = LayerProfile(layer, units.weight_norm, units.norm_with_bias, None, None)
         if self.why_not_chain:
             return
-        sums = arriving[self.flows["row_sums"]]
+        sums = self.flows["row_sums"].logs(arriving[self.flows["row_sums"]])
         sums = sums.holding(sums.values + (math.log(self.options.box) if layer.level == 1 else 0.0))
         largest = (float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases))
         self.layers[layer.node] = replace(self.layers[layer.node], units=units, row_sums=RowSums(*largest))
@@ -196,7 +216,7 @@ class _Profiler:
         """The outputs may be only a part of the top layer."""
         outputs = self.layering.graph.outputs
         moves = [node for output in outputs if output is not top for node in self.layering.segment(output)[1]]
-        moved = walk(moves, [Masses(1.0)] * 2, outputs, {top: [norms, biases]})
+        moved = walk(moves, [LogMasses(1.0)] * 2, outputs, {top: [norms, biases]})
         parts = [Units.of(weights, bias, self.options.p, math.inf) for weights, bias in moved.values()]
         weights, bias = (
             np.concatenate([part.weights for part in parts]),
@@ -207,11 +227,11 @@ class _Profiler:
 
 def _passed_on(flow: _Flow, mass: Runs, layer: Layer, norms: Runs, biases: Runs) -> Runs:
     if flow.restarts:
-        return Runs.shared(0.0, mass.shape)
+        return flow.uniform(0.0, layer.node)
     if flow.from_norms and layer.level == 1:
-        return norms
+        return flow.mass(norms)
     if flow.with_bias and biases.values.max() > -np.inf:
-        mass = combine(flow.masses.add, mass, biases.holding(flow.masses.power * biases.values))
+        mass = combine(flow.masses.add, mass, flow.mass(biases))
     if flow.gain and layer.function:
         mass = combine(flow.masses.weigh, mass, Runs.shared(flow.gain(layer.function), mass.shape))
     return mass

@@ -1,4 +1,4 @@
-"""What a walk does on an edge: multiply by the signed weight, or add |w|^p times a mass."""
+"""What a walk does on an edge, and the arithmetics with signed weights. `masses` has those with |w|^p."""
 
 from __future__ import annotations
 
@@ -6,26 +6,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from netcap.errors import NetcapError
-from netcap.graph import threads
 from netcap.graph.activations import Function
-from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_add, log_sum, peak
-from netcap.graph.products import LargestProduct, LogProduct, Product, ScaledProduct
+from netcap.graph.products import Product
 from netcap.graph.runs import Runs, combine
-from netcap.graph.weights import Array
+from netcap.graph.weights import Array, Tensor
 
-# Writes a part of the tensor with this index to the last array.
-Convert = Callable[[int, Array, Array], object]
 Reduce = Callable[[Array, int], Array]
-
-_LN_SMALLEST_FLOAT32 = -104.0
-# Less than this share of a number does not change it in float64.
-_LN_NEGLIGIBLE = -40.0
-_LN_SAFE_TERM = -700.0
 
 
 class Operands(Protocol):
@@ -34,11 +25,8 @@ class Operands(Protocol):
     @property
     def tensors(self) -> Sequence[Array]: ...
 
-    @property
-    def counts(self) -> Sequence[int]:
-        """The number of columns that each tensor gives."""
-
-    def columns(self, padding: float, convert: Convert | None = None) -> Array: ...
+    def columns(self, padding: float) -> Array:
+        """Of shape (groups, the matrix's columns, outputs)."""
 
 
 class Arithmetic(ABC):
@@ -55,8 +43,11 @@ class Arithmetic(ABC):
         """What reaches the other end of edges with these weights."""
 
     @abstractmethod
-    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
-        """The product of weights of this type with the operands."""
+    def product(self, operands: Operands, weights: Tensor) -> Product: ...
+
+    def check(self, product: Array, weights: Tensor) -> None:
+        """Raise if the result of a product cannot be used."""
+        return
 
     def constant(self, values: Runs) -> Runs:
         return Runs.shared(self.zero, values.shape)
@@ -92,7 +83,7 @@ class Linear(Arithmetic):
     def weigh(self, values: Array, weights: Array) -> Array:
         return np.asarray(values * weights)
 
-    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
+    def product(self, operands: Operands, weights: Tensor) -> Product:
         return Product(operands.columns(0.0))
 
 
@@ -132,54 +123,3 @@ class Biases(Linear):
 
     def pooling(self) -> tuple[Reduce, float]:
         return lambda values, axis: 0.0 * values.sum(axis), 0.0
-
-
-@dataclass(frozen=True)
-class Masses(Arithmetic):
-    """Sums of |w|^p, or maxima of |w| at p = ∞, held as logarithms."""
-
-    p: float
-    pools_take_largest: bool = False
-    zero = -math.inf
-
-    @property
-    def takes_largest(self) -> bool:
-        return self.p >= ALMOST_INFINITE
-
-    @property
-    def power(self) -> float:
-        """A mass is a norm to this power."""
-        return 1.0 if self.takes_largest else self.p
-
-    @property
-    def on_edges(self) -> Arithmetic:
-        return Masses(self.p)
-
-    def add(self, first: Array, second: Array) -> Array:
-        if second.max() < first.min() + _LN_NEGLIGIBLE:
-            return np.broadcast_arrays(first, second)[0]
-        return threads.entrywise(np.maximum if self.takes_largest else log_add, first, second)
-
-    def total(self, values: Array, axis: int) -> Array:
-        return np.asarray(values.max(axis)) if self.takes_largest else log_sum(values, axis)
-
-    def weigh(self, values: Array, weights: Array) -> Array:
-        return np.asarray(values + self.power * log_abs(weights))
-
-    def pooling(self) -> tuple[Reduce, float]:
-        return (np.max, self.zero) if self.pools_take_largest else super().pooling()
-
-    def product(self, operands: Operands, dtype: np.dtype[Any]) -> Product:
-        if self.takes_largest:
-            return LargestProduct(operands.columns(self.zero))
-        peaks = [peak(tensor).item() for tensor in operands.tensors]
-        spread = max(largest - _least_finite(tensor) for tensor, largest in zip(operands.tensors, peaks, strict=True))
-        if dtype.itemsize > 4 or self.p * _LN_SMALLEST_FLOAT32 - spread < _LN_SAFE_TERM:
-            return LogProduct(operands.columns(self.zero), self.p)
-        columns = operands.columns(0.0, lambda i, logs, out: np.exp(logs - peaks[i], out=out))
-        return ScaledProduct(columns, np.repeat(peaks, operands.counts), self.p)
-
-
-def _least_finite(logs: Array) -> float:
-    least = logs.min()
-    return float(least if least > -np.inf else logs.min(initial=np.inf, where=logs > -np.inf))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap.graph import threads
-from netcap.graph.arithmetic import Arithmetic, Convert, Masses
+from netcap.graph.arithmetic import Arithmetic
 from netcap.graph.primitives import Operation
 from netcap.graph.products import multiply
 from netcap.graph.runs import Index, Runs
@@ -57,14 +57,12 @@ class Convolution(Operation):
             products = [
                 arithmetic.product(
                     _Operands(matrix, [patches[i].source for i in lanes], [batch[i] for i in lanes]),
-                    matrix.tensor.dtype,
+                    matrix.tensor,
                 )
                 for arithmetic, lanes in lanes_of.items()
             ]
             for (arithmetic, lanes), total in zip(lanes_of.items(), multiply(matrix, products), strict=True):
-                # Only a weight that is not finite can make a mass so.
-                if isinstance(arithmetic, Masses) and not total.max() < np.inf:
-                    raise matrix.tensor.not_finite()
+                arithmetic.check(total, matrix.tensor)
                 first = 0
                 for lane in lanes:
                     count = batch[lane].shape[1]
@@ -108,8 +106,8 @@ class _Operands:
     """Lays out, side by side, what the kernel sees of several tensors."""
 
     def __init__(self, matrix: Matrix, sources: Sequence[Array], tables: Sequence[Array]) -> None:
-        self.matrix, self.counts = matrix, [table.shape[1] for table in tables]
-        # Of each source, only the stretch that its table reads is converted and copied.
+        self.matrix = matrix
+        # Of each source, only the stretch that its table reads is copied.
         self.tensors: list[Array] = []
         self.offsets, shifted = [0], []
         for source, table in zip(sources, tables, strict=True):
@@ -120,7 +118,7 @@ class _Operands:
             self.offsets.append(self.offsets[-1] + last + 1 - first)
         self.positions = np.concatenate(shifted, axis=1)
 
-    def columns(self, padding: float, convert: Convert | None = None) -> Array:
+    def columns(self, padding: float) -> Array:
         channels, width = len(self.tensors[0]), self.offsets[-1]
         # PADDING is -1, so it reads the extra column at the end.
         joined = np.empty((channels, width + 1))
@@ -130,11 +128,7 @@ class _Operands:
 
         def fill(rows: slice) -> None:
             for i, tensor in enumerate(self.tensors):
-                target = joined[rows, self.offsets[i] : self.offsets[i + 1]]
-                if convert:
-                    convert(i, tensor[rows], target)
-                else:
-                    target[...] = tensor[rows]
+                joined[rows, self.offsets[i] : self.offsets[i + 1]] = tensor[rows]
             if not in_place:
                 joined[rows].take(self.positions, 1, columns[rows], "wrap")
 

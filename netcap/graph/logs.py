@@ -26,19 +26,6 @@ def log_sum(logs: Array, axis: int | None = None) -> Array:
     return np.squeeze(log_abs(np.exp(logs - largest).sum(axis=axis, keepdims=True)) + largest, axis)
 
 
-def log_add(first: Array, second: Array, out: Array | None = None) -> Array:
-    """np.logaddexp, at twice its speed on large arrays."""
-    larger = np.maximum(first, second)
-    result: Array = np.minimum(first, second, out=out)
-    result -= larger
-    np.exp(result, out=result)
-    result += 1
-    np.log(result, out=result)
-    result += larger
-    # Where both numbers are 0, the difference of their logarithms was NaN.
-    return np.asarray(np.fmax(result, larger, out=result))
-
-
 def log_norm(logs: Array, p: float, axis: int | None = None, counts: Array | float = 1.0) -> Array:
     """The ℓp norm, where each number occurs `counts` times."""
     if p >= ALMOST_INFINITE:

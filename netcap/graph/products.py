@@ -31,16 +31,12 @@ class Product:
         """The share of one tile."""
         return np.asarray(weights.astype(np.float64, copy=False) @ self.columns[tile.groups, tile.columns])
 
-    def finish(self, sums: Array, out: Array) -> None:
-        """Turn complete sums into results."""
-        out[...] = sums
 
+class PowerProduct(Product):
+    """Σ |w|^p · mass in plain float64."""
 
-class ScaledProduct(Product):
-    """log Σ |w|^p · mass in plain float64, for terms that cannot leave its range. Each column has its own scale."""
-
-    def __init__(self, columns: Array, log_scales: Array, p: float) -> None:
-        self.columns, self.log_scales, self.p = columns, log_scales, p
+    def __init__(self, columns: Array, p: float) -> None:
+        self.columns, self.p = columns, p
         # For a few columns, the BLAS spends longer on repacking the weights than on one product for each column.
         few = columns.shape[2] <= _FEW_COLUMNS and len(columns) == 1
         self.vectors = np.ascontiguousarray(columns[0].T) if few else None
@@ -51,13 +47,9 @@ class ScaledProduct(Product):
             return np.asarray(powers @ self.columns[tile.groups, tile.columns])
         return np.array([np.dot(powers[0], vector[tile.columns]) for vector in self.vectors]).T[None]
 
-    def finish(self, sums: Array, out: Array) -> None:
-        np.log(sums, out=out)
-        out += self.log_scales
-
 
 class LogProduct(Product):
-    """The same sum at any range: rows and columns are scaled, and a sum that may have underflowed is redone."""
+    """The same sum in logarithms: rows and columns are scaled, and a sum that may have underflowed is redone."""
 
     combine = np.logaddexp
     zero = -np.inf
@@ -123,7 +115,7 @@ def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:
         for tile in task:
             weights = matrix.read(tile)
             for product, total in zip(products, totals, strict=True):
-                product.finish(product.partial(weights, tile), total[tile.groups, tile.rows])
+                total[tile.groups, tile.rows] = product.partial(weights, tile)
 
     def add_columns(task: list[Tile]) -> list[Array]:
         sums = [np.full(shape, product.zero) for product, shape in zip(products, shapes, strict=True)]
@@ -137,6 +129,5 @@ def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:
         threads.each(fill_rows, tasks)
         return totals
     # These tiles all add to the same rows, so each task keeps sums of its own.
-    for product, total, *shares in zip(products, totals, *threads.each(add_columns, tasks), strict=True):
-        product.finish(reduce(product.combine, shares), total)
-    return totals
+    by_task = threads.each(add_columns, tasks)
+    return [reduce(product.combine, shares) for product, *shares in zip(products, *by_task, strict=True)]

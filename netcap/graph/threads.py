@@ -10,8 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from netcap.graph.weights import Array
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -41,19 +39,3 @@ def in_parts(function: Callable[[slice], object], length: int, entries: int) -> 
     """Call the function on slices that cover a length, several at once if there are enough entries to repay that."""
     step = -(-length // min(_cores(), 1 + entries // _ENTRIES_FOR_THREADS))
     each(function, [slice(start, start + step) for start in range(0, length, step)])
-
-
-def entrywise(function: Callable[..., Array], *arrays: Array) -> Array:
-    """The function takes `out`, like a ufunc."""
-    if max(array.size for array in arrays) < _ENTRIES_FOR_THREADS:
-        return np.asarray(function(*arrays))
-    operands = np.broadcast_arrays(*arrays)
-    result = np.empty(operands[0].shape)
-    axis = int(np.argmax(result.shape))
-
-    def compute(part: slice) -> None:
-        at = (*[slice(None)] * axis, part)
-        function(*(operand[at] for operand in operands), out=result[at])
-
-    in_parts(compute, result.shape[axis], result.size)
-    return result

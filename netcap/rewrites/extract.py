@@ -9,10 +9,11 @@ import numpy as np
 
 from netcap import limits
 from netcap.errors import NetcapError
-from netcap.graph.arithmetic import Biases, Linear, Masses
+from netcap.graph.arithmetic import Biases, Linear
 from netcap.graph.chains import probe
 from netcap.graph.convolution import Convolution
 from netcap.graph.layers import Layering
+from netcap.graph.masses import LogMasses
 from netcap.graph.network import Node
 from netcap.graph.runs import Runs
 from netcap.graph.walk import walk
@@ -36,7 +37,7 @@ def extract(layering: Layering) -> Dense:
     for node, (sources, nodes) in segments.items():
         # The pass of masses is what names a tensor that is not finite.
         silent = {source: [Runs.shared(0.0, source.shape)] * 2 for source in sources}
-        bias, _ = walk(nodes, [Biases(), Masses(1.0)], [node], silent)[node]
+        bias, _ = walk(nodes, [Biases(), LogMasses(1.0)], [node], silent)[node]
         weights = {index[source]: np.concatenate([*probe(source, sources, nodes)]).T for source in sources}
         layers.append(DenseLayer(layering.layers[node].kind != "linear", weights, bias.full().reshape(-1)))
 

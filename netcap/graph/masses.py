@@ -1,0 +1,122 @@
+"""Sums of |w|^p along paths: quickly in plain float64 while they stay in its range, or at any range in logarithms."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netcap.graph.arithmetic import Arithmetic, Operands, Reduce
+from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_sum
+from netcap.graph.products import LargestProduct, LogProduct, PowerProduct, Product
+from netcap.graph.weights import Array, Tensor
+
+_LN_SMALLEST_FLOAT32 = -104.0
+_LN_SAFE_TERM = -700.0
+
+
+class OutOfRange(Exception):
+    """A mass may not fit plain float64, so the walk must be done in logarithms."""
+
+
+@dataclass(frozen=True)
+class Masses(Arithmetic):
+    p: float
+    pools_take_largest: bool = False
+
+    @abstractmethod
+    def from_logs(self, log_norms: Array) -> Array:
+        """The masses that stand for these norms."""
+
+    @abstractmethod
+    def to_logs(self, masses: Array) -> Array: ...
+
+    @property
+    def on_edges(self) -> Arithmetic:
+        return replace(self, pools_take_largest=False) if self.pools_take_largest else self
+
+    def pooling(self) -> tuple[Reduce, float]:
+        return (np.max, self.zero) if self.pools_take_largest else super().pooling()
+
+
+@contextmanager
+def _in_range() -> Iterator[None]:
+    try:
+        with np.errstate(over="raise", under="raise"):
+            yield
+    except FloatingPointError:
+        raise OutOfRange from None
+
+
+class PlainMasses(Masses):
+    zero = 0.0
+
+    def from_logs(self, log_norms: Array) -> Array:
+        if self.p >= ALMOST_INFINITE:
+            raise OutOfRange
+        with _in_range():
+            return np.asarray(np.exp(self.p * log_norms))
+
+    def to_logs(self, masses: Array) -> Array:
+        return log_abs(masses) / self.p
+
+    def add(self, first: Array, second: Array) -> Array:
+        with _in_range():
+            return np.asarray(first + second)
+
+    def total(self, values: Array, axis: int) -> Array:
+        with _in_range():
+            return np.asarray(values.sum(axis))
+
+    def weigh(self, values: Array, weights: Array) -> Array:
+        with _in_range():
+            return np.asarray(values * np.abs(weights) ** self.p)
+
+    def product(self, operands: Operands, weights: Tensor) -> Product:
+        # The BLAS does not report underflow, so it is ruled out beforehand, for the smallest weight of this type.
+        least = min(each.min() or each.min(initial=1.0, where=each > 0) for each in operands.tensors)
+        if weights.dtype.itemsize > 4 or self.p * _LN_SMALLEST_FLOAT32 + min(math.log(least), 0) < _LN_SAFE_TERM:
+            raise OutOfRange
+        return PowerProduct(operands.columns(0.0), self.p)
+
+    def check(self, product: Array, weights: Tensor) -> None:
+        if not product.max() < np.inf:
+            raise OutOfRange
+
+
+class LogMasses(Masses):
+    """At p = ∞ a sum is a maximum, and a mass is the norm itself."""
+
+    zero = -math.inf
+
+    @property
+    def _takes_largest(self) -> bool:
+        return self.p >= ALMOST_INFINITE
+
+    def from_logs(self, log_norms: Array) -> Array:
+        return log_norms if self._takes_largest else self.p * log_norms
+
+    def to_logs(self, masses: Array) -> Array:
+        return masses if self._takes_largest else masses / self.p
+
+    def add(self, first: Array, second: Array) -> Array:
+        return np.asarray((np.maximum if self._takes_largest else np.logaddexp)(first, second))
+
+    def total(self, values: Array, axis: int) -> Array:
+        return np.asarray(values.max(axis)) if self._takes_largest else log_sum(values, axis)
+
+    def weigh(self, values: Array, weights: Array) -> Array:
+        return np.asarray(values + self.from_logs(log_abs(weights)))
+
+    def product(self, operands: Operands, weights: Tensor) -> Product:
+        columns = operands.columns(self.zero)
+        return LargestProduct(columns) if self._takes_largest else LogProduct(columns, self.p)
+
+    def check(self, product: Array, weights: Tensor) -> None:
+        # Only a weight that is not finite can make a logarithm so.
+        if not product.max() < np.inf:
+            raise weights.not_finite()

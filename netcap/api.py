@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import BrokenExecutor, Executor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import TYPE_CHECKING, Any
 
 from netcap.analyzers.analysis import analyze_model
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["Quantity", "Report", "analyze", "analyze_many", "rewrite"]
 
 Outcome = Report | NetcapError
+Pending = list[tuple[str, Future[Outcome]]]
 
 
 def analyze(
@@ -50,12 +51,13 @@ def analyze_many(
     *,
     executor: Executor | None = None,
     **options: Any,
-) -> Generator[Outcome, None, None]:
+) -> Iterator[Outcome]:
     """Yield a report or a NetcapError for each model, in order. The options are those of `analyze`."""
     if isinstance(models, str | os.PathLike):
         raise NetcapError("analyze_many takes several models, not one path", "Put it in a list, or call analyze.")
     parsed = Options.parse(p=p, q=q, **options)
-    return outcomes(((model, parsed) for model in models), executor)
+    jobs = ((model, parsed) for model in models)
+    return _until_closed(submitted(jobs, executor)) if executor else (outcome(*job) for job in jobs)
 
 
 def rewrite(
@@ -89,19 +91,23 @@ def outcome(model: Source, options: Options, progress: Progress | None = None) -
         return error
 
 
-def outcomes(jobs: Iterable[tuple[Source, Options]], executor: Executor | None) -> Generator[Outcome, None, None]:
-    if executor is None:
-        yield from (outcome(*job) for job in jobs)
-        return
-    futures = [(label(model), executor.submit(outcome, model, options)) for model, options in jobs]
+def submitted(jobs: Iterable[tuple[Source, Options]], executor: Executor) -> Pending:
+    return [(label(model), executor.submit(outcome, model, options)) for model, options in jobs]
+
+
+def collected(pending: Pending) -> Iterator[Outcome]:
+    for name, future in pending:
+        try:
+            yield future.result()
+        except BrokenExecutor:
+            yield NetcapError("a worker ended abruptly", "It may have run out of memory; use fewer.", name)
+        except Exception as error:
+            yield as_netcap_error(error, name)
+
+
+def _until_closed(pending: Pending) -> Iterator[Outcome]:
     try:
-        for name, future in futures:
-            try:
-                yield future.result()
-            except BrokenExecutor:
-                yield NetcapError("a worker ended abruptly", "It may have run out of memory; use fewer.", name)
-            except Exception as error:
-                yield as_netcap_error(error, name)
+        yield from collected(pending)
     finally:
-        for _, future in futures:
+        for _, future in pending:
             future.cancel()

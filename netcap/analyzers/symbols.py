@@ -44,8 +44,11 @@ class Symbols:
 
     @property
     def log_Lambda(self) -> float:
-        if self.r <= 2 or self.r == math.inf:
-            return self.log_linear(1.0 if self.r <= 2 else math.inf)
+        if self.r < 2:
+            # Small ℓr norms do not make a sum of signed inputs small in ℓr, so this goes through ℓ2.
+            return (1 / self.r - 1 / 2) * math.log(self.D) + min(self.log_rho, self.log_rho * self.r / 2)
+        if self.r == math.inf:
+            return self.log_linear(math.inf)
         log_moment = math.lgamma((self.r + 1) / 2) - math.log(math.pi) / 2
         return self.log_linear(math.sqrt(2) * math.exp(log_moment / self.r))
 

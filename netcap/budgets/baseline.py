@@ -127,7 +127,7 @@ def entry_for(report: Report, file: Path, entries: Sequence[Entry], root: Path, 
     fitting = [entry for entry in entries if not entry.difference_from(current)]
     if not fitting:
         raise NetcapError(f"the baseline {file} has {entries[0].difference_from(current)}", _UPDATE)
-    if not all(_agree(entry.content.get("measures"), fitting[0].content.get("measures")) for entry in fitting):
+    if not all(_agree(entry.content.get("measures"), fitting[0].content.get("measures")) for entry in fitting[1:]):
         raise NetcapError(f"the baseline {file} has different reports for {key}", _UPDATE)
     return fitting[0]
 

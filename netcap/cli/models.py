@@ -7,10 +7,10 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
-from netcap.api import Outcome, outcome, outcomes
+from netcap.api import Outcome, collected, outcome, submitted
 from netcap.cli.output import Output
 from netcap.errors import NetcapError
 from netcap.files import matches
@@ -44,8 +44,8 @@ def analyses(jobs: Jobs, processes: int, output: Output) -> Iterator[Iterator[Ou
     if min(processes, len(jobs)) <= 1:
         yield (outcome(*job, partial(progress, done)) for done, job in enumerate(jobs))
         return
-    with _workers(min(processes, len(jobs))) as pool, closing(outcomes(jobs, pool)) as results:
-        yield counted(results)
+    with _workers(min(processes, len(jobs))) as pool:
+        yield counted(collected(submitted(jobs, pool)))
 
 
 @contextmanager

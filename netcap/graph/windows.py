@@ -73,6 +73,9 @@ class Window:
         limits.WINDOW_ENTRIES.check(count * self.kernel, "the result")
         return np.add.outer(np.arange(count) * step + origin, np.arange(self.kernel) * tap_step)
 
+    def overhangs(self, size: int) -> bool:
+        return bool(self._reach(size).max() >= size + self.after)
+
     def taps(self, size: int) -> Taps:
         reach = self._reach(size)
         return Taps(np.where((reach >= 0) & (reach < size), reach, PADDING))

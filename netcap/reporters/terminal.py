@@ -60,15 +60,17 @@ def _table(table: Table, width: int) -> Iterator[str]:
     widths[0] = max(len(titles[0]), min(widths[0], width - sum(widths[1:]) - len(_GAP) * len(widths[1:])))
 
     def lines(row: Sequence[str]) -> Iterator[str]:
-        cells = [printable(cell) for cell in row]
-        if cell_len(cells[0]) > widths[0]:
-            yield from chop_cells(cells[0], width)
-            cells[0] = ""
+        name, *cells = map(printable, row)
         padded = (
             " " * (size - cell_len(cell)) + cell if column.numeric else cell + " " * (size - cell_len(cell))
-            for cell, column, size in zip(cells, table.columns, widths, strict=True)
+            for cell, column, size in zip(cells, table.columns[1:], widths[1:], strict=True)
         )
-        yield _GAP.join(padded).rstrip()
+        rest = "".join(_GAP + cell for cell in padded).rstrip()
+        room = min(widths[0], width - cell_len(rest))
+        if cell_len(name) > room:
+            yield from chop_cells(name, width)
+            name = ""
+        yield (name + " " * (room - cell_len(name)) + rest).rstrip()
 
     yield from (_styled(line, "strong") for line in lines(titles))
     for row in table.rows:

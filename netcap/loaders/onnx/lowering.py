@@ -37,6 +37,11 @@ def _at(place: object) -> Iterator[None]:
         raise error.within(str(place), "Check --input-shape if you gave one, or export the model again.") from None
 
 
+def _require_real(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject or dtype.kind in "cUS":
+        raise NetcapError(f"tensor {name!r} does not hold real numbers", EXPORT_AGAIN)
+
+
 class Lowering:
     def __init__(self, file: OnnxFile, plan: Plan) -> None:
         self.file, self.plan = file, plan
@@ -65,6 +70,7 @@ class Lowering:
             with _at(f"input {name!r}"):
                 nodes[name] = builder.input(shape)
                 types[name] = element_type(self.plan.inputs[name].type.tensor_type.elem_type)
+                _require_real(name, types[name])
 
         def constant(name: str) -> Tensor | None:
             if name in nodes:
@@ -96,8 +102,8 @@ class Lowering:
         for name in (name for name in call.attributes if name not in operator.parameters):
             raise NetcapError(f"netcap does not handle the attribute {name!r}", "Export with an older opset.")
         for tensor in inputs:
-            if isinstance(tensor, Tensor) and (tensor.dtype.hasobject or tensor.dtype.kind in "cUS"):
-                raise NetcapError(f"tensor {tensor.name!r} does not hold real numbers", EXPORT_AGAIN)
+            if isinstance(tensor, Tensor):
+                _require_real(tensor.name, tensor.dtype)
         context = Context(builder, schema.since_version, call.outputs, self.notes)
         result = operator.lower(context, *inputs, **call.values())
         return result if isinstance(result, list) else [result]
@@ -115,11 +121,7 @@ class Lowering:
             target = element_type(call.attributes["to"].i)
         else:
             target = types[call.inputs[1]] if call.inputs[1] in types else constants[call.inputs[1]].dtype
-        if (
-            source.hasobject
-            or source.kind == "c"
-            or (target != source and not (is_float(target) and target.itemsize > 1))
-        ):
+        if target != source and not (is_float(target) and target.itemsize > 1):
             raise NetcapError(f"a cast from {source} to {target} is not supported", "Export the unquantized model.")
         return target
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from netcap.errors import NetcapError
 from netcap.loaders.safetensors import families, modules
 from netcap.loaders.safetensors.architecture import UNDECIDED, Step
@@ -30,6 +32,7 @@ _HEADER = """\
 # Dropout needs no step. PyTorch's defaults are stride = 1 and padding = 0."""
 
 
+@np.errstate(all="ignore")
 def starter(path: Path, options: Options) -> str:
     checkpoint = open_checkpoint(path)
     checkpoint.require_whole()

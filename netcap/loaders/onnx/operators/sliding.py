@@ -156,6 +156,9 @@ def average_pool(
 ) -> Node:
     windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     counted = flag("count_include_pad", count_include_pad)
+    # PyTorch and onnxruntime never count what ceil_mode adds. For a dilated window, onnx's own test cases do.
+    if counted and any(each.dilation > 1 and each.overhangs(x.shape[axis]) for axis, each in windows.items()):
+        raise NetcapError("runtimes disagree on count_include_pad with ceil_mode and dilations", _EXPLICIT_PADS)
     return op.builder.stencil(x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()})
 
 

@@ -1,0 +1,71 @@
+"""Single operators with all their attributes drawn at once, in combinations that mutation seldom reaches."""
+
+import random
+
+import numpy as np
+
+from tests.fuzz.onnx_graphs import WORDS, compared
+from tests.support.nets import Net, ints
+
+
+def some(rng, **attributes):
+    return {name: value for name, value in attributes.items() if rng.random() < 0.5}
+
+
+def sliding(rng, net):
+    count, operator = rng.choice([1, 2, 2, 3]), rng.choice(["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
+
+    def sizes(low, high, times=1):
+        return [rng.randint(low, high) for _ in range(count * times)]
+
+    inputs, kernel = [net.input(1, 2, *sizes(1, 7))], sizes(1, 4)
+    padding = {"pads": sizes(0, 2, 2)} if rng.random() < 0.5 else {"auto_pad": rng.choice(WORDS["auto_pad"])}
+    attributes = some(rng, strides=sizes(1, 4), dilations=sizes(1, 2)) | padding
+    if "Conv" in operator:
+        inputs.append(net.weights(2, 2, *kernel))
+    else:
+        attributes |= some(rng, ceil_mode=1)
+    if operator == "ConvTranspose":
+        attributes |= some(rng, output_padding=sizes(0, 1), output_shape=sizes(3, 12), group=2)
+    if operator == "AveragePool":
+        attributes |= some(rng, count_include_pad=1)
+    return net.add(operator, *inputs, kernel_shape=kernel, **attributes)
+
+
+def resize(rng, net):
+    x = net.input(1, 2, rng.randint(1, 9), rng.randint(1, 14))
+    scales = [1, 1, *rng.choices([0.3, 0.5, 0.6, 0.7, 1, 1.1, 4 / 3, 1.5, 2, 2.5, 3], k=2)]
+    mode = rng.choice(["nearest", "linear", "cubic"])
+    if net.opset < 11:
+        return net.add("Resize" if net.opset == 10 else "Upsample", x, scales, mode=mode)
+    coordinates = rng.choice([*WORDS["coordinate_transformation_mode"], "half_pixel", "asymmetric", "align_corners"])
+    attributes = some(rng, nearest_mode=rng.choice(WORDS["nearest_mode"]), exclude_outside=int(mode == "cubic"))
+    attributes |= {"mode": mode, "coordinate_transformation_mode": coordinates} | some(rng, cubic_coeff_a=-0.5)
+    sizes, nothing = [rng.randint(1, 12), rng.randint(1, 20)], np.zeros(0, np.float32)
+    if net.opset >= 18:
+        attributes |= some(rng, antialias=int(mode != "nearest"))
+        if rng.random() < 0.3:
+            policy = rng.choice(WORDS["keep_aspect_ratio_policy"])
+            return net.Resize(x, "", "", ints(*sizes), axes=[2, 3], keep_aspect_ratio_policy=policy, **attributes)
+    return net.Resize(x, nothing, *rng.choice([[scales], [nothing, ints(1, 2, *sizes)]]), **attributes)
+
+
+def rearranging(rng, net):
+    x, draw = net.input(rng.choice([1, 2]), 4, 2, 4), lambda count: ints(*(rng.randint(-4, 4) for _ in range(count)))
+    return rng.choice(
+        [
+            lambda: net.Pad(x, np.r_[0, draw(3), 0, draw(3)], mode=rng.choice(WORDS["mode"][:4])),
+            lambda: net.Slice(x, 2 * draw(2), 2 * draw(2), draw(2), draw(2)),
+            lambda: net.DepthToSpace(x, blocksize=rng.randint(1, 3), **some(rng, mode="CRD")),
+            lambda: net.SpaceToDepth(x, blocksize=rng.randint(1, 3)),
+            lambda: net.Expand(net.ReduceSum(x, draw(1)), np.abs(draw(rng.randint(1, 5)))),
+            lambda: net.Split(x, axis=rng.randint(-4, 4), outputs=2, **some(rng, num_outputs=2))[1],
+        ]
+    )()
+
+
+def operator_case(seed, folder):
+    rng = random.Random(seed)
+    net = Net(rng.choice([9, 10, 11, 13, 18, 19, 19, 22]), seed)
+    model = net.model(net.Neg(rng.choice([sliding, sliding, resize, resize, rearranging])(rng, net)))
+    return compared(model.SerializeToString(), seed, folder)

@@ -1,0 +1,129 @@
+import csv
+import io
+import os
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from safetensors.numpy import save_file
+
+from netcap.report import BOUNDS, MEASURES
+from tests.support.commands import FIXTURES, PROGRAM, command, json_of, refusal, saved
+from tests.support.nets import chain
+
+CHAIN = FIXTURES / "chain.onnx"
+NAMES = ["=1+1", "[red]x", "a|b", "two\nlines", "<b>*x*_y_`z`", "$\\frac$", "\x1b[31m", "a,b::%0A"]
+
+
+def shown(name):
+    return name.replace("\n", "\\n").replace("\x1b", "\\x1b")
+
+
+@pytest.fixture
+def oddly_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [saved(".", chain([[1]], [[2 + i]]), f"{name}.onnx").name for i, name in enumerate(NAMES)]
+
+
+def markdown_texts(source):
+    inline = [token for token in MarkdownIt().enable("table").parse(source) if token.type == "inline"]
+    assert {child.type for token in inline for child in token.children} <= {"text", "strong_open", "strong_close"}
+    return ["".join(child.content for child in token.children) for token in inline]
+
+
+@pytest.mark.parametrize("arguments", [["analyze"], ["compare"], ["check", "--max", "phi=1"]])
+def test_file_names_stay_text(oddly_named, arguments):
+    def output(name):
+        return command(*arguments, *oddly_named, "--format", name).stdout
+
+    assert all(shown(name) in output("table") for name in oddly_named)
+    assert set(map(shown, oddly_named)) <= set(markdown_texts(output("markdown")))
+    assert [row["model"] for row in csv.DictReader(io.StringIO(output("csv")))] == ["'=1+1.onnx", *oddly_named[1:]]
+
+
+def test_tensor_names_stay_text(tmp_path):
+    save_file({name: np.ones(2) for name in NAMES}, tmp_path / "m.safetensors")
+    assert set(map(shown, NAMES)) <= set(markdown_texts(command("tensors", tmp_path, "--format", "markdown").stdout))
+    assert "'=1+1," in command("tensors", tmp_path, "--format", "csv").stdout
+    assert "\x1b" not in command("tensors", tmp_path).stdout + refusal("analyze", tmp_path)
+
+
+def test_annotations(oddly_named):
+    *lines, summary = command("check", *oddly_named, "gone", "--max", "phi=2", "--format", "github").stdout.splitlines()
+    assert len(lines) == len(NAMES)
+    assert all(line.startswith("::error file=") for line in lines)
+    assert lines[2].startswith(
+        "::error file=two%0Alines.onnx,title=netcap::two%0Alines.onnx: phi is 5, and the limit is 2"
+    )
+    assert lines[-2].startswith("::error file=a%2Cb%3A%3A%250A.onnx,")
+    assert summary == "netcap: 1 passed, 7 over budget, 1 could not be checked."
+    assert command("check", CHAIN, "--max", "what=1", "--format", "github").stdout.startswith("::error title=netcap::")
+
+
+@pytest.mark.parametrize("kind", ["analyze", "compare"])
+def test_plots_keep_names_as_text(oddly_named, kind):
+    assert command(kind, *oddly_named, "--plot", "plot.svg").exit_code == 0
+    assert set(map(shown, oddly_named)) <= {text.strip() for text in ElementTree.parse("plot.svg").getroot().itertext()}
+
+
+def test_a_plot_of_values_beyond_float64(tmp_path):
+    paths = [saved(tmp_path, chain(*[[[weight]]] * 20), f"{i}.onnx") for i, weight in enumerate([1e30, 0, 1e-30])]
+    assert command("compare", *paths, "--plot", tmp_path / "run.svg").exit_code == 0
+    assert "1e+600" in (tmp_path / "run.svg").read_text()
+    assert command("analyze", paths[1], "--plot", tmp_path / "zero.png").exit_code == 0
+    assert (tmp_path / "zero.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plot_that_cannot_be_made_is_refused_before_any_work(tmp_path, monkeypatch):
+    assert "PNG or SVG" in refusal("analyze", "missing.onnx", "--plot", tmp_path / "plot.gif")
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "netcap[plot]" in refusal("analyze", "missing.onnx", "--plot", tmp_path / "plot.png")
+
+
+def test_csv_has_each_quantity_and_a_row_for_an_error():
+    good, bad = csv.DictReader(io.StringIO(command("analyze", CHAIN, "gone.onnx", "--format", "csv").stdout))
+    names = [*MEASURES, *BOUNDS]
+    assert list(good) == ["model", "p", "q", *names, *(f"{name}_log10" for name in names), "error"]
+    assert float(good["phi"]) == json_of("analyze", CHAIN)["measures"]["phi"]["value"]
+    assert (good["q"], good["nu"], good["error"], bad["model"], bad["phi"]) == ("inf", "", "", "gone.onnx", "")
+    assert "no such file" in bad["error"]
+
+
+def test_tables_fit_80_columns_whatever_the_names(tmp_path):
+    huge = saved(tmp_path, chain(*[[[1.2345678e30]]] * 100), "long_name_" * 12 + ".onnx")
+    for arguments in [
+        ["analyze", huge, "--samples", 10**12],
+        ["analyze", huge, CHAIN],
+        ["compare", CHAIN, huge],
+        ["check", huge, "--max", "phi_max_with_bias=1.2345678e-500"],
+        ["tensors", FIXTURES / "cnn.safetensors"],
+        ["certify", FIXTURES / "xor.onnx", "--data", FIXTURES / "xor.npz"],
+        ["analyze", "--help"],
+    ]:
+        assert max(map(len, command(*arguments).stdout.splitlines())) <= 80, arguments
+
+
+def test_the_table_says_what_the_tightest_bound_means(tmp_path):
+    def text(weight, *options):
+        return " ".join(command("analyze", saved(tmp_path, chain([[weight]])), *options).stdout.split())
+
+    # The coefficient is 10 · √(2 ln 2).
+    assert "It takes 139 examples to bring that below 1" in text(10)
+    assert "For 10,000 examples that is 0.1177." in text(10, "--samples", 10_000)
+    assert "says nothing about accuracy" in text(10, "--samples", 100)
+    assert "says nothing about this network's accuracy" in text(1e20)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_styles_only_on_a_terminal_and_without_no_color(no_color):
+    import pty
+    import subprocess
+
+    reader, writer = pty.openpty()
+    environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run([*PROGRAM, "tensors", CHAIN], stdout=writer, env=environment, check=True)
+    assert (b"\x1b[" in os.read(reader, 4096)) == (not no_color)
+    assert "\x1b" not in command("tensors", CHAIN).stdout

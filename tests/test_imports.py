@@ -1,0 +1,64 @@
+"""The direction of imports between the packages, and what each command loads."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+import netcap
+from tests.support.commands import FIXTURES, ROOT, program
+
+# Any package may import these, and they import no package.
+BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
+MAY_IMPORT = {
+    "graph": set(),
+    "loaders": {"graph", "onnx", "google", "safetensors", "ml_dtypes"},
+    "analyzers": {"graph"},
+    "rewrites": {"graph", "loaders", "onnx"},
+    "budgets": {"analyzers"},
+    "api": {"graph", "loaders", "analyzers", "rewrites", "onnx"},
+    "reporters": {"budgets", "click", "rich", "matplotlib"},
+    "cli": {"api", "loaders", "analyzers", "rewrites", "budgets", "reporters", "click", "rich"},
+    "__init__": {"api"},
+    "__main__": {"cli"},
+}
+
+
+def imported(path):
+    """netcap's own packages by their names, and other libraries by theirs."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                first, *rest = (
+                    f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                ).split(".")
+                yield rest[0] if first == "netcap" else first
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "netcap").rglob("*.py"):
+        package = path.relative_to(ROOT / "netcap").parts[0].removesuffix(".py")
+        allowed = {package, "numpy", *BASE, *sys.stdlib_module_names, *(() if package in BASE else MAY_IMPORT[package])}
+        assert set(imported(path)) - allowed == set(), path
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unloaded"),
+    [
+        (["--help"], {"numpy", "rich"}),
+        (["check", "--help"], {"numpy", "rich"}),
+        (["analyze", FIXTURES / "chain.safetensors"], {"onnx", "ml_dtypes", "matplotlib"}),
+        (["analyze", FIXTURES / "chain.onnx"], {"safetensors", "onnxruntime", "torch"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(arguments, unloaded):
+    command = [sys.executable, "-X", "importtime", "-m", "netcap", *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "click" in loaded
+    assert loaded & unloaded == set()
+
+
+def test_version():
+    assert program("--version").stdout == f"netcap {netcap.__version__}\n"

@@ -54,9 +54,13 @@ class Window:
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
+    def shortfall(self, size: int) -> int:
+        """The positions that an axis lacks for one output at each stride."""
+        return (-(-size // self.stride) - 1) * self.stride + self.span - size
+
     def same(self, size: int, extra_first: bool = False) -> Window:
         """Padded so that there is one output for each stride."""
-        total = max(0, (-(-size // self.stride) - 1) * self.stride + self.span - size)
+        total = max(0, self.shortfall(size))
         before = total - total // 2 if extra_first else total // 2
         return Window(self.kernel, self.stride, self.dilation, before, total - before)
 

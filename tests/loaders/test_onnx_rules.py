@@ -268,3 +268,25 @@ def test_what_is_not_handled_is_refused(add, words):
     net = Net()
     with pytest.raises(NetcapError, match=words):
         graph_of(net.model(net.Neg(add(net, net.input(1, 1, 4, 4)))))
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda net, x: net.MaxPool(x, kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER"),
+        lambda net, x: net.Conv(x, [[[1]]], strides=[4], auto_pad="SAME_UPPER"),
+        lambda net, x: net.ConvTranspose(x, [[[1]]], strides=[2], auto_pad="SAME_UPPER"),
+        lambda net, x: net.Resize(x, "", [1, 1, 1.1], mode="linear"),
+        lambda net, x: net.Resize(x, "", [1, 1, 0.6], mode="linear", coordinate_transformation_mode="align_corners"),
+    ],
+)
+def test_settings_on_which_runtimes_disagree_are_refused(add):
+    net = Net()
+    with pytest.raises(NetcapError, match="runtimes disagree"):
+        graph_of(net.model(add(net, net.input(1, 1, 4))))
+
+
+def test_a_tie_in_a_nearest_resize_is_not_lost_to_rounding():
+    net = Net()
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "round_prefer_ceil"}
+    assert_runs_like_onnxruntime(net.model(net.Resize(net.input(1, 1, 14), "", "", ints(1, 1, 8), **modes)))

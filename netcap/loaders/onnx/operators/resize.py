@@ -15,9 +15,11 @@ from netcap.graph.weights import Array, Tensor
 from netcap.graph.windows import PADDING, Taps
 from netcap.loaders.onnx.operators.registry import Context, axes_of, flag, integers, one_of, operator
 
+# A coordinate this near to a half is a tie, which only the rounding of the scale has moved.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -54,11 +56,12 @@ class _Axis:
             case "pytorch_half_pixel" if self.count == 1:
                 return x
             case "half_pixel_symmetric":
-                return self.size / 2 * (1 - self.count / (scale * self.size)) + (x + 0.5) / scale - 0.5
+                offset = dtype(self.size / 2) * (1 - self.count / (dtype(scale) * self.size))
+                return np.asarray(offset + (np.arange(self.count) + 0.5) / scale - 0.5, dtype)
         return (x + 0.5) / scale - 0.5
 
     def nearest(self, mode: str, rounding: str) -> Taps:
-        # Runtimes decide a tie in float32.
+        # Runtimes compute the coordinates in float32, which decides on which side of a whole number they fall.
         positions = _ROUNDINGS[rounding](self.coordinates(mode, np.float32).astype(np.float64))
         return Taps(np.clip(positions, 0, self.size - 1).astype(np.int64)[:, None])
 
@@ -169,6 +172,8 @@ def resize(
         raise ShapeError("it needs either scales or sizes")
     if mode == "nearest":
         return _resized(op, x, resized, lambda axis: axis.nearest(coordinate_transformation_mode, nearest_mode))
+    if coordinate_transformation_mode == "tf_half_pixel_for_nn":
+        raise NetcapError("tf_half_pixel_for_nn is only for the mode nearest", "Export the model with half_pixel.")
     cubic = cubic_coeff_a if mode == "cubic" else None
     options = flag("antialias", antialias), flag("exclude_outside", exclude_outside)
     return _resized(op, x, resized, lambda axis: axis.interpolated(coordinate_transformation_mode, cubic, *options))

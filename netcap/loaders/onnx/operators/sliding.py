@@ -37,8 +37,16 @@ def _windows(
     return [Window(kernel[i], strides[i], dilations[i], pads[i], pads[count + i]) for i in range(count)]
 
 
+def _stride_refusal() -> NetcapError:
+    return NetcapError("runtimes disagree on auto_pad for a stride above the kernel", _EXPLICIT_PADS)
+
+
 def _padded(window: Window, size: int, auto_pad: str) -> Window:
-    return window.same(size, auto_pad == "SAME_LOWER") if auto_pad in _SAME else window
+    if auto_pad not in _SAME:
+        return window
+    if window.shortfall(size) < -1:
+        raise _stride_refusal()
+    return window.same(size, auto_pad == "SAME_LOWER")
 
 
 def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
@@ -103,7 +111,7 @@ def conv_transpose(
             continue
         count = count if output_shape else size * window.stride
         if count > unpadded and not output_shape:
-            raise NetcapError("runtimes disagree on auto_pad for a stride above the kernel", _EXPLICIT_PADS)
+            raise _stride_refusal()
         total = max(unpadded - count, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         taps.append(replace(window, before=before).transposed_taps(size, count))
@@ -121,6 +129,8 @@ def _pool_windows(
 ) -> dict[int, Window]:
     windows = dict(enumerate(_windows(x, kernel, strides, dilations, pads, auto_pad), start=2))
     ceil = flag("ceil_mode", ceil_mode)
+    if auto_pad in _SAME and any(window.span > window.kernel for window in windows.values()):
+        raise NetcapError("runtimes disagree on auto_pad for a dilated pool", _EXPLICIT_PADS)
     return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
 
 

@@ -16,7 +16,7 @@ from statistics import median
 HERE = Path(__file__).parent
 FOLDER = HERE.parent / ".bench"
 NETCAP = str(Path(sys.executable).with_name("netcap"))
-REPEATS = 3
+REPEATS = 7
 
 
 def measure(command):

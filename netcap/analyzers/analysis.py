@@ -51,7 +51,8 @@ def make_report(path: str, model: Model, profile: Profile) -> Report:
 
 
 def _notes(profile: Profile, outputs: int) -> list[str]:
-    options, notes = profile.options, []
+    shapes = " and ".join(str(list(node.shape)) for node in profile.layering.graph.inputs)
+    options, notes = profile.options, [f"The numbers are for one example, with the input shape {shapes}."]
     if not profile.layering.layered:
         notes.append("Edges or outputs skip levels, so gamma counts the units that carry values across a level.")
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"

@@ -17,13 +17,13 @@ FILE = click.Path(path_type=Path, readable=False)
 
 MEASURES_HELP = """\b
 Measures, where a unit's norm is the p-norm of its incoming weights:
-  mu         the q-norm of all units' norms
-  gamma      the product, over the levels, of the q-norm of their units' norms
-  phi        the p-norm, over all input-output paths, of their weights' product
-  phi_max    phi of the single output where it is largest
+  mu           the q-norm of all units' norms
+  gamma        the product, over the levels, of the q-norm of their units
+  phi          the p-norm, over all paths, of the product of their weights
+  phi_max      phi of the single output where it is largest
   *_with_bias  the same four, with each bias as one more weight
-  lipschitz  an upper bound on the slope, from max norm to max norm
-  nu         for depth 2: the sum of |outgoing weight| x norm over hidden units
+  lipschitz    an upper bound on the slope, from max norm to max norm
+  nu           at depth 2, the sum of |outgoing weight| x norm over units
 """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -90,12 +91,13 @@ class LargestProduct(Product):
 
 
 def _raised(magnitudes: Array, p: float) -> Array:
-    """In place. A general power is many times slower than the common ones."""
-    if p == 1.5:
-        magnitudes *= np.sqrt(magnitudes)
-    elif p != 1:
-        magnitudes **= p
-    return magnitudes
+    """A general power is many times slower than a root and a few products."""
+    if p > 4 or p % 0.5:
+        return magnitudes**p
+    result: Array = np.sqrt(magnitudes) if p % 1 else magnitudes
+    for _ in range(math.ceil(p) - 1):
+        result = result * magnitudes
+    return result
 
 
 def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:

@@ -111,6 +111,6 @@ def _logarithmic_ticks(axes: Axes) -> None:
     elif high - low > 0.7:
         decades = range(math.floor(low), math.ceil(high))
         axes.yaxis.set_major_locator(FixedLocator([d + math.log10(m) for d in decades for m in (1, 2, 5)]))
-    axes.yaxis.set_major_formatter(lambda log10, _: Quantity.from_log10(log10).text(3 if high - low > 0.05 else 6))
+    axes.yaxis.set_major_formatter(lambda log10, _: Quantity.from_log10(log10).text(4 if high - low > 0.05 else 6))
     axes.set_ylabel("log scale (0 is not drawn)")
     axes.grid(alpha=0.3)

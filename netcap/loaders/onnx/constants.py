@@ -19,7 +19,7 @@ from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_fl
 from netcap.loaders.onnx.operators.registry import integers
 from netcap.options import Shape
 
-# Operators whose cost the size of their inputs and results bounds.
+# Operators whose cost can be bounded before they run.
 FOLDABLE = frozenset(
     """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum DequantizeLinear Div
     Dropout Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual
@@ -29,6 +29,8 @@ FOLDABLE = frozenset(
     Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
 _SMALL_ENTRIES = 1024
+# The evaluator goes through the indices of these one by one.
+_LOOPS_IN_PYTHON, _COST_OF_A_LOOP = ("GatherND", "ScatterND", "ScatterElements"), 2**11
 _OLDEST_OPSET_OF = {"DequantizeLinear": 19, "QuantizeLinear": 19}
 
 
@@ -117,7 +119,7 @@ class Folder:
         if min(shape, default=0) < 0:
             raise ShapeError(f"the shape {list(shape)} has a negative size")
         size = math.prod(max(each, 1) for each in shape) * values.itemsize
-        limits.CONSTANT_BYTES.check(size // self.examples if size < 2**62 else size, "the constant")
+        self._count(size // self.examples if size < 2**62 else size)
         return ArrayTensor(name, np.broadcast_to(values, shape))
 
     def _evaluate(self, call: Call, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[Array]:
@@ -169,8 +171,16 @@ class Folder:
                 raise NetcapError("the size of its result is unknown", "Export the model with constant folding.")
             else:
                 size += sum(array.size * array.ndim * 8 for array in arrays.values())
-        self.bytes += int(min(size, 1e19))
+        self._count(size)
+        if node.op_type in ("MatMul", "Gemm"):
+            inner = arrays["in0"].shape[0 if any(a.name == "transA" and a.i for a in node.attribute) else -1]
+            limits.CONSTANT_WORK.check(size / arrays["in0"].itemsize * inner, "the product")
+        if node.op_type in _LOOPS_IN_PYTHON:
+            limits.CONSTANT_WORK.check(arrays["in1"].size * _COST_OF_A_LOOP, "it")
+
+    def _count(self, size: float) -> None:
         limits.CONSTANT_BYTES.check(size, "the constant")
+        self.bytes += int(size)
         limits.ALL_CONSTANT_BYTES.check(self.bytes, "the total of folded constants")
 
 

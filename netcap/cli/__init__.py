@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from netcap.cli import analyze, arch, certify, check, compare, rewrite, tensors
-from netcap.cli.errors import Program, debug_option
 from netcap.cli.options import MEASURES_HELP
+from netcap.cli.program import Program, debug_option
 from netcap.version import __version__
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.errors import debug_option
+from netcap.cli.program import debug_option
 from netcap.errors import NetcapError, concerning
 
 _EXAMPLES = """\b

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.errors import debug_option
+from netcap.cli.program import debug_option
 from netcap.errors import NetcapError, as_netcap_error
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from netcap.cli.errors import debug_option
+from netcap.cli.program import debug_option
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from netcap.cli.errors import EXCEEDED, FAILED, show_error
+from netcap.cli.program import EXCEEDED, FAILED, show_error
 from netcap.errors import NetcapError
 from netcap.report import Report
 from netcap.reporters.document import Block, printable

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -91,13 +90,12 @@ class LargestProduct(Product):
 
 
 def _raised(magnitudes: Array, p: float) -> Array:
-    """A general power is many times slower than a root and a few products."""
-    if p > 4 or p % 0.5:
-        return magnitudes**p
-    result: Array = np.sqrt(magnitudes) if p % 1 else magnitudes
-    for _ in range(math.ceil(p) - 1):
-        result = result * magnitudes
-    return result
+    """In place where possible. A general power is many times slower than a square or a root."""
+    if p == 1.5:
+        return np.multiply(magnitudes, np.sqrt(magnitudes), out=magnitudes)
+    if p != 1:
+        magnitudes **= p
+    return magnitudes
 
 
 def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:

@@ -21,6 +21,8 @@ _ENTRIES_FOR_THREADS = 2**15
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, because a forked child inherits none of the threads."""
+    # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in fresh pages for each.
+    np.empty(2**24, np.uint8)
     return ThreadPoolExecutor(_cores(), thread_name_prefix=f"netcap-{process}")
 
 

@@ -1,7 +1,8 @@
-"""The one place where a failure becomes a message and the exit status 2."""
+"""What surrounds every command: the process's settings, and the one place where a failure becomes status 2."""
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
@@ -37,14 +38,19 @@ def show_error(error: NetcapError) -> None:
     click.echo("\n".join(map(printable, lines)), err=True)
 
 
+def _prepare_process() -> None:
+    # netcap has threads of its own, and those of the BLAS would only compete with them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and graphs make many objects and few cycles, so collecting often, or at exit, only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        # netcap has threads of its own, and those of the BLAS would only compete with them.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Imports and graphs make many objects and few cycles, so frequent collections only cost time.
-        gc.set_threshold(100_000)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        _prepare_process()
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from netcap.graph.weights import Array, ArrayTensor, Matrix
 from netcap.graph.windows import Taps
 
 _PROBED_ENTRIES = 2**20
-_PROBES_FOR_PARALLEL_EDGES = 64
+_MOST_PROBED_ENTRIES = 2**26
 
 
 def why_not_chain(layering: Layering) -> str | None:
@@ -58,12 +59,11 @@ def _parallel_edges(source: Node, nodes: list[Node]) -> str | None:
     for node in nodes:
         inputs = tuple(counting[each] for each in node.inputs)
         counting[node] = Node(node.name, _with_unit_weights(node.operation), Role.MOVE, inputs, node.shape)
-    for probes, counts in enumerate(probe(source, [], [counting[node] for node in nodes])):
-        if counts.max() > 1:
-            return "a unit has two edges from one source"
-        if probes == _PROBES_FOR_PARALLEL_EDGES:
-            return "entries are copied, and the layer is too large to rule out two edges from one source"
-    return None
+    too_large = source.size * max(node.size for node in (source, *nodes)) > _MOST_PROBED_ENTRIES
+    blocks = probe(source, [], [counting[node] for node in nodes])
+    if any(counts.max() > 1 for counts in islice(blocks, 2 if too_large else None)):
+        return "a unit has two edges from one source"
+    return "entries are copied, and the layer is too large to rule out two edges from one source" if too_large else None
 
 
 def _with_unit_weights(operation: Operation) -> Operation:

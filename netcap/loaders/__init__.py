@@ -63,6 +63,6 @@ def stored_tensors(source: Source, options: Options) -> tuple[list[Tensor], list
     else:
         from netcap.loaders.safetensors.file import open_checkpoint
 
-        tensors = list(open_checkpoint(located).tensors.values())
+        tensors = list(open_checkpoint(located).stored.values())
     names, notes = select([tensor.name for tensor in tensors], options.prefix, options.ignore)
     return [tensor for tensor in tensors if tensor.name in names], notes

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from netcap.errors import NetcapError, listed
-from netcap.files import natural_key
+from netcap.files import natural_key, read_json_object
 
 INDEX_SUFFIX = ".safetensors.index.json"
 _ONNX_SUFFIXES = (".onnx", ".onnx.gz")
@@ -42,6 +43,16 @@ def is_index(path: Path) -> bool:
     return _ends_with(path, INDEX_SUFFIX)
 
 
+def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """The shard of each tensor, and the metadata."""
+    check_content(path, path.name)
+    index = read_json_object(path)
+    shard_of, metadata = index.get("weight_map"), index.get("metadata")
+    if not shard_of or not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
+        raise NetcapError("the index has no weight_map from tensors to shards", "Download or save it again.")
+    return shard_of, metadata if isinstance(metadata, dict) else {}
+
+
 def locate(path: Path) -> Path:
     if not os.path.exists(path):
         raise NetcapError("no such file, and no file matches it as a pattern", "Check the path.")
@@ -61,8 +72,8 @@ def _model_in(folder: Path) -> Path:
     files = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=lambda p: natural_key(p.name))
     models = [path for path in files if _ends_with(path, _SUFFIXES)]
     for index in [path for path in models if is_index(path)]:
-        shards = index.name[: -len(INDEX_SUFFIX)] + "-"
-        models = [path for path in models if not (path.name.startswith(shards) and path.suffix == ".safetensors")]
+        shards = {PureWindowsPath(name).name for name in read_index(index)[0].values()}
+        models = [path for path in models if path.name not in shards]
     if len(models) > 1:
         raise NetcapError(
             f"the folder holds several models: {listed(path.name for path in models)}",

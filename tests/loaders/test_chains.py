@@ -155,6 +155,7 @@ def test_a_tied_weight_is_saved_once(tmp_path):
     state = {name: values for name, values in STATE.items() if name != "2.weight"}
     save_file(state, tmp_path / "m.safetensors", {"format": "pt", "2.weight": "0.weight"})
     assert_same_network(tmp_path, chain(LAYERS[0], (LAYERS[0][0], LAYERS[1][1]), LAYERS[2]))
+    assert {tensor["name"] for tensor in json_of("tensors", tmp_path)["tensors"]} == set(state)
 
 
 def test_prefix_and_ignore():
@@ -187,7 +188,7 @@ def test_shards_in_a_snapshot_of_symbolic_links(tmp_path):
     snapshot, shard_of = tmp_path / "snapshot", {}
     snapshot.mkdir()
     for i, name in enumerate(STATE):
-        shard_of[name] = f"model-0000{i + 1}-of-00006.safetensors"
+        shard_of[name] = f"part{i}.safetensors"
         save_file({name: STATE[name]}, tmp_path / f"blob{i}")
         os.symlink(f"../blob{i}", snapshot / shard_of[name])
     (snapshot / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))

@@ -6,7 +6,7 @@ import copy
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from netcap import limits
 from netcap.errors import NetcapError
 from netcap.files import natural_key, read_json_object
 from netcap.graph.weights import Array, ArrayTensor, FileTensor, Tensor
-from netcap.loaders.locate import INDEX_SUFFIX, companion, is_index
+from netcap.loaders.locate import INDEX_SUFFIX, companion, is_index, read_index
 from netcap.options import Shape
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {
@@ -39,8 +39,17 @@ _AGAIN = "Download or save it again."
 
 @dataclass(frozen=True)
 class Checkpoint:
-    tensors: dict[str, Tensor]
+    stored: dict[str, Tensor]
     files: tuple[Path, ...] = ()
+    # For each weight that was saved only once, the stored tensor that it equals.
+    tied: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        aliases = {alias: copy.copy(self.stored[name]) for alias, name in self.tied.items()}
+        for alias, tensor in aliases.items():
+            tensor.name = alias
+        return dict(sorted((self.stored | aliases).items(), key=lambda item: natural_key(item[0])))
 
     def config(self) -> dict[str, Any]:
         """The config.json beside the weights, if there is one."""
@@ -71,7 +80,7 @@ class _Opaque(Tensor):
 def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     if isinstance(source, Mapping):
         return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
-    expected, metadata = _read_index(source) if is_index(source) else ({}, {})
+    expected, metadata = read_index(source) if is_index(source) else ({}, {})
     shards = {name: companion(source.parent, name, "the shard") for name in dict.fromkeys(expected.values())}
     tensors: dict[str, Tensor] = {}
     for shard, path in (shards or {source.name: source}).items():
@@ -80,21 +89,11 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
             raise NetcapError(f"tensor {name!r} is stored in two shards", _AGAIN)
         tensors |= own
         metadata |= own_metadata
-    for alias, name in metadata.items():
-        if alias not in tensors and isinstance(name, str) and name in tensors:
-            tensors[alias] = copy.copy(tensors[name])
-            tensors[alias].name = alias
-    for name in expected.keys() - tensors.keys():
+    tied = {alias: str(name) for alias, name in metadata.items() if alias not in tensors and str(name) in tensors}
+    for name in expected.keys() - tensors.keys() - tied.keys():
         raise NetcapError(f"tensor {name!r} is missing from the shard {expected[name]!r}", _AGAIN)
-    return Checkpoint({name: tensors[name] for name in sorted(tensors, key=natural_key)}, (source, *shards.values()))
-
-
-def _read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
-    index = read_json_object(path)
-    shard_of, metadata = index.get("weight_map"), index.get("metadata")
-    if not shard_of or not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
-        raise NetcapError("the index has no weight_map from tensors to shards", _AGAIN)
-    return shard_of, metadata if isinstance(metadata, dict) else {}
+    stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
+    return Checkpoint(stored, (source, *shards.values()), tied)
 
 
 def _read_file(path: Path, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:

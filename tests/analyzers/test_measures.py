@@ -137,3 +137,17 @@ def test_lipschitz_takes_slopes_and_the_largest_of_a_window():
     pooled = net.GlobalMaxPool(net.Sigmoid(net.Mul(net.input(1, 1, 3), [4, 8, 2])))
     values = values_of(netcap.analyze(net.model(net.MatMul(net.LeakyRelu(pooled, alpha=-3.0), [[5]]))))
     assert (values["lipschitz"], values["phi"]) == (8 * 0.25 * 3 * 5, 14 * 5)
+
+
+@pytest.mark.parametrize(("p", "q"), EXPONENTS)
+def test_an_image_whose_inner_positions_are_stored_once(p, q):
+    net = Net()
+    x = net.input(1, 1, 14, 11)
+    left = net.Relu(net.Conv(x, net.weights(2, 1, 3, 3), net.weights(2), pads=[1] * 4))
+    right = net.Pad(net.Conv(x, net.weights(1, 1, 1, 4), pads=[0, 3, 0, 0]), ints(0, 0, 2, 0, 0, 0, -2, 0), 0.5)
+    pooled = net.MaxPool(
+        net.Concat(net.Add(left, right), right, axis=1), kernel_shape=[3, 2], strides=[2, 1], pads=[1] * 4
+    )
+    model = net.model(net.Relu(net.Conv(pooled, net.weights(3, 1, 2, 2), group=3, pads=[1, 0, 0, 1])))
+    report, expected = netcap.analyze(model, p, q), BruteForce(model).measures(p, q)
+    assert {name: report.measures[name].value for name in expected} == pytest.approx(expected, rel=1e-5)

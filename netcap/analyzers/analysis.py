@@ -29,7 +29,7 @@ def make_report(path: str, model: Model, profile: Profile) -> Report:
         options=options,
         input_shapes={port.name: port.node.shape for port in model.graph.input_ports if port.node},
         network=Network(
-            model.graph_source, profile.inputs, outputs, layering.depth, layering.layered, profile.has_bias
+            model.graph_source, layering.graph.input_units, outputs, layering.depth, layering.layered, profile.has_bias
         ),
         measures=measures(profile),
         layers=tuple(
@@ -45,7 +45,7 @@ def make_report(path: str, model: Model, profile: Profile) -> Report:
         ),
         bounds=bounds(profile),
         properties=properties(options.p, options.q, layering.depth),
-        notes=(*filter(None, [model.assumption]), *model.notes, *_notes(profile, outputs)),
+        notes=(*model.all_notes, *_notes(profile, outputs)),
         assumption=model.assumption,
     )
 

@@ -146,7 +146,7 @@ def log_class_count(layering: Layering) -> float:
             windows[layer.level] = max(windows[layer.level], window)
         elif layer.function:
             rectified.add(layer.level)
-    n_0, n_relu, n_abs = 2 * (sum(node.size for node in layering.graph.inputs) + 1), 0, 0
+    n_0, n_relu, n_abs = 2 * (layering.graph.input_units + 1), 0, 0
     for level, window in enumerate(windows):
         if level in rectified:
             n_relu = 2 * (n_0 + n_relu + n_abs)

@@ -80,10 +80,6 @@ class Profile:
     lipschitz: float
     nu: float | None
 
-    @property
-    def inputs(self) -> int:
-        return sum(node.size for node in self.layering.graph.inputs)
-
 
 @dataclass(frozen=True)
 class _Flow:

@@ -26,7 +26,7 @@ class Symbols:
     def __init__(self, profile: Profile) -> None:
         options = profile.options
         self.profile, self.p, self.q = profile, options.p, options.q
-        self.D, self.d = profile.inputs, profile.layering.depth
+        self.D, self.d = profile.layering.graph.input_units, profile.layering.depth
         self.k = self.d - 1
         self.log_B = math.log(options.box)
         self.r = 1.0 if self.p == math.inf else math.inf if self.p == 1 else self.p / (self.p - 1)

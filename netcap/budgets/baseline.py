@@ -155,7 +155,7 @@ def updated_baseline(file: Path, root: Path, reports: Sequence[Report]) -> bytes
         key, content = relative_path(report.path, root), report.to_dict()
         content["model"]["path"] = key
         version = {"netcap_version": content["netcap_version"]}
-        kept = next((saved for _, saved in old if _agree(saved | version, content)), content)
+        kept = next((saved for own, saved in old if own == key and _agree(saved | version, content)), content)
         new += [] if (key, kept) in new else [(key, kept)]
     replaced = {key for key, _ in new}
     lines = sorted([*(pair for pair in old if pair[0] not in replaced), *new], key=lambda pair: natural_key(pair[0]))

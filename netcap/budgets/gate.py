@@ -11,7 +11,7 @@ from pathlib import Path
 from netcap.budgets.baseline import Entry, entry_for, read_baseline, relative_path, write_baselines
 from netcap.budgets.budget import Budget
 from netcap.budgets.verdict import Verdict, judge, require_checkable
-from netcap.errors import NetcapError, concerning
+from netcap.errors import NetcapError, as_netcap_error, concerning
 from netcap.files import matches
 from netcap.options import Options
 from netcap.report import Report
@@ -80,7 +80,7 @@ class Gate:
             try:
                 require_checkable(budget, report)
             except NetcapError as error:
-                return NetcapError(error.cause, error.remedy, path)
+                return as_netcap_error(error, path)
             checks.append((budget, report))
         return checks
 

@@ -75,7 +75,7 @@ def command(
             rewritten = rewrite_model(original, request, output.progress)
             after = analyze_model(str(target), rewritten.model, options)
         write_whole(target, rewritten.proto.SerializeToString())
-        notes = (*filter(None, [original.assumption]), *original.notes, *rewritten.notes)
+        notes = (*original.all_notes, *rewritten.notes)
         result = RewriteReport(form, str(target), before, after, rewritten.largest_difference, PROBES, notes)
         if output_format == "json":
             output.lines(records.json_lines([result]))

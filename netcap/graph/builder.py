@@ -120,6 +120,9 @@ class Builder:
             )
         return tensor.finite().reshape(-1, *(1,) * (len(x.shape) - 2))
 
+    def biased(self, x: Node, bias: Tensor | None) -> Node:
+        return self.affine(x, shift=self.per_channel(x, bias)) if bias else x
+
     def batch_norm(
         self, x: Node, scale: Tensor | None, shift: Tensor | None, mean: Tensor, variance: Tensor, epsilon: float
     ) -> Node:

@@ -76,6 +76,10 @@ class Graph:
         return [port.node for port in self.input_ports if port.node]
 
     @property
+    def input_units(self) -> int:
+        return sum(node.size for node in self.inputs)
+
+    @property
     def outputs(self) -> list[Node]:
         """Views of one tensor count once."""
         return list(dict.fromkeys(port.node.behind_views for port in self.output_ports if port.node))
@@ -110,3 +114,7 @@ class Model:
     # For an assumed graph, the guess in one line.
     assumption: str | None = None
     files: tuple[Path, ...] = ()
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        return (self.assumption, *self.notes) if self.assumption else self.notes

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netcap.errors import NetcapError, listed
+from netcap.loaders.reach import reaching
 
 _HEADS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax"}
 _JOINS = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow"}
@@ -19,36 +20,34 @@ class Wire:
     """An operator, by its ONNX name, with the computed tensors that it reads and writes."""
 
     operator: str
-    inputs: Sequence[str]
-    outputs: Sequence[str]
+    reads: Sequence[str]
+    writes: Sequence[str]
 
 
 def cut_heads(wires: Sequence[Wire], outputs: Sequence[str]) -> tuple[list[str], list[str]]:
     """The tensors that are outputs once the heads are gone, and notes. The wires are in order."""
-    live, before_weights = set(outputs), set[str]()
+    wires, before_weights = reaching(wires, outputs), set[str]()
     for wire in reversed(wires):
-        if not live.isdisjoint(wire.outputs):
-            live.update(wire.inputs)
-            if _WEIGHTED.search(wire.operator) or not before_weights.isdisjoint(wire.outputs):
-                before_weights.update(wire.inputs)
+        if _WEIGHTED.search(wire.operator) or not before_weights.isdisjoint(wire.writes):
+            before_weights.update(wire.reads)
 
     removed: list[Wire] = []
     # For each removed tensor, the surviving tensors that it comes from.
     scores: dict[str, list[str]] = {}
     for wire in wires:
-        follows = any(name in scores for name in wire.inputs)
-        is_head = wire.operator in _HEADS and before_weights.isdisjoint(wire.outputs)
-        if live.isdisjoint(wire.outputs) or not (follows or is_head):
+        follows = any(name in scores for name in wire.reads)
+        is_head = wire.operator in _HEADS and before_weights.isdisjoint(wire.writes)
+        if not (follows or is_head):
             continue
-        if follows and wire.operator in _JOINS and not all(name in scores for name in wire.inputs):
+        if follows and wire.operator in _JOINS and not all(name in scores for name in wire.reads):
             raise NetcapError(
                 f"{wire.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
-                f"{wire.outputs[0]!r}: that is a gate, SiLU or a residual branch, not a head",
+                f"{wire.writes[0]!r}: that is a gate, SiLU or a residual branch, not a head",
                 "These measures are not defined for it. `netcap tensors` lists the norm of each stored tensor.",
             )
         removed.append(wire)
-        sources = list(dict.fromkeys(score for name in wire.inputs for score in scores.get(name, [name])))
-        scores.update(dict.fromkeys(wire.outputs, sources))
+        sources = list(dict.fromkeys(score for name in wire.reads for score in scores.get(name, [name])))
+        scores.update(dict.fromkeys(wire.writes, sources))
 
     kept = list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name])))
     if not removed:

@@ -36,9 +36,13 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def guess_warning(assumption: str) -> Block:
+    return Paragraph(f"{assumption} Confirm or correct this with --arch.", "warning")
+
+
 def _opening(report: Report) -> Iterator[Block]:
     if report.assumption:
-        yield Paragraph(f"{report.assumption} Confirm or correct this with --arch.", "warning")
+        yield guess_warning(report.assumption)
     network = report.network
     yield Heading(report.path)
     yield Paragraph(
@@ -48,8 +52,8 @@ def _opening(report: Report) -> Iterator[Block]:
     )
 
 
-def _assumptions(report: Report, *more: str) -> Block:
-    return Bullets("Assumptions", [note for note in (*report.notes, *more) if note != report.assumption])
+def _assumptions(report: Report) -> Block:
+    return Bullets("Assumptions", [note for note in report.notes if note != report.assumption])
 
 
 def analysis(report: Report) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from netcap.errors import NetcapError, listed
 from netcap.options import Options
 from netcap.report import LayerMove, Report
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table, printable
-from netcap.reporters.pages import cell, exponents
+from netcap.reporters.pages import cell, exponents, guess_warning
 
 SHOWN = ("mu", "gamma", "phi", "phi_with_bias")
 _DIGITS, _NUMBER_WIDTH = 4, 9
@@ -77,7 +77,7 @@ def _series(
 
     assumption = first.assumption if isinstance(first, Report) else None
     if assumption:
-        yield Paragraph(f"{assumption} Confirm or correct this with --arch.", "warning")
+        yield guess_warning(assumption)
     yield Paragraph(legend(first))
     width = max(len(printable(path)) for path in paths) + len(" (assumed)") * bool(assumption)
     numbers = [Column(title, True, _NUMBER_WIDTH) for title in (*SHOWN, last_title)]

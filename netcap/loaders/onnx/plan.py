@@ -14,6 +14,7 @@ from netcap.loaders.onnx.calls import Call, ordered_calls, text
 from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
 from netcap.loaders.onnx.file import EXPORT_AGAIN
 from netcap.loaders.onnx.operators import OPERATORS
+from netcap.loaders.reach import reaching
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
@@ -39,7 +40,7 @@ def make_plan(model: ModelProto) -> Plan:
         raise NetcapError("the model holds sparse initializers", "Export it with dense weights.")
     if len(stored) < len(model.graph.initializer):
         raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
-    connected = _reaching(calls, declared)
+    connected = reaching(calls, declared)
     _check_names(connected, declared, stored | set(inputs))
 
     computed, wires = set(inputs), []
@@ -56,7 +57,7 @@ def make_plan(model: ModelProto) -> Plan:
     if len(connected) < len(calls):
         notes.append(f"Nodes that reach no output were dropped: {len(calls) - len(connected)}.")
 
-    live = _reaching(connected, outputs)
+    live = reaching(connected, outputs)
     read = {name for call in live for name in call.reads} | set(outputs)
     if faults := Counter(fault for call in live for fault in _unsupported(call, computed, read)):
         raise NetcapError(
@@ -65,15 +66,6 @@ def make_plan(model: ModelProto) -> Plan:
             "`netcap tensors` lists the norm of each stored tensor.",
         )
     return Plan(live, computed, inputs, [name for name in inputs if name in read], outputs, notes)
-
-
-def _reaching(calls: Sequence[Call], outputs: Sequence[str]) -> list[Call]:
-    needed, live = set(outputs), []
-    for call in reversed(calls):
-        if not needed.isdisjoint(call.writes):
-            needed.update(call.reads)
-            live.append(call)
-    return live[::-1]
 
 
 def _check_names(calls: Sequence[Call], outputs: Sequence[str], given: set[str]) -> None:

@@ -39,8 +39,7 @@ def assumed_chain(store: Store, config: Mapping[str, Any]) -> Architecture:
             f"the layers {listed(layers)} lie in different modules, so they may not form one chain",
             f"If they do, say --arch chain. {_REMEDY}",
         )
-    guess = f"{_summary(chain.steps)}: ReLU and no skips assumed."
-    return replace(chain, notes=(), assumption=f"{guess} {_norm_doubt(store, layers)}".strip())
+    return replace(chain, notes=(), assumption=chain.assumption or _guess(chain.steps))
 
 
 def confirmed_chain(store: Store) -> Architecture:
@@ -58,13 +57,13 @@ def confirmed_chain(store: Store) -> Architecture:
         steps += relu + norm if norm and placements[norm_after[layer]].follows_relu else norm + relu
     if steps[-1]["weights"] not in ("", "input"):
         steps[-1]["name"] = steps[-1]["weights"]
-    doubt = _norm_doubt(store, layers)
+    doubt = _norm_doubt(placements)
     return Architecture(
         "the chain",
         steps,
         (1, modules.weight_shape(store, layers[0])[1]),
         notes=[] if doubt else [f"The graph is the chain {_summary(steps)}, with ReLU between the layers."],
-        assumption=f"{_summary(steps)}: ReLU and no skips assumed. {doubt}" if doubt else None,
+        assumption=f"{_guess(steps)} {doubt}" if doubt else None,
     )
 
 
@@ -73,8 +72,12 @@ def _summary(steps: Sequence[Step]) -> str:
     return " -> ".join(names if len(names) <= 16 else [*names[:8], f"({len(names) - 12} more)", *names[-4:]])
 
 
-def _norm_doubt(store: Store, layers: list[str]) -> str:
-    doubtful = [norm for norm, placement in _placements(store, layers).items() if not placement.certain]
+def _guess(steps: Sequence[Step]) -> str:
+    return f"{_summary(steps)}: ReLU and no skips assumed."
+
+
+def _norm_doubt(placements: Mapping[str, Placement]) -> str:
+    doubtful = [norm for norm, placement in placements.items() if not placement.certain]
     if not doubtful:
         return ""
     return f"Batch norm {listed(doubtful)} is assumed to come before the ReLU; only an architecture file settles that."

@@ -10,6 +10,7 @@ from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
 from netcap.graph.network import BatchLayout, Graph, Node, Port
 from netcap.loaders.heads import Wire, cut_heads
+from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
 from netcap.loaders.safetensors.names import Store
@@ -44,7 +45,8 @@ def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) 
     except NetcapError as error:
         raise error.within(f"{architecture.origin}, outputs") from None
     outputs, notes = cut_heads(lowering.wires, declared)
-    if dropped := _reaching_no_output(lowering.wires, declared):
+    live = set(reaching(lowering.wires, declared))
+    if dropped := [wire.writes[0] for wire in lowering.wires if wire not in live]:
         notes.append(f"Steps that reach no output were dropped: {listed(dropped)}.")
 
     dtype = "float64" if any(tensor.type_name == "float64" for tensor in store.tensors.values()) else "float32"
@@ -54,14 +56,6 @@ def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) 
         return Port(name, node, dtype, batch=BatchLayout((-1, *node.shape[1:])))
 
     return Graph(tuple(lowering.builder.nodes), (port(INPUT),), tuple(map(port, outputs))).pruned(), notes
-
-
-def _reaching_no_output(wires: list[Wire], outputs: list[str]) -> list[str]:
-    live = set(outputs)
-    for wire in reversed(wires):
-        if wire.outputs[0] in live:
-            live.update(wire.inputs)
-    return [wire.outputs[0] for wire in wires if wire.outputs[0] not in live]
 
 
 def _input_shape(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> Shape:

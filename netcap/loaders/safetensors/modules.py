@@ -76,12 +76,14 @@ def weighted(store: Store, module: str, with_bias: bool = True) -> Weighted:
     if leaves is None:
         raise _missing(store, module, "weight or kernel")
     first, *others = (store.take(dotted(module, leaf), any_type=i > 0) for i, leaf in enumerate(leaves))
-    if leaves in _WEIGHT_NORM:
+    if module in store.derived:
+        weight = store.derived[module]
+    elif leaves in _WEIGHT_NORM:
         store.notes.append("Weight norm was multiplied out.")
-        weight = _weight_normalized(first, *others)
+        weight = store.derived[module] = _weight_normalized(first, *others)
     elif leaves in _SPECTRAL_NORM:
         store.notes.append("Spectral norm divides by u'Wv from the stored vectors, as PyTorch does in inference.")
-        weight = _spectrally_normalized(first, *others)
+        weight = store.derived[module] = _spectrally_normalized(first, *others)
     elif leaves == ("kernel",) and len(first.shape) > 2:
         weight = RearrangedTensor(first, weight_shape(store, module), lambda w: np.moveaxis(w, (-1, -2), (0, 1)))
     else:

@@ -23,6 +23,8 @@ class Store:
     def __init__(self, stored: Mapping[str, Tensor], prefix: str | None, ignore: Sequence[str]) -> None:
         names, self.notes = select(stored, prefix, ignore)
         self.used: set[str] = set()
+        # By module, the weights whose factors took a pass over the file to find.
+        self.derived: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
         for name, plain in names.items():
             other = self.tensors.setdefault(plain, stored[name])

@@ -68,10 +68,6 @@ def _windows(x: Node, kernel: Any, stride: Any, dilation: Any, padding: Any, cei
     return {axis: window.same(x.shape[axis]) for axis, window in windows.items()} if padding == "same" else windows
 
 
-def _with_bias(at: Context, y: Node, layer: modules.Weighted) -> Node:
-    return at.builder.affine(y, shift=at.builder.per_channel(y, layer.bias)) if layer.bias else y
-
-
 def linear(at: Context, x: Node, *, weights: str) -> Node:
     builder, layer = at.builder, modules.weighted(at.store, weights)
     shape = layer.weight.shape
@@ -88,7 +84,7 @@ def linear(at: Context, x: Node, *, weights: str) -> Node:
             if x.size == shape[1]
             else "Check input_shape, and the strides, paddings and pools before it.",
         )
-    y = _with_bias(at, builder.dense(builder.reshape(x, (x.size // shape[1], shape[1])), layer.weight), layer)
+    y = builder.biased(builder.dense(builder.reshape(x, (x.size // shape[1], shape[1])), layer.weight), layer.bias)
     y = builder.reshape(y, (*x.shape[:-1], shape[0]))
     return builder.move_axis(y, -1, 1) if on_channels else y
 
@@ -105,7 +101,8 @@ def conv(
         )
     at.channels_last = layer.channels_last
     taps = [w.taps(x.shape[axis]) for axis, w in _windows(x, list(shape[2:]), stride, dilation, padding).items()]
-    return _with_bias(at, at.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0]), layer)
+    y = at.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0])
+    return at.builder.biased(y, layer.bias)
 
 
 def batch_norm(at: Context, x: Node, *, weights: str, eps: Any = None) -> Node:

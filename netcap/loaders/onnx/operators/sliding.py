@@ -55,10 +55,6 @@ def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
     return weight.shape[2:]
 
 
-def _with_bias(op: Context, y: Node, bias: Tensor | None) -> Node:
-    return op.builder.affine(y, shift=op.builder.per_channel(y, bias)) if bias else y
-
-
 @operator("Conv")
 def conv(
     op: Context,
@@ -75,7 +71,7 @@ def conv(
 ) -> Node:
     windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
     taps = [_padded(window, size, auto_pad).taps(size) for window, size in zip(windows, x.shape[2:], strict=True)]
-    return _with_bias(op, op.builder.convolution(x, weight, taps, group), bias)
+    return op.builder.biased(op.builder.convolution(x, weight, taps, group), bias)
 
 
 @operator("ConvTranspose")
@@ -121,7 +117,7 @@ def conv_transpose(
         (group * outputs, inputs // group, *kernel),
         lambda stored: stored.reshape(group, inputs // group, outputs, -1).swapaxes(1, 2),
     )
-    return _with_bias(op, op.builder.convolution(x, forward, taps, group), bias)
+    return op.builder.biased(op.builder.convolution(x, forward, taps, group), bias)
 
 
 def _pool_windows(

@@ -151,6 +151,7 @@ OVERSIZED = {
     "range": lambda: oversized(lambda net, x: net.Add(x, net.Range(0.0, 1e12, 1.0))),
     "outer sum": lambda: oversized(lambda net, x: net.Add(x, net.Add(net.weights(10**5, 1), net.weights(10**5)))),
     "product": lambda: oversized(lambda net, x: net.Add(x, net.MatMul(*[net.ConstantOfShape(ints(9000, 9000))] * 2))),
+    "product in a sum": lambda: oversized(lambda net, x: net.Gemm(*[net.ConstantOfShape(ints(9000, 9000))] * 2, x)),
     "expanded": lambda: oversized(lambda net, x: net.Expand(x, ints(10**6, 10**6))),
     "padding": lambda: oversized(lambda net, x: net.MaxPool(x, kernel_shape=[10**5], pads=[10**5] * 2), 1, 1, 10**5),
     "nesting": lambda: nested_functions(100, 1),

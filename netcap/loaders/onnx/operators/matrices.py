@@ -45,6 +45,7 @@ def gemm(
     else:
         shape = (a.shape[1 if transA else 0], b.shape[0 if transB else 1])
         limits.CONSTANT_BYTES.check(8 * math.prod(shape), "the constant")
+        limits.CONSTANT_WORK.check(a.size * shape[1], "the product")
         left, right = (np.broadcast_to(factor.finite(), factor.shape) for factor in (a, b))
         product = ArrayTensor(a.name, (left.T if transA else left) @ (right.T if transB else right))
     if c and broadcast_shape(product.shape, c.shape) != product.shape:

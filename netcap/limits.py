@@ -8,7 +8,7 @@ from netcap.errors import NetcapError
 
 
 @dataclass(frozen=True)
-class Limit:
+class SizeLimit:
     most: int
     of: str
     remedy: str
@@ -22,15 +22,15 @@ class Limit:
 _DAMAGED = "Check that the file is a trained model, and export it again."
 _SMALLER = "Export the model for a smaller input, or give a smaller --input-shape."
 
-UNITS = Limit(2**27, "entries", _SMALLER)
-AXES = Limit(16, "axes", _DAMAGED)
-WINDOW_ENTRIES = Limit(2**25, "window entries along one axis", _SMALLER)
-CONSTANT_BYTES = Limit(2**30, "bytes", "Store the weight in the file instead of computing it in the graph.")
-ALL_CONSTANT_BYTES = Limit(2**31, "bytes", "Export the model with constant folding.")
-CONSTANT_WORK = Limit(2**32, "operations to fold", "Export the model with constant folding.")
-NODES = Limit(200_000, "nodes", _DAMAGED)
-FUNCTION_NESTING = Limit(64, "levels of nesting", "Check that no local function calls itself.")
-UNPACKED_MODEL = Limit(2**30, "bytes or more once unpacked", "Unpack it with gunzip, and give netcap the result.")
-UNPACKED_DATA = Limit(2**31, "bytes once unpacked", "Certify on fewer examples, or save them in a narrower type.")
-TEXT_BYTES = Limit(2**28, "bytes", "Check that this is the file that you meant.")
-DENSE_WEIGHTS = Limit(2**26, "weights as dense matrices", "Rewrite a smaller network.")
+UNITS = SizeLimit(2**27, "entries", _SMALLER)
+AXES = SizeLimit(16, "axes", _DAMAGED)
+WINDOW_ENTRIES = SizeLimit(2**25, "window entries along one axis", _SMALLER)
+CONSTANT_BYTES = SizeLimit(2**30, "bytes", "Store the weight in the file instead of computing it in the graph.")
+ALL_CONSTANT_BYTES = SizeLimit(2**31, "bytes", "Export the model with constant folding.")
+CONSTANT_WORK = SizeLimit(2**32, "operations to fold", "Export the model with constant folding.")
+NODES = SizeLimit(200_000, "nodes", _DAMAGED)
+FUNCTION_NESTING = SizeLimit(64, "levels of nesting", "Check that no local function calls itself.")
+UNPACKED_MODEL = SizeLimit(2**30, "bytes or more once unpacked", "Unpack it with gunzip, and give netcap the result.")
+UNPACKED_DATA = SizeLimit(2**31, "bytes once unpacked", "Certify on fewer examples, or save them in a narrower type.")
+TEXT_BYTES = SizeLimit(2**28, "bytes", "Check that this is the file that you meant.")
+DENSE_WEIGHTS = SizeLimit(2**26, "weights as dense matrices", "Rewrite a smaller network.")

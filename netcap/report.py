@@ -41,7 +41,7 @@ def error_json(error: NetcapError) -> Json:
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSummary:
     graph: str
     inputs: int
     outputs: int
@@ -124,7 +124,7 @@ class Report:
     format: str
     options: Options
     input_shapes: Mapping[str, Shape]
-    network: Network
+    network: NetworkSummary
     measures: Mapping[str, Quantity | None]
     layers: tuple[LayerReport, ...]
     bounds: Mapping[str, Bound]

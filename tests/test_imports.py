@@ -12,10 +12,13 @@ from tests.support.commands import FIXTURES, ROOT, program
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
 MAY_IMPORT = {
-    "graph": set(),
-    "loaders": {"graph", "onnx", "google", "safetensors", "ml_dtypes"},
-    "analyzers": {"graph"},
-    "rewrites": {"graph", "loaders", "onnx"},
+    "weights": set(),
+    "engine": {"weights"},
+    "graph": {"weights", "engine"},
+    "layering": {"weights", "engine", "graph"},
+    "loaders": {"weights", "engine", "graph", "onnx", "google", "safetensors", "ml_dtypes"},
+    "analyzers": {"weights", "engine", "graph", "layering"},
+    "rewrites": {"weights", "engine", "graph", "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},
     "api": {"graph", "loaders", "analyzers", "rewrites", "onnx"},
     "reporters": {"budgets", "click", "rich", "matplotlib"},

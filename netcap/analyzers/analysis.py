@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import numpy as np
 
-from netcap.analyzers.bounds import bounds, properties
+from netcap.analyzers.bounds.rules import bounds, properties
 from netcap.analyzers.measures import measures
-from netcap.analyzers.profile import Profile, make_profile
-from netcap.graph.layers import find_layers
-from netcap.graph.network import Model
+from netcap.analyzers.survey import NormSurvey, survey_norms
+from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
+from netcap.layering.layers import find_layers
 from netcap.options import Options
 from netcap.quantity import Quantity
-from netcap.report import LayerReport, Network, Report
+from netcap.report import LayerReport, NetworkSummary, Report
 
 
 def analyze_model(path: str, model: Model, options: Options, progress: Progress | None = None) -> Report:
-    return make_report(path, model, make_profile(find_layers(model.graph), options, progress))
+    return make_report(path, model, survey_norms(find_layers(model.graph), options, progress))
 
 
 @np.errstate(all="ignore")
-def make_report(path: str, model: Model, profile: Profile) -> Report:
-    layering, options = profile.layering, profile.options
+def make_report(path: str, model: Model, survey: NormSurvey) -> Report:
+    layering, options = survey.layering, survey.options
     outputs = sum(node.size for node in layering.graph.outputs)
     return Report(
         path=path,
         format=model.format,
         options=options,
         input_shapes={port.name: port.node.shape for port in model.graph.input_ports if port.node},
-        network=Network(
-            model.graph_source, layering.graph.input_units, outputs, layering.depth, layering.layered, profile.has_bias
+        network=NetworkSummary(
+            model.graph_source, layering.graph.input_units, outputs, layering.depth, layering.layered, survey.has_bias
         ),
-        measures=measures(profile),
+        measures=measures(survey),
         layers=tuple(
             LayerReport(
                 each.layer.node.name,
@@ -41,19 +41,19 @@ def make_report(path: str, model: Model, profile: Profile) -> Report:
                 Quantity(each.norm),
                 Quantity(each.norm_with_bias),
             )
-            for each in profile.layers
+            for each in survey.layers
         ),
-        bounds=bounds(profile),
+        bounds=bounds(survey),
         properties=properties(options.p, options.q, layering.depth),
-        notes=(*model.all_notes, *_notes(profile, outputs)),
+        notes=(*model.all_notes, *_notes(survey, outputs)),
         assumption=model.assumption,
     )
 
 
-def _notes(profile: Profile, outputs: int) -> list[str]:
-    shapes = " and ".join(str(list(node.shape)) for node in profile.layering.graph.inputs)
-    options, notes = profile.options, [f"The numbers are for one example, with the input shape {shapes}."]
-    if not profile.layering.layered:
+def _notes(survey: NormSurvey, outputs: int) -> list[str]:
+    shapes = " and ".join(str(list(node.shape)) for node in survey.layering.graph.inputs)
+    options, notes = survey.options, [f"The numbers are for one example, with the input shape {shapes}."]
+    if not survey.layering.layered:
         notes.append("Edges or outputs skip levels, so gamma counts the units that carry values across a level.")
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
     norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""

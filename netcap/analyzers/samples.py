@@ -12,8 +12,8 @@ import numpy as np
 
 from netcap import limits
 from netcap.errors import NetcapError, concerning, listed
-from netcap.graph.weights import Array
 from netcap.options import Shape
+from netcap.weights.tensors import Array
 
 _SAVE = 'Save it with numpy.savez("data.npz", x=inputs, y=labels), both as arrays of numbers.'
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_norm
+from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_norm
 from netcap.graph.walk import Progress
-from netcap.graph.weights import BLOCK_ENTRIES, Array, Tensor
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import TensorListing, TensorReport
+from netcap.weights.tensors import BLOCK_ENTRIES, Array, Tensor
 
 
 def describe_tensors(

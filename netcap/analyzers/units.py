@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.graph.logs import ALMOST_INFINITE, log_hypot, log_norm
-from netcap.graph.runs import Runs, aligned
-from netcap.graph.weights import Array
+from netcap.engine.logs import ALMOST_INFINITE, log_hypot, log_norm
+from netcap.engine.runs import Runs, aligned
+from netcap.weights.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Units:
         """With as few pairs as give the same `norm` at every scale."""
         weights, biases = aligned([weights, biases])
         n, b = np.broadcast_arrays(weights.values, biases.values)
-        n, b, counts = n.ravel(), b.ravel(), np.broadcast_to(weights.holding(n).counts(), n.shape).ravel()
+        n, b, counts = n.ravel(), b.ravel(), np.broadcast_to(weights.with_values(n).counts(), n.shape).ravel()
         if p == q or b.max() == -np.inf:
             n, b = (log_norm(logs, q, counts=counts).reshape(1) for logs in (n, b))
             return cls(n, b, np.ones(1), p, q)

@@ -30,7 +30,7 @@ def command(model: str, data: Path, delta: float, output_format: str, **flags: A
     y holds class indices; for a network with one output, 0 and 1, or -1 and 1. A bound that is no better than a
     constant prediction is labelled vacuous.
     """
-    from netcap.analyzers.certificate import certify_model
+    from netcap.analyzers.certificates.path_norm import certify_model
     from netcap.cli.models import only_match
     from netcap.cli.output import Output
     from netcap.errors import concerning

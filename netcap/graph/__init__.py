@@ -1,1 +1,1 @@
-"""A network as a few primitives with concrete shapes, and the one walk that gives them meaning."""
+"""The graph of primitives, and the walks through it."""

@@ -11,13 +11,14 @@ import numpy as np
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph import primitives
-from netcap.graph.activations import Function
+from netcap.graph.activations import ActivationFunction
 from netcap.graph.convolution import Convolution
-from netcap.graph.network import Node
+from netcap.graph.nodes import Node
 from netcap.graph.primitives import Operation, Role
-from netcap.graph.weights import Array, Matrix, Tensor
 from netcap.graph.windows import Taps, whole_axis
 from netcap.options import Shape
+from netcap.weights.matrices import Matrix
+from netcap.weights.tensors import Array, Tensor
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -136,13 +137,16 @@ class Builder:
         shape = broadcast_shape(*(term.shape for term in terms))
         return self.add(primitives.Sum(), Role.SUM, [self.broadcast(term, shape) for term in terms], shape)
 
-    def activation(self, x: Node, function: Function) -> Node:
-        if broadcast_shape(x.shape, function.alpha.shape) != x.shape:
-            raise ShapeError(f"slopes of shape {list(function.alpha.shape)} do not fit the shape {list(x.shape)}")
-        if not np.isfinite(function.largest_slope).all() or math.isnan(function.low) or math.isnan(function.high):
+    def activation(self, x: Node, function: ActivationFunction) -> Node:
+        parameters = function.parameters.values()
+        for values in parameters:
+            if broadcast_shape(x.shape, values.shape) != x.shape:
+                raise ShapeError(f"slopes of shape {list(values.shape)} do not fit the shape {list(x.shape)}")
+        if not np.isfinite(function.largest_slope).all() or any(np.isnan(values).any() for values in parameters):
             raise NetcapError("a parameter of the activation is NaN or infinite", "Correct it, and save again.")
-        if function.low == math.inf or function.high == -math.inf:
-            raise NetcapError("the activation clips every value to infinity", "Correct its bounds, and save again.")
+        with np.errstate(all="ignore"):
+            if parameters and not np.isfinite(function(np.zeros(()))).all():
+                raise NetcapError("the activation clips every value to infinity", "Correct its bounds, and save again.")
         return self.add(primitives.Activation(function), Role.ACTIVATION, [x], x.shape)
 
     def stencil(self, x: Node, axes: Mapping[int, Taps]) -> Node:

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.graph import threads
-from netcap.graph.arithmetic import Arithmetic
+from netcap.engine import threads
+from netcap.engine.arithmetic import Arithmetic
+from netcap.engine.products import multiply
+from netcap.engine.runs import Index, Runs
 from netcap.graph.primitives import Operation
-from netcap.graph.products import multiply
-from netcap.graph.runs import Index, Runs
-from netcap.graph.weights import Array, Matrix
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
+from netcap.weights.matrices import Matrix
+from netcap.weights.tensors import Array
 
 # The columns of one product hold at most this many entries. Beyond that, the weights are read again.
 _COLUMN_ENTRIES = 2**22
@@ -53,7 +54,7 @@ class Convolution(Operation):
         for batch in self._batches(patches):
             lanes_of: dict[Arithmetic, list[int]] = defaultdict(list)
             for lane in batch:
-                lanes_of[arithmetics[lane].on_edges].append(lane)
+                lanes_of[arithmetics[lane].product_sharer].append(lane)
             products = [
                 arithmetic.product(
                     _Operands(matrix, [patches[i].source for i in lanes], [batch[i] for i in lanes]),

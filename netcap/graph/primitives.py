@@ -10,12 +10,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from netcap.graph.activations import Function
-from netcap.graph.arithmetic import Arithmetic, Reduce
-from netcap.graph.runs import Runs, combine, concatenate, find_runs
-from netcap.graph.weights import Array
+from netcap.engine.arithmetic import Arithmetic, Reduce
+from netcap.engine.runs import Runs, combine, concatenate, find_runs
+from netcap.graph.activations import ActivationFunction
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
+from netcap.weights.tensors import Array
 
 _GATHERED_ENTRIES = 2**21
 
@@ -125,10 +125,14 @@ class Sum(Separate):
 
 @dataclass(frozen=True, eq=False)
 class Activation(Separate):
-    function: Function
+    function: ActivationFunction
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
-        return arithmetic.activate(inputs[0], self.function)
+        return arithmetic.activate(inputs[0], self._values)
+
+    def _values(self, x: Runs) -> Runs:
+        x = x.spelled_out_for(self.function.parameters.values())
+        return x.with_values(self.function(x.values))
 
 
 @dataclass(frozen=True, eq=False)

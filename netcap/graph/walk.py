@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from netcap.graph.arithmetic import Arithmetic, Values
-from netcap.graph.network import Graph, Node
-from netcap.graph.runs import Runs
-from netcap.graph.weights import Array
+from netcap.engine.arithmetic import Arithmetic, Values
+from netcap.engine.runs import Runs
+from netcap.graph.nodes import Graph, Node
+from netcap.weights.tensors import Array
 
 # Sees a node's result in each arithmetic, and returns what its consumers get.
 Visit = Callable[[Node, list[Runs]], list[Runs]]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap import limits
+from netcap.engine.runs import Index, Runs, find_runs
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph.runs import Index, Runs, find_runs
-from netcap.graph.weights import Array
+from netcap.weights.tensors import Array
 
 PADDING = -1
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from netcap.graph.network import Model
-from netcap.graph.weights import Tensor
+from netcap.graph.nodes import Model
 from netcap.loaders.locate import is_onnx, locate
 from netcap.loaders.selection import select
 from netcap.options import Options
+from netcap.weights.tensors import Tensor
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -101,7 +101,7 @@ def check_content(path: Path, subject: str) -> None:
         raise NetcapError(f"{subject} is a pickled PyTorch checkpoint", _CONVERT_PYTORCH.format(path=str(path)))
 
 
-def companion(folder: Path, name: str, what: str) -> Path:
+def file_beside(folder: Path, name: str, what: str) -> Path:
     """A file that a model names. The name is checked, not where it leads: a snapshot is made of symbolic links."""
     parsed = PureWindowsPath(name)
     if parsed.anchor or ".." in parsed.parts or not parsed.parts or "\0" in name:

@@ -10,10 +10,10 @@ import numpy as np
 from onnx import ModelProto
 
 from netcap.errors import NetcapError, suggestion
-from netcap.graph.chains import why_not_chain
-from netcap.graph.layers import find_layers
-from netcap.graph.network import Model
+from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
+from netcap.layering.chains import why_not_chain
+from netcap.layering.layers import find_layers
 from netcap.loaders.onnx import load_onnx
 from netcap.options import positive
 from netcap.rewrites.balanced import balanced

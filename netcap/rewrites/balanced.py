@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_norm, log_sum
 from netcap.errors import NetcapError
-from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_norm, log_sum
 from netcap.graph.walk import Progress
-from netcap.graph.weights import Array
 from netcap.rewrites.dense import Dense
 from netcap.rewrites.scaling import unit_norms, unit_scales
+from netcap.weights.tensors import Array
 
 _AIMED_GAP, _PROMISED_GAP = math.log(1.004), math.log(1.01)
 _ROUNDS, _SWEEPS = 300, 60

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError
-from netcap.graph.logs import log_abs
-from netcap.graph.weights import Array
+from netcap.weights.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)

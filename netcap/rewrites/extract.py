@@ -8,17 +8,17 @@ from itertools import accumulate
 import numpy as np
 
 from netcap import limits
+from netcap.engine.arithmetic import Biases, Linear
+from netcap.engine.masses import LogMasses
+from netcap.engine.runs import Runs
 from netcap.errors import NetcapError
-from netcap.graph.arithmetic import Biases, Linear
-from netcap.graph.chains import probe
 from netcap.graph.convolution import Convolution
-from netcap.graph.layers import Layering
-from netcap.graph.masses import LogMasses
-from netcap.graph.network import Node
-from netcap.graph.runs import Runs
+from netcap.graph.nodes import Node
 from netcap.graph.walk import walk
-from netcap.graph.weights import Array
+from netcap.layering.chains import probe
+from netcap.layering.layers import Layering
 from netcap.rewrites.dense import Dense, DenseLayer, whole_layer
+from netcap.weights.tensors import Array
 
 
 def extract(layering: Layering) -> Dense:

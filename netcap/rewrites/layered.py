@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from netcap import limits
-from netcap.graph.weights import Array
 from netcap.rewrites.dense import Dense, DenseLayer
+from netcap.weights.tensors import Array
 
 
 def layered(network: Dense) -> Dense:

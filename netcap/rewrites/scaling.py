@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcap.graph.logs import log_abs, log_norm
-from netcap.graph.weights import Array
+from netcap.engine.logs import log_abs, log_norm
 from netcap.rewrites.dense import Dense, DenseLayer
+from netcap.weights.tensors import Array
 
 
 def unit_norms(layer: DenseLayer, log_scales: Sequence[Array], p: float, with_bias: bool = True) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from netcap.engine.runs import Runs
 from netcap.errors import NetcapError
-from netcap.graph.network import Graph, Node
-from netcap.graph.runs import Runs
+from netcap.graph.nodes import Graph, Node
 from netcap.graph.walk import run
 from netcap.rewrites.dense import out_of_range
 

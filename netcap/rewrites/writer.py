@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
 
-from netcap.graph.network import Graph, Port
-from netcap.graph.weights import Array
+from netcap.graph.nodes import Graph, Port
 from netcap.rewrites.dense import Dense, DenseLayer, out_of_range
 from netcap.version import __version__
+from netcap.weights.tensors import Array
 
 _OPSET, _IR_VERSION = 17, 8
 

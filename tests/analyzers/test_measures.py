@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.graph import convolution, primitives, products
+from netcap.engine import products
+from netcap.graph import convolution, primitives
 from netcap.graph.walk import run
 from tests.support.brute_force import BruteForce
 from tests.support.nets import (

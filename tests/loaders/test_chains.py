@@ -147,8 +147,8 @@ NEW = "parametrizations.weight."
 )
 @pytest.mark.parametrize("block", [5, 1000])
 def test_derived_weights(stored, weight, block, monkeypatch):
-    monkeypatch.setattr("netcap.graph.weights.BLOCK_ENTRIES", block)
-    monkeypatch.setattr("netcap.graph.products._LARGEST_TILE", block)
+    monkeypatch.setattr("netcap.weights.tensors.BLOCK_ENTRIES", block)
+    monkeypatch.setattr("netcap.engine.products._LARGEST_TILE", block)
     state = {name: values for name, values in STATE.items() if name != "0.weight"}
     state |= {f"0.{leaf}": values for leaf, values in stored.items()}
     assert_same_network(state, chain((weight, LAYERS[0][1]), *LAYERS[1:]))

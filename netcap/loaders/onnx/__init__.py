@@ -8,12 +8,12 @@ from pathlib import Path
 from onnx import ModelProto
 
 from netcap.errors import listed
-from netcap.graph.network import Model
-from netcap.graph.padding import check_infinite_padding
+from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import open_model
 from netcap.loaders.onnx.inputs import lower_one_example
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.plan import make_plan
+from netcap.loaders.padding import check_infinite_padding
 from netcap.options import Shape
 
 

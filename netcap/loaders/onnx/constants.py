@@ -13,11 +13,11 @@ from onnx import NodeProto, ValueInfoProto, defs, helper, numpy_helper, shape_in
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
-from netcap.graph.weights import Array, ArrayTensor, Tensor, TransposedTensor, compact
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.registry import integers
 from netcap.options import Shape
+from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
 # Operators whose cost can be bounded before they run.
 FOLDABLE = frozenset(
@@ -54,7 +54,7 @@ class _Converted(Tensor):
         return self.base.read(start, stop).astype(self.dtype)
 
 
-class Folder:
+class ConstantFolder:
     def __init__(self, file: OnnxFile, examples: int = 1) -> None:
         self.file, self.examples = file, examples
         self.bytes = 0

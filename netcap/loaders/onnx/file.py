@@ -15,9 +15,9 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
 from netcap import limits
 from netcap.errors import NetcapError
-from netcap.graph.weights import Array, ArrayTensor, FileTensor, Tensor
-from netcap.loaders.locate import companion
+from netcap.loaders.locate import file_beside
 from netcap.loaders.onnx.outline import OWN_FILE, read_outline
+from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 EXPORT_AGAIN = "The file is damaged; export the model again."
 _GZIP_STEP = 2**24
@@ -69,7 +69,7 @@ class OnnxFile:
             raise NetcapError("its external data is not loaded", "Give netcap the model's path instead.")
         entries = {entry.key: str(entry.value) for entry in proto.external_data}
         own = OWN_FILE in entries
-        path = self.path if own else companion(self.path.parent, entries.get("location", ""), "external data")
+        path = self.path if own else file_beside(self.path.parent, entries.get("location", ""), "external data")
         if path not in self.paths:
             self.paths.append(path)
         narrow = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.errors import NetcapError, ShapeError, listed, suggestion
-from netcap.graph.batch import ExamplesMeet, one_example
-from netcap.graph.network import Graph
+from netcap.graph.nodes import Graph
+from netcap.loaders.batch import ExamplesMeet, one_example
 from netcap.loaders.onnx.lowering import Lowering, declared_axes
 from netcap.loaders.onnx.plan import Plan
 from netcap.options import Shape

@@ -11,15 +11,15 @@ from onnx import ValueInfoProto
 
 from netcap.errors import NetcapError
 from netcap.graph.builder import Builder
-from netcap.graph.network import Graph, Node, Port
-from netcap.graph.weights import Tensor
+from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.onnx.calls import Call, text
-from netcap.loaders.onnx.constants import Folder, placeholder
+from netcap.loaders.onnx.constants import ConstantFolder, placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators import OPERATORS
-from netcap.loaders.onnx.operators.registry import Context
+from netcap.loaders.onnx.operators.registry import OperatorContext
 from netcap.loaders.onnx.plan import Plan
 from netcap.options import Shape
+from netcap.weights.tensors import Tensor
 
 
 def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
@@ -51,7 +51,7 @@ class Lowering:
         self.constants = {name: file.tensor(proto, name) for name, proto in stored.items() if name in read}
         # What no input's shape affects is folded once, however many shapes are tried.
         self.remaining: list[Call] = []
-        folder = Folder(file)
+        folder = ConstantFolder(file)
         for call in plan.calls:
             if all(name in self.constants for name in call.reads):
                 with _at(call):
@@ -62,7 +62,7 @@ class Lowering:
 
     def graph(self, shapes: Mapping[str, Shape], examples: int) -> Graph:
         """The graph at these shapes. Sizes are held against the limits for each of the examples."""
-        builder, folder = Builder(examples), Folder(self.file, examples)
+        builder, folder = Builder(examples), ConstantFolder(self.file, examples)
         constants, nodes = dict(self.constants), dict[str, Node]()
         types: dict[str, np.dtype[Any]] = {}
         for name, shape in shapes.items():
@@ -104,7 +104,7 @@ class Lowering:
         for tensor in inputs:
             if isinstance(tensor, Tensor):
                 _require_real(tensor.name, tensor.dtype)
-        context = Context(builder, schema.since_version, call.outputs, self.notes)
+        context = OperatorContext(builder, schema.since_version, call.outputs, self.notes)
         result = operator.lower(context, *inputs, **call.values())
         return result if isinstance(result, list) else [result]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netcap.errors import NetcapError, suggestion
-from netcap.graph.network import Model
+from netcap.graph.nodes import Model
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
 from netcap.loaders.safetensors.chain import assumed_chain, confirmed_chain

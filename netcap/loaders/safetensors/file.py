@@ -16,9 +16,9 @@ from safetensors import SafetensorError, safe_open
 from netcap import limits
 from netcap.errors import NetcapError
 from netcap.files import natural_key, read_json_object
-from netcap.graph.weights import Array, ArrayTensor, FileTensor, Tensor
-from netcap.loaders.locate import INDEX_SUFFIX, companion, is_index, read_index
+from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, read_index
 from netcap.options import Shape
+from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {
     f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
@@ -81,7 +81,7 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     if isinstance(source, Mapping):
         return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
     expected, metadata = read_index(source) if is_index(source) else ({}, {})
-    shards = {name: companion(source.parent, name, "the shard") for name in dict.fromkeys(expected.values())}
+    shards = {name: file_beside(source.parent, name, "the shard") for name in dict.fromkeys(expected.values())}
     tensors: dict[str, Tensor] = {}
     for shard, path in (shards or {source.name: source}).items():
         own, own_metadata = _read_file(path, f"the shard {shard!r}" if shards else "the file")

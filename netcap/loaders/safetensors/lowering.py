@@ -8,13 +8,13 @@ from functools import cache
 
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
-from netcap.graph.network import BatchLayout, Graph, Node, Port
+from netcap.graph.nodes import BatchLayout, Graph, Node, Port
 from netcap.loaders.heads import Wire, cut_heads
 from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
 from netcap.loaders.safetensors.names import Store
-from netcap.loaders.safetensors.steps import STEPS, Context
+from netcap.loaders.safetensors.steps import STEPS, StepContext
 from netcap.loaders.selection import plain
 from netcap.options import Shape, texts
 
@@ -107,7 +107,7 @@ class _Lowering:
             raise NetcapError(f"{op} takes {wanted}", 'Name earlier steps, like inputs = ["stem", "branch"].')
         name = self._name(step, f"{options.get('weights') or op} #{number}")
         self.builder.name = self.last = name
-        context = Context(self.builder, self.store, any(self.channels_last[source] for source in sources))
+        context = StepContext(self.builder, self.store, any(self.channels_last[source] for source in sources))
         self.nodes[name] = STEPS[op](context, *(self.nodes[source] for source in sources), **options)
         self.channels_last[name] = context.channels_last
         self.wires.append(Wire(_ONNX_NAMES.get(op, op), sources, [name]))

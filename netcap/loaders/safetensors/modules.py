@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap.errors import NetcapError, ShapeError, suggestion
-from netcap.graph.weights import DerivedTensor, RearrangedTensor, Tensor, TransposedTensor
 from netcap.loaders.safetensors.names import Store, dotted
+from netcap.weights.tensors import DerivedTensor, RearrangedTensor, Tensor, TransposedTensor
 
 _PARAMETRIZED = "parametrizations.weight."
 # Each spelling starts with the tensor that has the weight's shape.

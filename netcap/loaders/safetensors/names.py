@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from netcap.errors import NetcapError
-from netcap.graph.weights import Tensor
 from netcap.loaders.selection import select
+from netcap.weights.tensors import Tensor
 
 
 def dotted(module: str, leaf: str) -> str:

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph.activations import Function
+from netcap.graph import activations
 from netcap.graph.builder import Builder
-from netcap.graph.network import Node
-from netcap.graph.weights import Array
+from netcap.graph.nodes import Node
 from netcap.graph.windows import Window
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.names import Store
+from netcap.weights.tensors import Array
 
 
 @dataclass
-class Context:
+class StepContext:
     builder: Builder
     store: Store
     # Whether the tensor comes from a Flax or Keras convolution. A step may change it for its result.
@@ -68,14 +68,14 @@ def _windows(x: Node, kernel: Any, stride: Any, dilation: Any, padding: Any, cei
     return {axis: window.same(x.shape[axis]) for axis, window in windows.items()} if padding == "same" else windows
 
 
-def linear(at: Context, x: Node, *, weights: str) -> Node:
-    builder, layer = at.builder, modules.weighted(at.store, weights)
+def linear(context: StepContext, x: Node, *, weights: str) -> Node:
+    builder, layer = context.builder, modules.weighted(context.store, weights)
     shape = layer.weight.shape
     if len(shape) != 2:
         raise ShapeError(f"weight {layer.weight.name!r} of shape {list(shape)} is no matrix", 'Use op = "conv".')
     if x.shape[1] == x.size == shape[1]:
         x = builder.reshape(x, (1, x.size))
-    on_channels = at.channels_last and len(x.shape) > 2
+    on_channels = context.channels_last and len(x.shape) > 2
     x = builder.move_axis(x, 1, -1) if on_channels else x
     if x.shape[-1] != shape[1]:
         raise ShapeError(
@@ -90,28 +90,35 @@ def linear(at: Context, x: Node, *, weights: str) -> Node:
 
 
 def conv(
-    at: Context, x: Node, *, weights: str, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
+    context: StepContext,
+    x: Node,
+    *,
+    weights: str,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
 ) -> Node:
-    layer = modules.weighted(at.store, weights)
+    layer = modules.weighted(context.store, weights)
     shape = layer.weight.shape
     if len(shape) < 3 or len(shape) != len(x.shape):
         raise ShapeError(
             f"weight {layer.weight.name!r} of shape {list(shape)} does not fit an input of shape {list(x.shape)}",
             'Use op = "linear".' if len(shape) == 2 else "An image's shape is [1, channels, height, width].",
         )
-    at.channels_last = layer.channels_last
+    context.channels_last = layer.channels_last
     taps = [w.taps(x.shape[axis]) for axis, w in _windows(x, list(shape[2:]), stride, dilation, padding).items()]
-    y = at.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0])
-    return at.builder.biased(y, layer.bias)
+    y = context.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0])
+    return context.builder.biased(y, layer.bias)
 
 
-def batch_norm(at: Context, x: Node, *, weights: str, eps: Any = None) -> Node:
-    norm = modules.batch_norm(at.store, weights)
+def batch_norm(context: StepContext, x: Node, *, weights: str, eps: Any = None) -> Node:
+    norm = modules.batch_norm(context.store, weights)
     epsilon = norm.epsilon if eps is None else _real("eps", eps)
-    at.store.notes.append(
+    context.store.notes.append(
         f"Batch norm uses its running statistics and eps = {epsilon:g}, and is folded into the weights and biases."
     )
-    return at.builder.batch_norm(x, norm.scale, norm.shift, norm.mean, norm.variance, epsilon)
+    return context.builder.batch_norm(x, norm.scale, norm.shift, norm.mean, norm.variance, epsilon)
 
 
 def _per_channel(name: str, value: Any, x: Node) -> Array:
@@ -121,38 +128,38 @@ def _per_channel(name: str, value: Any, x: Node) -> Array:
     return np.reshape(values, (-1, *(1,) * (len(x.shape) - 2)))
 
 
-def normalize(at: Context, x: Node, *, mean: Any = 0.0, std: Any = 1.0) -> Node:
+def normalize(context: StepContext, x: Node, *, mean: Any = 0.0, std: Any = 1.0) -> Node:
     scale = 1 / _per_channel("std", std, x)
-    return at.builder.affine(x, scale, -_per_channel("mean", mean, x) * scale)
+    return context.builder.affine(x, scale, -_per_channel("mean", mean, x) * scale)
 
 
-def _fixed(function: Function) -> Callable[[Context, Node], Node]:
-    return lambda at, x: at.builder.activation(x, function)
+def _fixed(function: activations.ActivationFunction) -> Callable[[StepContext, Node], Node]:
+    return lambda context, x: context.builder.activation(x, function)
 
 
-def leaky_relu(at: Context, x: Node, *, slope: Any = 0.01) -> Node:
-    return at.builder.activation(x, Function("leaky_relu", np.array(_real("slope", slope))))
+def leaky_relu(context: StepContext, x: Node, *, slope: Any = 0.01) -> Node:
+    return context.builder.activation(x, activations.LeakyRelu(np.array(_real("slope", slope))))
 
 
-def prelu(at: Context, x: Node, *, weights: str) -> Node:
-    slope = modules.weighted(at.store, weights, with_bias=False).weight
-    values = slope.finite().reshape(()) if slope.size == 1 else at.builder.per_channel(x, slope)
-    return at.builder.activation(x, Function("prelu", values))
+def prelu(context: StepContext, x: Node, *, weights: str) -> Node:
+    slope = modules.weighted(context.store, weights, with_bias=False).weight
+    values = slope.finite().reshape(()) if slope.size == 1 else context.builder.per_channel(x, slope)
+    return context.builder.activation(x, activations.PRelu(values))
 
 
-def elu(at: Context, x: Node, *, alpha: Any = 1.0) -> Node:
-    return at.builder.activation(x, Function("elu", np.array(_real("alpha", alpha))))
+def elu(context: StepContext, x: Node, *, alpha: Any = 1.0) -> Node:
+    return context.builder.activation(x, activations.Elu(np.array(_real("alpha", alpha))))
 
 
 def max_pool(
-    at: Context, x: Node, *, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False
+    context: StepContext, x: Node, *, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False
 ) -> Node:
     windows = _windows(x, kernel, kernel if stride is None else stride, 1, padding, ceil_mode)
-    return at.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
+    return context.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
 
 
 def avg_pool(
-    at: Context,
+    context: StepContext,
     x: Node,
     *,
     kernel: Any,
@@ -164,34 +171,40 @@ def avg_pool(
     windows = _windows(x, kernel, kernel if stride is None else stride, 1, padding, ceil_mode)
     counted = _switch("count_include_pad", count_include_pad)
     if counted and padding == "same":
-        at.store.notes.append("avg_pool counts its padding, as PyTorch does; Keras needs count_include_pad = false.")
-    return at.builder.stencil(x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()})
+        context.store.notes.append(
+            "avg_pool counts its padding, as PyTorch does; Keras needs count_include_pad = false."
+        )
+    return context.builder.stencil(
+        x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()}
+    )
 
 
-def global_avg_pool(at: Context, x: Node) -> Node:
-    return at.builder.stencil(x, at.builder.reduction_taps(x, _spatial(x), average=True))
+def global_avg_pool(context: StepContext, x: Node) -> Node:
+    return context.builder.stencil(x, context.builder.reduction_taps(x, _spatial(x), average=True))
 
 
-def flatten(at: Context, x: Node) -> Node:
-    x = at.builder.move_axis(x, 1, -1) if at.channels_last else x
-    at.channels_last = False
-    return at.builder.reshape(x, (1, math.prod(x.shape)))
+def flatten(context: StepContext, x: Node) -> Node:
+    x = context.builder.move_axis(x, 1, -1) if context.channels_last else x
+    context.channels_last = False
+    return context.builder.reshape(x, (1, math.prod(x.shape)))
 
 
-def add(at: Context, *terms: Node) -> Node:
+def add(context: StepContext, *terms: Node) -> Node:
     if len({len(term.shape) for term in terms}) > 1:
         raise ShapeError(f"the shapes {' and '.join(str(list(term.shape)) for term in terms)} do not fit together")
-    return at.builder.sum(terms)
+    return context.builder.sum(terms)
 
 
-def concat(at: Context, *parts: Node) -> Node:
-    return at.builder.concat(parts, 1)
+def concat(context: StepContext, *parts: Node) -> Node:
+    return context.builder.concat(parts, 1)
 
 
 STEPS: dict[str, Callable[..., Node]] = {
     **{step.__name__: step for step in (linear, conv, batch_norm, normalize)},
-    **{kind: _fixed(Function(kind)) for kind in ("relu", "tanh", "sigmoid")},
-    "relu6": _fixed(Function.clip(0, 6)),
+    "relu": _fixed(activations.Relu()),
+    "tanh": _fixed(activations.Tanh()),
+    "sigmoid": _fixed(activations.Sigmoid()),
+    "relu6": _fixed(activations.clip(0, 6)),
     **{
         step.__name__: step
         for step in (leaky_relu, prelu, elu, max_pool, avg_pool, global_avg_pool, flatten, add, concat)

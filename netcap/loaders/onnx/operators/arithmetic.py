@@ -8,10 +8,9 @@ import numpy as np
 
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
-from netcap.graph.network import Node
-from netcap.graph.weights import ArrayTensor, Tensor
+from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.registry import (
-    Context,
+    OperatorContext,
     Value,
     any_inputs,
     flag,
@@ -19,10 +18,11 @@ from netcap.loaders.onnx.operators.registry import (
     operator,
     training_refusal,
 )
+from netcap.weights.tensors import ArrayTensor, Tensor
 
 
-def weighted_sum(op: Context, terms: Sequence[tuple[float, Value]]) -> Node:
-    builder = op.builder
+def weighted_sum(context: OperatorContext, terms: Sequence[tuple[float, Value]]) -> Node:
+    builder = context.builder
     shape = broadcast_shape(*(term.shape for _, term in terms))
     builder.check_size(shape)
     computed = [
@@ -37,7 +37,7 @@ def weighted_sum(op: Context, terms: Sequence[tuple[float, Value]]) -> Node:
     return builder.affine(builder.broadcast(total, shape), shift=np.asarray(sum(constants[1:], constants[0])))
 
 
-def aligned_from(op: Context, value: Value, axis: int | None, rank: int) -> Value:
+def aligned_from(context: OperatorContext, value: Value, axis: int | None, rank: int) -> Value:
     """Before opset 7, a second operand could line up with the first from a given axis."""
     if axis is None or value.size == 1:
         return value
@@ -45,51 +45,51 @@ def aligned_from(op: Context, value: Value, axis: int | None, rank: int) -> Valu
         raise ShapeError(f"the shape {list(value.shape)} does not fit from axis {axis}")
     shape = value.shape + (1,) * (rank - axis - len(value.shape))
     if isinstance(value, Node):
-        return op.builder.reshape(value, shape)
+        return context.builder.reshape(value, shape)
     return ArrayTensor(value.name, value.whole().reshape(shape))
 
 
 @operator("Add", accepts=any_inputs)
-def add(op: Context, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return weighted_sum(op, [(1, a), (1, aligned_from(op, b, axis if broadcast else None, len(a.shape)))])
+def add(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
+    return weighted_sum(context, [(1, a), (1, aligned_from(context, b, axis if broadcast else None, len(a.shape)))])
 
 
 @operator("Sub", accepts=any_inputs)
-def subtract(op: Context, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return weighted_sum(op, [(1, a), (-1, aligned_from(op, b, axis if broadcast else None, len(a.shape)))])
+def subtract(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
+    return weighted_sum(context, [(1, a), (-1, aligned_from(context, b, axis if broadcast else None, len(a.shape)))])
 
 
 @operator("Sum", accepts=any_inputs)
-def sum_(op: Context, *terms: Value) -> Node:
-    return weighted_sum(op, [(1, term) for term in terms])
+def sum_(context: OperatorContext, *terms: Value) -> Node:
+    return weighted_sum(context, [(1, term) for term in terms])
 
 
-def _scaled(op: Context, a: Value, b: Value, power: int) -> Node:
+def _scaled(context: OperatorContext, a: Value, b: Value, power: int) -> Node:
     x, constant = (a, b) if isinstance(a, Node) else (b, a)
     assert isinstance(x, Node)
     assert isinstance(constant, Tensor)
-    x = op.builder.broadcast(x, broadcast_shape(x.shape, constant.shape))
-    return op.builder.affine(x, np.asarray(constant.finite() ** power))
+    x = context.builder.broadcast(x, broadcast_shape(x.shape, constant.shape))
+    return context.builder.affine(x, np.asarray(constant.finite() ** power))
 
 
 @operator("Mul", accepts=one_factor, otherwise="of two computed tensors")
-def multiply(op: Context, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return _scaled(op, a, aligned_from(op, b, axis if broadcast else None, len(a.shape)), 1)
+def multiply(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
+    return _scaled(context, a, aligned_from(context, b, axis if broadcast else None, len(a.shape)), 1)
 
 
 @operator("Div", otherwise="by a computed tensor")
-def divide(op: Context, a: Node, b: Tensor, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return _scaled(op, a, aligned_from(op, b, axis if broadcast else None, len(a.shape)), -1)
+def divide(context: OperatorContext, a: Node, b: Tensor, *, axis: int | None = None, broadcast: int = 0) -> Node:
+    return _scaled(context, a, aligned_from(context, b, axis if broadcast else None, len(a.shape)), -1)
 
 
 @operator("Neg")
-def negate(op: Context, x: Node) -> Node:
-    return op.builder.affine(x, np.array(-1.0))
+def negate(context: OperatorContext, x: Node) -> Node:
+    return context.builder.affine(x, np.array(-1.0))
 
 
 @operator("BatchNormalization")
 def batch_normalization(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     scale: Tensor,
     shift: Tensor,
@@ -102,19 +102,21 @@ def batch_normalization(
     is_test: int = 0,
     training_mode: int = 0,
 ) -> Node:
-    if training_mode or any(op.outputs[1:]):
+    if training_mode or any(context.outputs[1:]):
         raise training_refusal()
-    op.note("Batch norm uses its running statistics, and is folded into the weights and biases around it.")
+    context.note("Batch norm uses its running statistics, and is folded into the weights and biases around it.")
     tensors = [scale, shift, mean, variance]
     if flag("spatial", spatial) or scale.shape != x.shape[1:] or not scale.shape:
-        return op.builder.batch_norm(x, scale, shift, mean, variance, epsilon)
+        return context.builder.batch_norm(x, scale, shift, mean, variance, epsilon)
     scale, shift, mean, variance = (ArrayTensor(tensor.name, tensor.whole().reshape(-1)) for tensor in tensors)
-    rows = op.builder.reshape(x, (x.shape[0], x.size // x.shape[0]))
-    return op.builder.reshape(op.builder.batch_norm(rows, scale, shift, mean, variance, epsilon), x.shape)
+    rows = context.builder.reshape(x, (x.shape[0], x.size // x.shape[0]))
+    return context.builder.reshape(context.builder.batch_norm(rows, scale, shift, mean, variance, epsilon), x.shape)
 
 
 @operator("ai.onnx.ml.Scaler", any_type=True)
-def scaler(op: Context, x: Node, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Node:
+def scaler(
+    context: OperatorContext, x: Node, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
+) -> Node:
     if len(x.shape) not in (1, 2) or not {len(offset), len(scale)} <= {1, x.shape[-1]}:
         raise ShapeError(f"its offset and scale do not fit the shape {list(x.shape)}")
-    return op.builder.affine(x, np.array(scale), -np.array(offset) * np.array(scale))
+    return context.builder.affine(x, np.array(scale), -np.array(offset) * np.array(scale))

@@ -9,15 +9,15 @@ import numpy as np
 from netcap import limits
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
-from netcap.graph.network import Node
-from netcap.graph.weights import ArrayTensor, RearrangedTensor, Tensor
+from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.arithmetic import weighted_sum
-from netcap.loaders.onnx.operators.registry import Context, Value, one_factor, operator
+from netcap.loaders.onnx.operators.registry import OperatorContext, Value, one_factor, operator
+from netcap.weights.tensors import ArrayTensor, RearrangedTensor, Tensor
 
 
 @operator("Gemm", accepts=one_factor, otherwise="of two computed tensors")
 def gemm(
-    op: Context,
+    context: OperatorContext,
     a: Value,
     b: Value,
     c: Value | None = None,
@@ -28,9 +28,9 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Node:
-    builder = op.builder
-    if op.version < 7 and isinstance(a, Node) and len(a.shape) > 2 and set(a.shape[1:-1]) == {1} and not transA:
-        op.note("A Gemm reads an input with extra axes of size 1 as a matrix, as old MATLAB exports mean it.")
+    builder = context.builder
+    if context.version < 7 and isinstance(a, Node) and len(a.shape) > 2 and set(a.shape[1:-1]) == {1} and not transA:
+        context.note("A Gemm reads an input with extra axes of size 1 as a matrix, as old MATLAB exports mean it.")
         a = builder.reshape(a, (a.shape[0], a.shape[-1]))
     if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[0 if transA else 1] != b.shape[1 if transB else 0]:
         raise ShapeError(f"the shapes {list(a.shape)} and {list(b.shape)} do not fit a matrix product")
@@ -50,12 +50,12 @@ def gemm(
         product = ArrayTensor(a.name, (left.T if transA else left) @ (right.T if transB else right))
     if c and broadcast_shape(product.shape, c.shape) != product.shape:
         raise ShapeError(f"the shape {list(c.shape)} does not fit the product's {list(product.shape)}")
-    return weighted_sum(op, [(alpha, product), *([(beta, c)] if c else [])])
+    return weighted_sum(context, [(alpha, product), *([(beta, c)] if c else [])])
 
 
 @operator("MatMul", accepts=one_factor, otherwise="of two computed tensors")
-def matmul(op: Context, a: Value, b: Value) -> Node:
-    builder = op.builder
+def matmul(context: OperatorContext, a: Value, b: Value) -> Node:
+    builder = context.builder
     x, weight = (a, b) if isinstance(a, Node) else (b, a)
     assert isinstance(x, Node)
     assert isinstance(weight, Tensor)
@@ -69,16 +69,16 @@ def matmul(op: Context, a: Value, b: Value) -> Node:
     if math.prod(weight.shape[:-2]) == 1:
         result = builder.dense(rows, weight, on_right)
     else:
-        result = _stacked_product(op, rows, weight, on_right)
+        result = _stacked_product(context, rows, weight, on_right)
     kept = [size for size, gone in zip(result.shape[-2:], (is_vector, len(weight.shape) == 1), strict=True) if not gone]
     if len(kept) == 2:
         return result if on_right else builder.move_axis(result, -1, -2)
     return builder.reshape(result, (*stack, *kept))
 
 
-def _stacked_product(op: Context, x: Node, weight: Tensor, transposed: bool) -> Node:
+def _stacked_product(context: OperatorContext, x: Node, weight: Tensor, transposed: bool) -> Node:
     """With a matrix for each entry of some leading axes, the product is a convolution in groups."""
-    builder = op.builder
+    builder = context.builder
     stack, width = x.shape[:-2], x.shape[-1]
     own = (1,) * (len(x.shape) - len(weight.shape)) + weight.shape[:-2]
     grouped = [axis for axis, size in enumerate(own) if size > 1]

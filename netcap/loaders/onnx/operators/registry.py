@@ -15,8 +15,8 @@ from typing import TypeVar
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError, listed
 from netcap.graph.builder import Builder
-from netcap.graph.network import Node
-from netcap.graph.weights import Tensor
+from netcap.graph.nodes import Node
+from netcap.weights.tensors import Tensor
 
 Value = Node | Tensor
 Integers = Tensor | Sequence[int] | None
@@ -24,7 +24,7 @@ Lower = TypeVar("Lower", bound=Callable[..., Node | list[Node]])
 
 
 @dataclass(frozen=True)
-class Context:
+class OperatorContext:
     builder: Builder
     # The opset in which the operator last changed.
     version: int

@@ -10,10 +10,10 @@ import numpy as np
 
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph.network import Node
-from netcap.graph.weights import Array, Tensor
+from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
-from netcap.loaders.onnx.operators.registry import Context, axes_of, flag, integers, one_of, operator
+from netcap.loaders.onnx.operators.registry import OperatorContext, axes_of, flag, integers, one_of, operator
+from netcap.weights.tensors import Array, Tensor
 
 # A coordinate this near to a half is a tie, which only the rounding of the scale has moved.
 _TIE = 1e-6
@@ -114,18 +114,18 @@ def _by_sizes(x: Node, axes: Sequence[int], sizes: Sequence[int], policy: str) -
     return {axis: _Axis(x.shape[axis], math.floor(scale * x.shape[axis] + 0.5), scale) for axis in axes}
 
 
-def _resized(op: Context, x: Node, axes: dict[int, _Axis], taps: Callable[[_Axis], Taps]) -> Node:
+def _resized(context: OperatorContext, x: Node, axes: dict[int, _Axis], taps: Callable[[_Axis], Taps]) -> Node:
     changed = {axis: each for axis, each in axes.items() if each.scale != 1}
-    op.builder.check_size(tuple(axes[axis].count if axis in axes else size for axis, size in enumerate(x.shape)))
-    op.builder.check_axes(each.count for each in changed.values())
+    context.builder.check_size(tuple(axes[axis].count if axis in axes else size for axis, size in enumerate(x.shape)))
+    context.builder.check_axes(each.count for each in changed.values())
     if any(each.count == each.size for each in changed.values()):
         raise NetcapError("runtimes disagree on a scale that leaves the size as it is", _GIVE_SIZES)
-    return op.builder.stencil(x, {axis: taps(each) for axis, each in changed.items()})
+    return context.builder.stencil(x, {axis: taps(each) for axis, each in changed.items()})
 
 
 @operator("Upsample")
 def upsample(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     scales: Tensor | Sequence[float] | None = None,
     *,
@@ -136,13 +136,15 @@ def upsample(
     one_of("mode", mode, ("nearest", "linear", "bilinear"))
     axes = _by_scales(x, range(len(x.shape)), (1, 1, height_scale, width_scale) if scales is None else scales)
     if mode == "nearest":
-        return _resized(op, x, axes, lambda axis: axis.nearest("asymmetric", "floor" if axis.scale > 1 else "ceil"))
-    return _resized(op, x, axes, lambda axis: axis.interpolated("asymmetric", None, False, False))
+        return _resized(
+            context, x, axes, lambda axis: axis.nearest("asymmetric", "floor" if axis.scale > 1 else "ceil")
+        )
+    return _resized(context, x, axes, lambda axis: axis.interpolated("asymmetric", None, False, False))
 
 
 @operator("Resize", otherwise="with computed sizes")
 def resize(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     roi: Tensor | None = None,
     scales: Tensor | None = None,
@@ -158,8 +160,8 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Node:
-    if op.version < 11:
-        return upsample(op, x, roi, mode=mode)
+    if context.version < 11:
+        return upsample(context, x, roi, mode=mode)
     one_of("mode", mode, ("nearest", "linear", "cubic"))
     one_of("nearest_mode", nearest_mode, _ROUNDINGS)
     one_of("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
@@ -171,9 +173,11 @@ def resize(
     else:
         raise ShapeError("it needs either scales or sizes")
     if mode == "nearest":
-        return _resized(op, x, resized, lambda axis: axis.nearest(coordinate_transformation_mode, nearest_mode))
+        return _resized(context, x, resized, lambda axis: axis.nearest(coordinate_transformation_mode, nearest_mode))
     if coordinate_transformation_mode == "tf_half_pixel_for_nn":
         raise NetcapError("tf_half_pixel_for_nn is only for the mode nearest", "Export the model with half_pixel.")
     cubic = cubic_coeff_a if mode == "cubic" else None
     options = flag("antialias", antialias), flag("exclude_outside", exclude_outside)
-    return _resized(op, x, resized, lambda axis: axis.interpolated(coordinate_transformation_mode, cubic, *options))
+    return _resized(
+        context, x, resized, lambda axis: axis.interpolated(coordinate_transformation_mode, cubic, *options)
+    )

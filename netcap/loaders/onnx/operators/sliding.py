@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph.network import Node
-from netcap.graph.weights import RearrangedTensor, Tensor
+from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps, Window
-from netcap.loaders.onnx.operators.registry import Context, Integers, axes_of, flag, one_of, operator
+from netcap.loaders.onnx.operators.registry import Integers, OperatorContext, axes_of, flag, one_of, operator
+from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None
 
@@ -57,7 +57,7 @@ def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
 
 @operator("Conv")
 def conv(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -71,12 +71,12 @@ def conv(
 ) -> Node:
     windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
     taps = [_padded(window, size, auto_pad).taps(size) for window, size in zip(windows, x.shape[2:], strict=True)]
-    return op.builder.biased(op.builder.convolution(x, weight, taps, group), bias)
+    return context.builder.biased(context.builder.convolution(x, weight, taps, group), bias)
 
 
 @operator("ConvTranspose")
 def conv_transpose(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -117,7 +117,7 @@ def conv_transpose(
         (group * outputs, inputs // group, *kernel),
         lambda stored: stored.reshape(group, inputs // group, outputs, -1).swapaxes(1, 2),
     )
-    return op.builder.biased(op.builder.convolution(x, forward, taps, group), bias)
+    return context.builder.biased(context.builder.convolution(x, forward, taps, group), bias)
 
 
 def _pool_windows(
@@ -132,7 +132,7 @@ def _pool_windows(
 
 @operator("MaxPool", any_type=True)
 def max_pool(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     *,
     kernel_shape: Sequence[int],
@@ -144,12 +144,12 @@ def max_pool(
     strides: Sizes = None,
 ) -> Node:
     windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return op.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
+    return context.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
 
 
 @operator("AveragePool")
 def average_pool(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     *,
     kernel_shape: Sequence[int],
@@ -165,7 +165,9 @@ def average_pool(
     # PyTorch and onnxruntime never count what ceil_mode adds. For a dilated window, onnx's own test cases do.
     if counted and any(each.dilation > 1 and each.overhangs(x.shape[axis]) for axis, each in windows.items()):
         raise NetcapError("runtimes disagree on count_include_pad with ceil_mode and dilations", _EXPLICIT_PADS)
-    return op.builder.stencil(x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()})
+    return context.builder.stencil(
+        x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()}
+    )
 
 
 def _spatial(x: Node) -> range:
@@ -175,45 +177,47 @@ def _spatial(x: Node) -> range:
 
 
 @operator("GlobalMaxPool")
-def global_max_pool(op: Context, x: Node) -> Node:
-    return op.builder.max_pool(x, op.builder.reduction_taps(x, _spatial(x)))
+def global_max_pool(context: OperatorContext, x: Node) -> Node:
+    return context.builder.max_pool(x, context.builder.reduction_taps(x, _spatial(x)))
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(op: Context, x: Node) -> Node:
-    return op.builder.stencil(x, op.builder.reduction_taps(x, _spatial(x), average=True))
+def global_average_pool(context: OperatorContext, x: Node) -> Node:
+    return context.builder.stencil(x, context.builder.reduction_taps(x, _spatial(x), average=True))
 
 
-def _reduced_taps(op: Context, x: Node, axes: Integers, noop: int, average: bool = False) -> dict[int, Taps]:
+def _reduced_taps(
+    context: OperatorContext, x: Node, axes: Integers, noop: int, average: bool = False
+) -> dict[int, Taps]:
     everything = () if flag("noop_with_empty_axes", noop) else range(len(x.shape))
-    return op.builder.reduction_taps(x, axes_of(axes, len(x.shape)) or everything, average)
+    return context.builder.reduction_taps(x, axes_of(axes, len(x.shape)) or everything, average)
 
 
-def _kept(op: Context, y: Node, reduced: dict[int, Taps], keepdims: int) -> Node:
+def _kept(context: OperatorContext, y: Node, reduced: dict[int, Taps], keepdims: int) -> Node:
     if flag("keepdims", keepdims):
         return y
-    return op.builder.reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in reduced))
+    return context.builder.reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in reduced))
 
 
 @operator("ReduceMax")
 def reduce_max(
-    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Node:
-    taps = _reduced_taps(op, x, axes, noop_with_empty_axes)
-    return _kept(op, op.builder.max_pool(x, taps), taps, keepdims)
+    taps = _reduced_taps(context, x, axes, noop_with_empty_axes)
+    return _kept(context, context.builder.max_pool(x, taps), taps, keepdims)
 
 
 @operator("ReduceSum")
 def reduce_sum(
-    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Node:
-    taps = _reduced_taps(op, x, axes, noop_with_empty_axes)
-    return _kept(op, op.builder.stencil(x, taps), taps, keepdims)
+    taps = _reduced_taps(context, x, axes, noop_with_empty_axes)
+    return _kept(context, context.builder.stencil(x, taps), taps, keepdims)
 
 
 @operator("ReduceMean")
 def reduce_mean(
-    op: Context, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Node:
-    taps = _reduced_taps(op, x, axes, noop_with_empty_axes, average=True)
-    return _kept(op, op.builder.stencil(x, taps), taps, keepdims)
+    taps = _reduced_taps(context, x, axes, noop_with_empty_axes, average=True)
+    return _kept(context, context.builder.stencil(x, taps), taps, keepdims)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 
 from netcap.errors import ShapeError
-from netcap.graph.network import Node
-from netcap.graph.weights import Tensor
+from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.registry import (
-    Context,
     Integers,
+    OperatorContext,
     Value,
     axes_of,
     flag,
@@ -18,16 +17,23 @@ from netcap.loaders.onnx.operators.registry import (
     operator,
     training_refusal,
 )
+from netcap.weights.tensors import Tensor
 
 
 @operator("Identity", any_type=True)
-def identity(op: Context, x: Node) -> Node:
+def identity(context: OperatorContext, x: Node) -> Node:
     return x
 
 
 @operator("Cast", "CastLike", any_type=True)
 def cast(
-    op: Context, x: Node, like: Value | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
+    context: OperatorContext,
+    x: Node,
+    like: Value | None = None,
+    *,
+    to: int = 0,
+    saturate: int = 1,
+    round_mode: str = "",
 ) -> Node:
     """The lowering has checked the type. The other attributes concern 8-bit floats, which it refuses."""
     return x
@@ -35,7 +41,7 @@ def cast(
 
 @operator("Dropout")
 def dropout(
-    op: Context,
+    context: OperatorContext,
     x: Node,
     ratio: Tensor | float | None = None,
     training_mode: Tensor | None = None,
@@ -45,42 +51,42 @@ def dropout(
 ) -> Node:
     if number(training_mode, 0) and number(ratio, 0.5):
         raise training_refusal()
-    op.note("Dropout is read as the identity, as in inference.")
+    context.note("Dropout is read as the identity, as in inference.")
     return x
 
 
 @operator("Reshape", any_type=True)
-def reshape(op: Context, x: Node, shape: Tensor, *, allowzero: int = 0) -> Node:
+def reshape(context: OperatorContext, x: Node, shape: Tensor, *, allowzero: int = 0) -> Node:
     sizes = integers(shape)
     if not flag("allowzero", allowzero):
         sizes = [x.shape[i] if size == 0 and i < len(x.shape) else size for i, size in enumerate(sizes)]
     known = [size for size in sizes if size != -1]
     if len(known) < len(sizes) - 1 or min(known, default=1) < 1 or x.size % math.prod(known):
         raise ShapeError(f"the shape {list(x.shape)} does not fit the new shape {sizes}")
-    return op.builder.reshape(x, tuple(x.size // math.prod(known) if size == -1 else size for size in sizes))
+    return context.builder.reshape(x, tuple(x.size // math.prod(known) if size == -1 else size for size in sizes))
 
 
 @operator("Flatten", any_type=True)
-def flatten(op: Context, x: Node, *, axis: int = 1) -> Node:
+def flatten(context: OperatorContext, x: Node, *, axis: int = 1) -> Node:
     if abs(axis) > len(x.shape):
         raise ShapeError(f"axis {axis} does not exist in the shape {list(x.shape)}")
-    return op.builder.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return context.builder.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @operator("Squeeze", any_type=True)
-def squeeze(op: Context, x: Node, axes: Integers = None) -> Node:
+def squeeze(context: OperatorContext, x: Node, axes: Integers = None) -> Node:
     dropped = axes_of(axes, len(x.shape)) or [axis for axis, size in enumerate(x.shape) if size == 1]
-    return op.builder.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+    return context.builder.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
 @operator("Unsqueeze", any_type=True)
-def unsqueeze(op: Context, x: Node, axes: Integers) -> Node:
+def unsqueeze(context: OperatorContext, x: Node, axes: Integers) -> Node:
     shape = list(x.shape)
     for axis in sorted(axes_of(axes, len(shape) + len(integers(axes)))):
         shape.insert(axis, 1)
-    return op.builder.reshape(x, tuple(shape))
+    return context.builder.reshape(x, tuple(shape))
 
 
 @operator("Transpose", any_type=True)
-def transpose(op: Context, x: Node, *, perm: list[int] | None = None) -> Node:
-    return op.builder.transpose(x, perm or range(len(x.shape))[::-1])
+def transpose(context: OperatorContext, x: Node, *, perm: list[int] | None = None) -> Node:
+    return context.builder.transpose(x, perm or range(len(x.shape))[::-1])

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from netcap.analyzers.analysis import make_report
-from netcap.analyzers.bounds import log_class_count, why_not
-from netcap.analyzers.profile import make_profile
+from netcap.analyzers.bounds.rules import log_class_count, why_not
 from netcap.analyzers.samples import Sample, read_sample
+from netcap.analyzers.survey import survey_norms
+from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError, refuse_assumption
-from netcap.graph.layers import find_layers
-from netcap.graph.logs import log_abs
-from netcap.graph.network import Graph, Model
+from netcap.graph.nodes import Graph, Model
 from netcap.graph.walk import Progress, run
-from netcap.graph.weights import Array
+from netcap.layering.layers import find_layers
 from netcap.options import Options
 from netcap.report import Certificate, Report
+from netcap.weights.tensors import Array
 
 _BATCH_ENTRIES = 2**20
 # Past these scales the complexity term exceeds 1, or the confidence term only grows, for any sample that fits a file.
@@ -46,18 +46,18 @@ def certify_model(
     outputs = graph.outputs[0].size
     sample = read_sample(data, graph.inputs[0].shape, outputs, options.box)
     examples = len(sample.y)
-    profile = make_profile(find_layers(graph), replace(options, samples=examples))
-    if reason := why_not("path_norm", profile):
+    survey = survey_norms(find_layers(graph), replace(options, samples=examples))
+    if reason := why_not("path_norm", survey):
         raise NetcapError(
             f"a certificate rests on the bound path_norm, which does not apply: {reason}",
             "`netcap analyze` gives the bounds that do.",
         )
     margins = _margins(graph, sample, progress)
-    log_functions = math.log(outputs) + log_class_count(profile.layering)
+    log_functions = math.log(outputs) + log_class_count(survey.layering)
     complexity = (2 if outputs == 1 else 4) * math.sqrt(2 * log_functions / examples)
     constant_error = 1 - int(np.bincount(sample.y).max()) / examples
-    certificate = _best_scale(margins, profile.kappa.total, complexity, delta, constant_error)
-    report = make_report(path, model, profile)
+    certificate = _best_scale(margins, survey.path_norm_phi.total, complexity, delta, constant_error)
+    report = make_report(path, model, survey)
     return replace(report, certificate=certificate, notes=(*report.notes, *_NOTES))
 
 
@@ -79,11 +79,9 @@ def _margins(graph: Graph, sample: Sample, progress: Progress | None) -> Array:
     return margins
 
 
-def _best_scale(
-    margins: Array, log_kappa: float, complexity: float, delta: float, constant_error: float
-) -> Certificate:
+def _best_scale(margins: Array, log_phi: float, complexity: float, delta: float, constant_error: float) -> Certificate:
     # The ramp is 1 for every margin that is not positive.
-    relative = np.exp(log_abs(margins[margins > 0]) - log_kappa)
+    relative = np.exp(log_abs(margins[margins > 0]) - log_phi)
     wrong = len(margins) - len(relative)
 
     def at(j: int) -> Certificate:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netcap.graph.convolution import Convolution
-from netcap.graph.network import BatchLayout, Graph, Node, Port
+from netcap.graph.nodes import BatchLayout, Graph, Node, Port
 from netcap.graph.primitives import Activation, Affine, Concat, Constant, Operation, Stencil, Take, Transpose
-from netcap.graph.weights import Array
 from netcap.graph.windows import Taps
+from netcap.weights.tensors import Array
 
 
 class ExamplesMeet(Exception):
@@ -91,7 +91,8 @@ class _Reduction:
             case Affine(scale, shift):
                 return Affine(*(None if values is None else self._alike(values, node) for values in (scale, shift)))
             case Activation(function):
-                return Activation(replace(function, alpha=self._alike(function.alpha, node)))
+                alike = {name: self._alike(values, node) for name, values in function.parameters.items()}
+                return Activation(replace(function, **alike))
         return node.operation
 
     def _rearranging(self, node: Node, sources: list[Node]) -> Operation:

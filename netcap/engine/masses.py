@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netcap.graph.arithmetic import Arithmetic, Operands, Reduce
-from netcap.graph.logs import ALMOST_INFINITE, log_abs, log_sum
-from netcap.graph.products import LargestProduct, LogProduct, PowerProduct, Product
-from netcap.graph.weights import Array, Tensor
+from netcap.engine.arithmetic import Arithmetic, Operands, Reduce
+from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_sum
+from netcap.engine.products import LargestProduct, LogProduct, PowerProduct, Product
+from netcap.weights.tensors import Array, Tensor
 
 _LN_SMALLEST_FLOAT32 = -104.0
 _LN_SAFE_TERM = -700.0
@@ -36,7 +36,7 @@ class Masses(Arithmetic):
     def to_logs(self, masses: Array) -> Array: ...
 
     @property
-    def on_edges(self) -> Arithmetic:
+    def product_sharer(self) -> Arithmetic:
         return replace(self, pools_take_largest=False) if self.pools_take_largest else self
 
     def pooling(self) -> tuple[Reduce, float]:

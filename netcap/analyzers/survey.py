@@ -10,30 +10,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netcap.analyzers.units import Units
+from netcap.engine.arithmetic import Biases
+from netcap.engine.logs import log_abs, log_norm
+from netcap.engine.masses import LogMasses, Masses, OutOfRange, PlainMasses
+from netcap.engine.runs import Runs, combine
 from netcap.errors import NetcapError
-from netcap.graph.activations import Function
-from netcap.graph.arithmetic import Biases
-from netcap.graph.chains import why_not_chain
+from netcap.graph.activations import ActivationFunction, Rectifier
 from netcap.graph.convolution import Convolution
-from netcap.graph.layers import Layer, Layering
-from netcap.graph.logs import log_abs, log_norm
-from netcap.graph.masses import LogMasses, Masses, OutOfRange, PlainMasses
-from netcap.graph.network import Node
-from netcap.graph.runs import Runs, combine
+from netcap.graph.nodes import Node
 from netcap.graph.walk import Progress, walk
-from netcap.graph.weights import Array
+from netcap.layering.chains import why_not_chain
+from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
+from netcap.weights.tensors import Array
 
-Gain = Callable[[Function], Array]
+Gain = Callable[[ActivationFunction], Array]
 
 
-def largest_slope(function: Function) -> Array:
+def largest_slope(function: ActivationFunction) -> Array:
     return function.largest_slope
 
 
-def path_factor(function: Function) -> Array:
+def path_factor(function: ActivationFunction) -> Array:
     """What a leaky unit multiplies its mass by in the bound `path_norm`."""
-    return np.where(function.alpha < 0, 1 - function.alpha, np.maximum(function.alpha, 1.0))
+    if not isinstance(function, Rectifier):
+        return np.ones(())
+    slope = function.slope_below_zero
+    return np.where(slope < 0, 1 - slope, np.maximum(slope, 1.0))
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class RowSums:
 
 
 @dataclass(frozen=True)
-class LayerProfile:
+class LayerSurvey:
     layer: Layer
     norm: float
     norm_with_bias: float
@@ -64,19 +67,19 @@ class PathNorm:
 
 
 @dataclass(frozen=True)
-class Profile:
+class NormSurvey:
     layering: Layering
     options: Options
     why_not_chain: str | None
     has_bias: bool
-    layers: list[LayerProfile]
+    layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
     phi: PathNorm
     phi_with_bias: PathNorm
     phi_1_with_bias: PathNorm
     # The φ of the bound `path_norm`.
-    kappa: PathNorm
+    path_norm_phi: PathNorm
     lipschitz: float
     nu: float | None
 
@@ -98,20 +101,20 @@ class _Flow:
         return Runs.shared(self.masses.from_logs(np.array(log_norm)), node.shape)
 
     def mass(self, log_norms: Runs) -> Runs:
-        return log_norms.holding(self.masses.from_logs(log_norms.values))
+        return log_norms.with_values(self.masses.from_logs(log_norms.values))
 
     def logs(self, mass: Runs) -> Runs:
-        return mass.holding(self.masses.to_logs(mass.values))
+        return mass.with_values(self.masses.to_logs(mass.values))
 
 
-def make_profile(layering: Layering, options: Options, progress: Progress | None = None) -> Profile:
+def survey_norms(layering: Layering, options: Options, progress: Progress | None = None) -> NormSurvey:
     reason = why_not_chain(layering)
     with suppress(OutOfRange):
-        return _Profiler(layering, options, reason, PlainMasses, progress).run()
-    return _Profiler(layering, options, reason, LogMasses, progress).run()
+        return _Surveyor(layering, options, reason, PlainMasses, progress).run()
+    return _Surveyor(layering, options, reason, LogMasses, progress).run()
 
 
-class _Profiler:
+class _Surveyor:
     def __init__(
         self,
         layering: Layering,
@@ -123,7 +126,7 @@ class _Profiler:
         self.layering, self.options, self.progress = layering, options, progress
         self.why_not_chain = not_chain
         self.has_bias = False
-        self.layers: dict[Node, LayerProfile] = {}
+        self.layers: dict[Node, LayerSurvey] = {}
         self.outputs: Units | None = None
         self.work = {node: _work(node) for node in layering.graph.nodes}
         self.work_done, self.all_work = 0, sum(self.work.values())
@@ -141,7 +144,9 @@ class _Profiler:
             "phi": phi,
             "phi_with_bias": replace(phi, with_bias=True),
             "phi_1_with_bias": replace(phi_1, with_bias=True),
-            "kappa": replace(phi_1, at_inputs=math.log(options.box), with_bias=True, gain=if_it_matters(path_factor)),
+            "path_norm_phi": replace(
+                phi_1, at_inputs=math.log(options.box), with_bias=True, gain=if_it_matters(path_factor)
+            ),
             "lipschitz": _Flow(masses(1.0, pools_take_largest=pools), gain=if_it_matters(largest_slope)),
         }
         if not self.why_not_chain:
@@ -150,7 +155,7 @@ class _Profiler:
                 self.flows["nu"] = phi_1 if options.p == 1 else replace(phi_1, from_norms=True)
         self.distinct = list(dict.fromkeys(self.flows.values()))
 
-    def run(self) -> Profile:
+    def run(self) -> NormSurvey:
         graph = self.layering.graph
         arithmetics = [Biases(), *(flow.masses for flow in self.distinct)]
         results = walk(graph.nodes, arithmetics, graph.outputs, visit=self.visit)
@@ -162,7 +167,7 @@ class _Profiler:
             largest = max(masses.to_logs(each.values).max() for each in outputs)
             return PathNorm(float(log_norm(np.array(totals), masses.p)), float(largest))
 
-        return Profile(
+        return NormSurvey(
             self.layering,
             self.options,
             self.why_not_chain,
@@ -172,7 +177,7 @@ class _Profiler:
             path_norm("phi"),
             path_norm("phi_with_bias"),
             path_norm("phi_1_with_bias"),
-            path_norm("kappa"),
+            path_norm("path_norm_phi"),
             path_norm("lipschitz").largest,
             path_norm("nu").largest if "nu" in self.flows else None,
         )
@@ -189,7 +194,7 @@ class _Profiler:
             return [no_bias, *(flow.uniform(flow.at_inputs, node) for flow in self.distinct)]
         if not np.isfinite(results[0].values).all():
             raise NetcapError(f"a bias of layer {node.name!r} is too large for float64", "Check the constants in it.")
-        biases = results[0].holding(log_abs(results[0].values))
+        biases = results[0].with_values(log_abs(results[0].values))
         arriving = dict(zip(self.distinct, results[1:], strict=True))
         norms = self.flows["norms"].logs(arriving[self.flows["norms"]])
         self._record(layer, norms, biases, arriving)
@@ -198,11 +203,11 @@ class _Profiler:
     def _record(self, layer: Layer, norms: Runs, biases: Runs, arriving: dict[_Flow, Runs]) -> None:
         self.has_bias |= bool(biases.values.max() > -np.inf)
         units = Units.of(norms, biases, self.options.p, self.options.q)
-        self.layers[layer.node] = LayerProfile(layer, units.weight_norm, units.norm_with_bias, None, None)
+        self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, None, None)
         if self.why_not_chain:
             return
         sums = self.flows["row_sums"].logs(arriving[self.flows["row_sums"]])
-        sums = sums.holding(sums.values + (math.log(self.options.box) if layer.level == 1 else 0.0))
+        sums = sums.with_values(sums.values + (math.log(self.options.box) if layer.level == 1 else 0.0))
         largest = (float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases))
         self.layers[layer.node] = replace(self.layers[layer.node], units=units, row_sums=RowSums(*largest))
         if layer.level == self.layering.depth:

@@ -10,11 +10,10 @@ from typing import Protocol
 
 import numpy as np
 
+from netcap.engine.products import Product
+from netcap.engine.runs import Runs, combine
 from netcap.errors import NetcapError
-from netcap.graph.activations import Function
-from netcap.graph.products import Product
-from netcap.graph.runs import Runs, combine
-from netcap.graph.weights import Array, Tensor
+from netcap.weights.tensors import Array, Tensor
 
 Reduce = Callable[[Array, int], Array]
 
@@ -55,7 +54,7 @@ class Arithmetic(ABC):
     def shift(self, x: Runs, amounts: Runs) -> Runs:
         return x
 
-    def activate(self, x: Runs, function: Function) -> Runs:
+    def activate(self, x: Runs, function: Callable[[Runs], Runs]) -> Runs:
         return x
 
     def pooling(self) -> tuple[Reduce, float]:
@@ -63,7 +62,7 @@ class Arithmetic(ABC):
         return self.total, self.zero
 
     @property
-    def on_edges(self) -> Arithmetic:
+    def product_sharer(self) -> Arithmetic:
         """Arithmetics that agree on this share one product."""
         return self
 
@@ -97,8 +96,8 @@ class Values(Linear):
     def shift(self, x: Runs, amounts: Runs) -> Runs:
         return combine(np.add, x, amounts)
 
-    def activate(self, x: Runs, function: Function) -> Runs:
-        return combine(lambda values, _: function(values), x, Runs.shared(function.alpha, x.shape))
+    def activate(self, x: Runs, function: Callable[[Runs], Runs]) -> Runs:
+        return function(x)
 
     def pooling(self) -> tuple[Reduce, float]:
         return np.max, -math.inf
@@ -110,7 +109,7 @@ class Biases(Linear):
 
     def constant(self, values: Runs) -> Runs:
         # Padding with -inf only tells a max-pool to look elsewhere.
-        return values.holding(np.where(np.isfinite(values.values), values.values, 0.0))
+        return values.with_values(np.where(np.isfinite(values.values), values.values, 0.0))
 
     def shift(self, x: Runs, amounts: Runs) -> Runs:
         return combine(np.add, x, amounts)

@@ -8,8 +8,8 @@ from enum import IntEnum
 from itertools import accumulate
 
 from netcap.errors import NetcapError
-from netcap.graph.activations import Function
-from netcap.graph.network import Graph, Node
+from netcap.graph.activations import ActivationFunction
+from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Activation, Reshape, Role
 
 _LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL)
@@ -27,7 +27,7 @@ class Layer:
     level: int
 
     @property
-    def function(self) -> Function | None:
+    def function(self) -> ActivationFunction | None:
         return self.node.operation.function if isinstance(self.node.operation, Activation) else None
 
     @property
@@ -151,7 +151,7 @@ def _activations_before_pools(graph: Graph) -> Graph:
         pool = first_pool.get(node.inputs[0]) if node.inputs else None
         if node.role is Role.MAX_POOL:
             pool = pool or node
-        elif pool and isinstance(node.operation, Activation) and node.operation.function.commutes_with_max:
+        elif pool and isinstance(node.operation, Activation) and node.operation.function.moves_before_max_pool:
             hoisted[pool].append(node)
         elif node.role is not Role.VIEW:
             pool = None

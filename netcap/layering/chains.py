@@ -8,15 +8,16 @@ from itertools import islice
 
 import numpy as np
 
-from netcap.graph.arithmetic import Linear
+from netcap.engine.arithmetic import Linear
+from netcap.engine.runs import Runs
 from netcap.graph.convolution import Convolution
-from netcap.graph.layers import Layering
-from netcap.graph.network import Node
+from netcap.graph.nodes import Node
 from netcap.graph.primitives import Affine, Constant, Operation, Role, Stencil, Take
-from netcap.graph.runs import Runs
 from netcap.graph.walk import walk
-from netcap.graph.weights import Array, ArrayTensor, Matrix
 from netcap.graph.windows import Taps
+from netcap.layering.layers import Layering
+from netcap.weights.matrices import Matrix
+from netcap.weights.tensors import Array, ArrayTensor
 
 _PROBED_ENTRIES = 2**20
 _MOST_PROBED_ENTRIES = 2**26

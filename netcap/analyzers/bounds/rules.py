@@ -9,19 +9,20 @@ from functools import reduce
 
 import numpy as np
 
+from netcap.analyzers.bounds.symbols import Symbols
 from netcap.analyzers.measures import log_mu
-from netcap.analyzers.profile import Profile
-from netcap.analyzers.symbols import Symbols
-from netcap.graph.layers import Layer, Layering
+from netcap.analyzers.survey import NormSurvey
+from netcap.graph.activations import Rectifier
 from netcap.graph.primitives import MaxPool
-from netcap.graph.weights import Array
+from netcap.layering.layers import Layer, Layering
 from netcap.quantity import Quantity, ln
 from netcap.report import Bound
+from netcap.weights.tensors import Array
 
 LN_2 = math.log(2)
 
 # Gives the reason why it fails, or None.
-Condition = Callable[[Profile], str | None]
+Condition = Callable[[NormSurvey], str | None]
 # Gives the logarithm of the coefficient, with c if it was searched for.
 Formula = Callable[[Symbols], float | tuple[float, float]]
 
@@ -44,8 +45,8 @@ def _holds_for(*conditions: Condition) -> Callable[[Formula], Formula]:
 
 
 def _units(allowed: Callable[[Layer], bool], wanted: str) -> Condition:
-    def condition(profile: Profile) -> str | None:
-        odd = (each.layer for each in profile.layers if each.layer.kind != "linear" and not allowed(each.layer))
+    def condition(survey: NormSurvey) -> str | None:
+        odd = (each.layer for each in survey.layers if each.layer.kind != "linear" and not allowed(each.layer))
         return next((f"it needs {wanted}, and the network has {layer.kind} units" for layer in odd), None)
 
     return condition
@@ -53,30 +54,31 @@ def _units(allowed: Callable[[Layer], bool], wanted: str) -> Condition:
 
 def _is_relu_like(layer: Layer) -> bool:
     function = layer.function
-    return bool(function and function.is_rectifier and function.is_one_function and function.largest_slope.max() <= 1)
+    return bool(isinstance(function, Rectifier) and function.is_one_function and function.largest_slope.max() <= 1)
 
 
-def chain(profile: Profile) -> str | None:
-    return profile.why_not_chain and f"the network is not a chain: {profile.why_not_chain}"
+def chain(survey: NormSurvey) -> str | None:
+    return survey.why_not_chain and f"the network is not a chain: {survey.why_not_chain}"
 
 
-def no_bias(profile: Profile) -> str | None:
-    return "the network has biases" if profile.has_bias else None
+def no_bias(survey: NormSurvey) -> str | None:
+    return "the network has biases" if survey.has_bias else None
 
 
-def p_at_most_2(profile: Profile) -> str | None:
-    return None if profile.options.p <= 2 else "it is false for p > 2"
+def p_at_most_2(survey: NormSurvey) -> str | None:
+    return None if survey.options.p <= 2 else "it is false for p > 2"
 
 
-def p_is_1(profile: Profile) -> str | None:
-    return None if profile.options.p == 1 else "it needs p = 1"
+def p_is_1(survey: NormSurvey) -> str | None:
+    return None if survey.options.p == 1 else "it needs p = 1"
 
 
 relu_like = _units(_is_relu_like, "ReLU units, or one leaky slope in [-1, 1] for each layer")
 relu = _units(lambda layer: bool(layer.function and layer.function.is_relu), "ReLU or linear units")
 tanh = _units(lambda layer: layer.kind == "tanh", "tanh or linear units")
 piecewise_linear = _units(
-    lambda layer: layer.function is None or layer.function.is_rectifier, "ReLU, leaky, linear or max-pool units"
+    lambda layer: layer.function is None or isinstance(layer.function, Rectifier),
+    "ReLU, leaky, linear or max-pool units",
 )
 fixing_zero = _units(
     lambda layer: bool(layer.function and layer.function.is_one_function and layer.function.fixes_zero),
@@ -96,14 +98,14 @@ def nts_theorem_1(x: Symbols) -> float:
 
 @_holds_for(chain, relu_like, no_bias, p_at_most_2)
 def nts_theorem_1_mu(x: Symbols) -> float:
-    mu = log_mu(x.profile, [each.norm for each in x.profile.layers])
+    mu = log_mu(x.survey, [each.norm for each in x.survey.layers])
     return _theorem_1(x, x.d * (mu - math.log(x.d) / x.q))
 
 
 @_holds_for(relu)
 def nts_corollary_7(x: Symbols) -> float:
-    inputs, log_box = (x.D + 1, max(x.log_B, 0.0)) if x.profile.has_bias else (x.D, x.log_B)
-    return log_box + x.d * LN_2 + x.profile.phi_1_with_bias.largest + math.log(2 * math.log(2 * inputs)) / 2
+    inputs, log_box = (x.D + 1, max(x.log_B, 0.0)) if x.survey.has_bias else (x.D, x.log_B)
+    return log_box + x.d * LN_2 + x.survey.phi_1_with_bias.largest + math.log(2 * math.log(2 * inputs)) / 2
 
 
 @_holds_for(chain, tanh, no_bias)
@@ -157,12 +159,12 @@ def log_class_count(layering: Layering) -> float:
 
 @_holds_for(piecewise_linear)
 def path_norm(x: Symbols) -> float:
-    return x.profile.kappa.largest + math.log(2 * log_class_count(x.profile.layering)) / 2
+    return x.survey.path_norm_phi.largest + math.log(2 * log_class_count(x.survey.layering)) / 2
 
 
 @_holds_for(chain, relu_like)
 def layer_norms(x: Symbols) -> float | tuple[float, float]:
-    if not x.profile.has_bias:
+    if not x.survey.has_bias:
         peeled = min(x.k * LN_2 + x.log_Lambda, np.logaddexp(x.log_Lambda, x.log_rho + ln(2 * x.k * LN_2) / 2))
         return float(x.log_B + x.log_gamma_prime + x.a * x.log_widths.sum() + peeled)
 
@@ -176,26 +178,26 @@ def layer_norms(x: Symbols) -> float | tuple[float, float]:
 
 @_holds_for(chain, fixing_zero)
 def row_sums(x: Symbols) -> float:
-    layers = [each.layer for each in x.profile.layers]
+    layers = [each.layer for each in x.survey.layers]
     slopes = [ln(layer.function.largest_slope.max()) if layer.function else 0.0 for layer in layers]
     # S_l ⋯ S_d, for l from d down to 1.
     tails = np.cumsum([sums.with_bias + slope for sums, slope in zip(x.row_sums, slopes, strict=True)][::-1])
-    product, functions = (tails.max(), x.D + 2) if x.profile.has_bias else (tails[-1], x.D)
+    product, functions = (tails.max(), x.D + 2) if x.survey.has_bias else (tails[-1], x.D)
     bound = float(product + math.log(2 * (x.d * LN_2 + math.log(functions))) / 2)
-    if tanh(x.profile):
+    if tanh(x.survey):
         return bound
     return min(bound, reduce(lambda v, sums: float(np.logaddexp(sums.weights + v, sums.bias)), x.row_sums, ln(x.M)))
 
 
-def why_not(name: str, profile: Profile) -> str | None:
-    return next(filter(None, (condition(profile) for condition in RULES[name].conditions)), None)
+def why_not(name: str, survey: NormSurvey) -> str | None:
+    return next(filter(None, (condition(survey) for condition in RULES[name].conditions)), None)
 
 
-def bounds(profile: Profile) -> dict[str, Bound]:
-    symbols, samples = Symbols(profile), profile.options.samples
+def bounds(survey: NormSurvey) -> dict[str, Bound]:
+    symbols, samples = Symbols(survey), survey.options.samples
 
     def evaluate(name: str) -> Bound:
-        if reason := why_not(name, profile):
+        if reason := why_not(name, survey):
             return Bound(reason)
         result = RULES[name].formula(symbols)
         log, c = result if isinstance(result, tuple) else (result, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netcap.graph.weights import Array
+from netcap.weights.tensors import Array
 
 # From this exponent on, an ℓp norm equals the maximum to the precision of float64.
 ALMOST_INFINITE = 1e15

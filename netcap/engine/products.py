@@ -7,9 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from netcap.graph import threads
-from netcap.graph.logs import log_abs, log_sum, peak
-from netcap.graph.weights import BLOCK_ENTRIES, Array, Matrix, Tile
+from netcap.engine import threads
+from netcap.engine.logs import log_abs, log_sum, peak
+from netcap.weights.matrices import Matrix, Tile
+from netcap.weights.tensors import BLOCK_ENTRIES, Array
 
 # A sum above this has lost nothing that matters to terms that underflowed.
 _TRUSTED_SUM = 1e-250

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from netcap.engine.runs import Runs
 from netcap.errors import NetcapError
-from netcap.graph.network import Graph, Node
+from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Constant, Role
-from netcap.graph.runs import Runs
 from netcap.graph.walk import run
 
 

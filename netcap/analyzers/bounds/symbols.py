@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from netcap.analyzers.profile import Profile, RowSums
+from netcap.analyzers.survey import NormSurvey, RowSums
 from netcap.analyzers.units import Units
-from netcap.graph.logs import log_sum
-from netcap.graph.weights import Array
+from netcap.engine.logs import log_sum
+from netcap.weights.tensors import Array
 
 _LOG_C_RANGE = math.log(1e3)
 # Far finer than the 1% that is promised, so that a budget on a searched bound gives one verdict on every machine.
@@ -23,10 +23,10 @@ _GRID_ENTRIES = 512
 
 
 class Symbols:
-    def __init__(self, profile: Profile) -> None:
-        options = profile.options
-        self.profile, self.p, self.q = profile, options.p, options.q
-        self.D, self.d = profile.layering.graph.input_units, profile.layering.depth
+    def __init__(self, survey: NormSurvey) -> None:
+        options = survey.options
+        self.survey, self.p, self.q = survey, options.p, options.q
+        self.D, self.d = survey.layering.graph.input_units, survey.layering.depth
         self.k = self.d - 1
         self.log_B = math.log(options.box)
         self.r = 1.0 if self.p == math.inf else math.inf if self.p == 1 else self.p / (self.p - 1)
@@ -56,24 +56,24 @@ class Symbols:
 
     @cached_property
     def hidden(self) -> list[Units]:
-        return [each.units for each in self.profile.layers[:-1] if each.units]
+        return [each.units for each in self.survey.layers[:-1] if each.units]
 
     @cached_property
     def row_sums(self) -> list[RowSums]:
-        return [each.row_sums for each in self.profile.layers if each.row_sums]
+        return [each.row_sums for each in self.survey.layers if each.row_sums]
 
     @cached_property
     def log_widths(self) -> Array:
-        return np.log([float(each.layer.node.size) for each in self.profile.layers[:-1]])
+        return np.log([float(each.layer.node.size) for each in self.survey.layers[:-1]])
 
     @property
     def outputs(self) -> Units:
-        assert self.profile.outputs is not None
-        return self.profile.outputs
+        assert self.survey.outputs is not None
+        return self.survey.outputs
 
     @property
     def log_gamma_prime(self) -> float:
-        return sum(each.norm for each in self.profile.layers[:-1]) + self.outputs.weight_norm
+        return sum(each.norm for each in self.survey.layers[:-1]) + self.outputs.weight_norm
 
     def log_c_o(self, log_c: Array) -> Array:
         """The largest norm of an output once every hidden level has the norm c."""

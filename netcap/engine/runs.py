@@ -7,13 +7,13 @@ compute, however large the image is.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.graph.weights import Array
 from netcap.options import Shape
+from netcap.weights.tensors import Array
 
 # For each position of an axis, the number of its run. None where every position is stored, or one stands for all.
 Index = Array | None
@@ -38,7 +38,7 @@ class Runs:
         array = np.asarray(values, np.float64)
         return cls.of(array.reshape((1,) * (1 + len(shape) - array.ndim) + array.shape), shape)
 
-    def holding(self, values: Array) -> Runs:
+    def with_values(self, values: Array) -> Runs:
         return Runs(values, self.shape, self.index)
 
     def stored(self, axis: int) -> int:
@@ -66,6 +66,11 @@ class Runs:
                 values = result.values.take(result.locate(axis, np.arange(size)), axis + 1)
                 result = result.with_axis(axis, values, size, None)
         return result
+
+    def spelled_out_for(self, constants: Iterable[Array]) -> Runs:
+        """The same tensor, stored so that these constants broadcast against its values."""
+        varying = {axis for each in constants for axis in range(-each.ndim, 0) if each.shape[axis] > 1}
+        return self.spelled_out([len(self.shape) + axis for axis in varying])
 
     def full(self) -> Array:
         return self.spelled_out(range(len(self.shape))).values
@@ -126,7 +131,7 @@ def aligned(tensors: Sequence[Runs], but: int | None = None) -> list[Runs]:
 
 def combine(function: Callable[[Array, Array], Array], first: Runs, second: Runs) -> Runs:
     first, second = aligned([first, second])
-    return first.holding(function(first.values, second.values))
+    return first.with_values(function(first.values, second.values))
 
 
 def concatenate(tensors: Sequence[Runs], axis: int) -> Runs:

@@ -1,0 +1,1 @@
+"""Stored tensors as lazy handles, and matrices that are read in tiles."""

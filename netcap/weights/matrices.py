@@ -1,0 +1,63 @@
+"""A tensor seen as a matrix, which is read a tile at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor, TransposedTensor
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The part of a Matrix that one contiguous read gives."""
+
+    groups: slice
+    rows: slice
+    columns: slice
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A tensor read as one (rows, columns) matrix for each group, or as the transpose of a single one."""
+
+    tensor: Tensor
+    groups: int
+    rows: int
+    columns: int
+    transposed: bool = False
+
+    def opened(self) -> Matrix:
+        """The same matrix, ready to be read in tiles."""
+        tensor = self.tensor
+        if isinstance(tensor, TransposedTensor) and self.groups == 1:
+            return Matrix(tensor.base, 1, self.rows, self.columns, not self.transposed).opened()
+        if isinstance(tensor, RearrangedTensor):
+            tensor = ArrayTensor(tensor.name, np.ascontiguousarray(tensor.whole()))
+        return Matrix(tensor, self.groups, self.rows, self.columns, self.transposed)
+
+    def tiles(self, entries: int) -> list[Tile]:
+        """Tiles of about this many entries, in stored order."""
+        groups, rows, columns = slice(0, self.groups), slice(0, self.rows), slice(0, self.columns)
+        if self.transposed:
+            return [Tile(groups, rows, part) for part in _parts(self.columns, entries // self.rows)]
+        if self.rows * self.columns <= entries:
+            return [Tile(part, rows, columns) for part in _parts(self.groups, entries // (self.rows * self.columns))]
+        parts = _parts(self.rows, entries // self.columns)
+        return [Tile(group, part, columns) for group in _parts(self.groups, 1) for part in parts]
+
+    def read(self, tile: Tile) -> Array:
+        """An array of shape (groups, rows, columns), in the stored type."""
+        if self.transposed:
+            stored = self.tensor.read(tile.columns.start * self.rows, tile.columns.stop * self.rows)
+            return stored.reshape(1, -1, self.rows).transpose(0, 2, 1)
+        first = tile.groups.start * self.rows + tile.rows.start
+        last = (tile.groups.stop - 1) * self.rows + tile.rows.stop
+        stored = self.tensor.read(first * self.columns, last * self.columns)
+        return stored.reshape(-1, tile.rows.stop - tile.rows.start, self.columns)
+
+
+def _parts(length: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

@@ -1,0 +1,50 @@
+"""A file that is read in many pieces, all of which must come from one version of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from netcap.errors import NetcapError
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    # A program can set the time of modification back, but not the time of change.
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class StoredFile:
+    """Remembers the version that it first saw. It keeps no handle, because a model may have thousands of files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        with self._absolute.open("rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+        self.size, self._version = status.st_size, _version(status)
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """Afterwards, even after a failure, it refuses what was read if the file is no longer the one first seen."""
+        try:
+            file = self._absolute.open("rb")
+        except FileNotFoundError:
+            raise self._changed() from None
+        with file:
+            try:
+                yield file
+            finally:
+                if _version(os.fstat(file.fileno())) != self._version:
+                    raise self._changed()
+
+    def require_unchanged(self) -> None:
+        with self.opened():
+            pass
+
+    def _changed(self) -> NetcapError:
+        return NetcapError(
+            f"{self.path.name} changed while it was read", "Wait until it is saved, or measure a copy, and run again."
+        )

@@ -15,6 +15,13 @@ Shape = tuple[int, ...]
 ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A model or data that was given as an object. It is compared by identity, because arrays have no plain ==."""
+
+    value: Any
+
+
 @dataclass(frozen=True)
 class Options:
     p: float = 1.0
@@ -27,6 +34,12 @@ class Options:
     samples: int | None = None
     input_bound: float | None = None
     input_norm: float | None = None
+    # The tensors or steps to measure up to, in place of the model's own outputs.
+    outputs: tuple[str, ...] = ()
+    # Those that were asked for beyond the usual ones.
+    measures: tuple[str, ...] = ()
+    data: str | InMemory | None = None
+    init: str | InMemory | None = None
 
     @property
     def box(self) -> float:
@@ -46,6 +59,10 @@ class Options:
         samples: Any = None,
         input_bound: Any = None,
         input_norm: Any = None,
+        output: Any = None,
+        measure: Any = None,
+        data: Any = None,
+        init: Any = None,
     ) -> Options:
         return cls(
             p=1.0 if p is None else _exponent("p", p),
@@ -57,7 +74,17 @@ class Options:
             samples=None if samples is None else _samples(samples),
             input_bound=None if input_bound is None else positive("the input bound", input_bound),
             input_norm=None if input_norm is None else positive("the input norm", input_norm),
+            outputs=() if output is None else texts("output", output),
+            measures=() if measure is None else texts("measure", measure),
+            data=None if data is None else _path_or_object("data", data),
+            init=None if init is None else _path_or_object("init", init),
         )
+
+
+def _path_or_object(name: str, value: Any) -> str | InMemory:
+    if isinstance(value, str | os.PathLike):
+        return _text(name, value)
+    return value if isinstance(value, InMemory) else InMemory(value)
 
 
 def _number(value: Any) -> float:

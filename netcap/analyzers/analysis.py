@@ -21,6 +21,7 @@ def analyze_model(path: str, model: Model, options: Options, progress: Progress 
 
 @np.errstate(all="ignore")
 def make_report(path: str, model: Model, survey: NormSurvey) -> Report:
+    model.require_unchanged()
     layering, options = survey.layering, survey.options
     outputs = sum(node.size for node in layering.graph.outputs)
     return Report(

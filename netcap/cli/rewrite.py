@@ -70,7 +70,7 @@ def command(
     with Output(output_format, "Rewriting") as output:
         with concerning(path):
             original = load(path, options)
-            _check_target(target, original.files, force)
+            _check_target(target, tuple(file.path for file in original.files), force)
             before = analyze_model(path, original, options)
             rewritten = rewrite_model(original, request, output.progress)
             after = analyze_model(str(target), rewritten.model, options)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from netcap.errors import NetcapError
 from netcap.graph.primitives import Operation, Role
 from netcap.options import Shape
+from netcap.weights.stored import StoredFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,16 @@ class Model:
     notes: tuple[str, ...]
     # For an assumed graph, the guess in one line.
     assumption: str | None = None
-    files: tuple[Path, ...] = ()
+    files: tuple[StoredFile, ...] = ()
+    # Those of the notes that a gate must point out.
+    warnings: tuple[str, ...] = ()
+    # Why the scores may not decide the file's own predictions. None if they are known to.
+    prediction_fault: NetcapError | None = None
+
+    def require_unchanged(self) -> None:
+        """Call this last, so that a result never joins files of different versions."""
+        for file in self.files:
+            file.require_unchanged()
 
     @property
     def all_notes(self) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from netcap.errors import NetcapError
 
@@ -27,7 +27,7 @@ class StoredFile:
         self.size, self._version = status.st_size, _version(status)
 
     @contextmanager
-    def opened(self) -> Iterator[BinaryIO]:
+    def opened(self) -> Iterator[BufferedReader]:
         """Afterwards, even after a failure, it refuses what was read if the file is no longer the one first seen."""
         try:
             file = self._absolute.open("rb")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from netcap.errors import NetcapError
 from netcap.options import Shape
+from netcap.weights.stored import StoredFile
 
 Array = NDArray[Any]
 
@@ -77,15 +77,17 @@ class ArrayTensor(Tensor):
 class FileTensor(Tensor):
     """Little-endian entries at an offset of a file."""
 
-    def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any], path: Path, offset: int) -> None:
-        self.name, self.shape, self.dtype, self.path, self.offset = name, shape, dtype, path, offset
+    def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any], file: StoredFile, offset: int) -> None:
+        self.name, self.shape, self.dtype, self.file, self.offset = name, shape, dtype, file, offset
 
     def read(self, start: int, stop: int) -> Array:
         raw = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
-        with self.path.open("rb") as file:
+        with self.file.opened() as file:
             file.seek(self.offset + start * self.dtype.itemsize)
             if file.readinto(raw.data) != raw.size:
-                raise NetcapError(f"{self.path.name} ends within tensor {self.name!r}", "Download or save it again.")
+                raise NetcapError(
+                    f"{self.file.path.name} ends within tensor {self.name!r}", "Download or save it again."
+                )
         return raw.view(self.dtype)
 
 

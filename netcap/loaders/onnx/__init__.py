@@ -25,4 +25,4 @@ def load_onnx(source: Path | ModelProto, input_shapes: Mapping[str, Shape]) -> M
     check_infinite_padding(graph)
     if unused := [repr(port.name) for port in graph.input_ports if port.node is None]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")
-    return Model(graph, "onnx", "file", (*plan.notes, *lowering.notes, *notes), files=tuple(file.paths))
+    return Model(graph, "onnx", "file", (*plan.notes, *lowering.notes, *notes), files=tuple(file.files.values()))

@@ -7,7 +7,7 @@ import math
 import re
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -17,6 +17,7 @@ from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.locate import file_beside
 from netcap.loaders.onnx.outline import OWN_FILE, read_outline
+from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 EXPORT_AGAIN = "The file is damaged; export the model again."
@@ -35,10 +36,10 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 class OnnxFile:
-    def __init__(self, proto: ModelProto, path: Path | None) -> None:
-        self.proto, self.path = proto, path
+    def __init__(self, proto: ModelProto, source: StoredFile | None) -> None:
+        self.proto, self.source = proto, source
         # The model's file, and those of the external data that was opened.
-        self.paths = [path] if path else []
+        self.files = {source.path: source} if source else {}
 
     def stored_tensors(self) -> list[Tensor]:
         """The initializers, and the weights that some exporters store in Constant nodes."""
@@ -65,20 +66,25 @@ class OnnxFile:
             raise error.within(f"tensor {name!r}") from None
 
     def _external(self, proto: TensorProto, name: str, dtype: np.dtype[Any]) -> Tensor:
-        if self.path is None:
+        if self.source is None:
             raise NetcapError("its external data is not loaded", "Give netcap the model's path instead.")
         entries = {entry.key: str(entry.value) for entry in proto.external_data}
         own = OWN_FILE in entries
-        path = self.path if own else file_beside(self.path.parent, entries.get("location", ""), "external data")
-        if path not in self.paths:
-            self.paths.append(path)
+        path = (
+            self.source.path
+            if own
+            else file_beside(self.source.path.parent, entries.get("location", ""), "external data")
+        )
+        if path not in self.files:
+            self.files[path] = StoredFile(path)
+        file = self.files[path]
         narrow = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
         bits = int(narrow[1]) if narrow else None
         needed = -(-math.prod(proto.dims) * (bits or 8 * dtype.itemsize) // 8)
         offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
         if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)) or dtype.hasobject:
             raise NetcapError("its external data has no valid offset, length or type", EXPORT_AGAIN)
-        if int(offset) + needed > path.stat().st_size or int(length) < needed:
+        if int(offset) + needed > file.size or int(length) < needed:
             raise NetcapError(
                 f"{'its data' if own else f'external data {path.name!r}'} is too short for {needed:,} bytes",
                 "The file is cut off or damaged; copy or export it again.",
@@ -86,8 +92,8 @@ class OnnxFile:
         if int(length) > needed:
             raise NetcapError(f"its data does not fit the shape {list(proto.dims)}", EXPORT_AGAIN)
         if not bits:
-            return FileTensor(name, tuple(proto.dims), dtype, path, int(offset))
-        packed = FileTensor(name, (needed,), np.dtype(np.uint8), path, int(offset)).whole().tobytes()
+            return FileTensor(name, tuple(proto.dims), dtype, file, int(offset))
+        packed = FileTensor(name, (needed,), np.dtype(np.uint8), file, int(offset)).whole().tobytes()
         return ArrayTensor(name, _decoded(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed)))
 
 
@@ -100,8 +106,11 @@ def _decoded(proto: TensorProto) -> Array:
 
 def open_model(source: object) -> OnnxFile:
     if isinstance(source, Path):
+        stored = StoredFile(source)
         try:
-            file = OnnxFile(_read_gzip(source) if source.suffix.lower() == ".gz" else read_outline(source), source)
+            with stored.opened() as content:
+                packed = source.suffix.lower() == ".gz"
+                file = OnnxFile(_read_gzip(content) if packed else read_outline(content, stored.size), stored)
         except (DecodeError, UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error):
             raise NetcapError(
                 "the file is cut off, damaged, or not an ONNX model", "Download or export it again."
@@ -118,8 +127,8 @@ def open_model(source: object) -> OnnxFile:
     return file
 
 
-def _read_gzip(path: Path) -> ModelProto:
-    with gzip.open(path) as file:
+def _read_gzip(packed: BinaryIO) -> ModelProto:
+    with gzip.open(packed) as file:
         # A first pass only counts, so that an oversized file is refused before it takes memory.
         while file.read(_GZIP_STEP):
             limits.UNPACKED_MODEL.check(file.tell(), "the file")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, Message
@@ -28,18 +27,17 @@ class _Field:
     end: int
 
 
-def read_outline(path: Path) -> ModelProto:
+def read_outline(file: BinaryIO, size: int) -> ModelProto:
     model = ModelProto()
-    with path.open("rb") as file:
-        whole = _Field(0, 0, 0, path.stat().st_size)
-        for graph in _merge_except(model, file, whole, ModelProto.GRAPH_FIELD_NUMBER):
-            for initializer in _merge_except(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
-                tensor = model.graph.initializer.add()
-                for raw in _merge_except(tensor, file, initializer, TensorProto.RAW_DATA_FIELD_NUMBER):
-                    for key, value in ((OWN_FILE, ""), ("offset", raw.body), ("length", raw.end - raw.body)):
-                        tensor.external_data.add(key=key, value=str(value))
-                if tensor.external_data:
-                    tensor.data_location = TensorProto.EXTERNAL
+    whole = _Field(0, 0, 0, size)
+    for graph in _merge_except(model, file, whole, ModelProto.GRAPH_FIELD_NUMBER):
+        for initializer in _merge_except(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
+            tensor = model.graph.initializer.add()
+            for raw in _merge_except(tensor, file, initializer, TensorProto.RAW_DATA_FIELD_NUMBER):
+                for key, value in ((OWN_FILE, ""), ("offset", raw.body), ("length", raw.end - raw.body)):
+                    tensor.external_data.add(key=key, value=str(value))
+            if tensor.external_data:
+                tensor.data_location = TensorProto.EXTERNAL
     return model
 
 

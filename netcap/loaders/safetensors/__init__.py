@@ -15,6 +15,7 @@ from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
 from netcap.options import Options
+from netcap.weights.stored import StoredFile
 
 
 def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model:
@@ -29,7 +30,7 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
         tuple(dict.fromkeys([*architecture.notes, *store.notes, *notes])),
         architecture.assumption,
-        (*checkpoint.files, *architecture.files),
+        (*checkpoint.files, *map(StoredFile, architecture.files)),
     )
 
 

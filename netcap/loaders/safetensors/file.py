@@ -18,6 +18,7 @@ from netcap.errors import NetcapError
 from netcap.files import natural_key, read_json_object
 from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, read_index
 from netcap.options import Shape
+from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 _NUMPY_TYPES = {"BOOL": "?", "C64": "<c8"} | {
@@ -40,7 +41,7 @@ _AGAIN = "Download or save it again."
 @dataclass(frozen=True)
 class Checkpoint:
     stored: dict[str, Tensor]
-    files: tuple[Path, ...] = ()
+    files: tuple[StoredFile, ...] = ()
     # For each weight that was saved only once, the stored tensor that it equals.
     tied: dict[str, str] = field(default_factory=dict)
 
@@ -53,11 +54,11 @@ class Checkpoint:
 
     def config(self) -> dict[str, Any]:
         """The config.json beside the weights, if there is one."""
-        paths = [file.with_name("config.json") for file in self.files[:1]]
+        paths = [file.path.with_name("config.json") for file in self.files[:1]]
         return next((read_json_object(path) for path in paths if path.is_file()), {})
 
     def require_whole(self) -> None:
-        if len(self.files) == 1 and re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.safetensors$", self.files[0].name):
+        if len(self.files) == 1 and re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.safetensors$", self.files[0].path.name):
             raise NetcapError(
                 "this is one shard of a checkpoint", f"Give its folder, or the file that ends in {INDEX_SUFFIX}."
             )
@@ -80,11 +81,14 @@ class _Opaque(Tensor):
 def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     if isinstance(source, Mapping):
         return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
+    main = StoredFile(source)
     expected, metadata = read_index(source) if is_index(source) else ({}, {})
-    shards = {name: file_beside(source.parent, name, "the shard") for name in dict.fromkeys(expected.values())}
+    shards = {
+        name: StoredFile(file_beside(source.parent, name, "the shard")) for name in dict.fromkeys(expected.values())
+    }
     tensors: dict[str, Tensor] = {}
-    for shard, path in (shards or {source.name: source}).items():
-        own, own_metadata = _read_file(path, f"the shard {shard!r}" if shards else "the file")
+    for shard, file in (shards or {source.name: main}).items():
+        own, own_metadata = _read_file(file, f"the shard {shard!r}" if shards else "the file")
         for name in own.keys() & tensors.keys():
             raise NetcapError(f"tensor {name!r} is stored in two shards", _AGAIN)
         tensors |= own
@@ -93,25 +97,25 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     for name in expected.keys() - tensors.keys() - tied.keys():
         raise NetcapError(f"tensor {name!r} is missing from the shard {expected[name]!r}", _AGAIN)
     stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
-    return Checkpoint(stored, (source, *shards.values()), tied)
+    return Checkpoint(stored, (main, *shards.values()), tied)
 
 
-def _read_file(path: Path, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+def _read_file(stored: StoredFile, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
-        with safe_open(path, framework="numpy"):
+        with stored.opened(), safe_open(stored.path, framework="numpy"):
             pass
     except SafetensorError as error:
         raise NetcapError(f"{subject} is cut off, or its header is damaged ({str(error)[:200]})", _AGAIN) from None
     # The library has validated the header. Its readers take neither float8 nor a range of entries.
-    with path.open("rb") as file:
+    with stored.opened() as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
     metadata = header.pop("__metadata__", None) or {}
     limits.NODES.check(len(header), f"the header of {subject}")
-    return {name: _tensor(name, entry, path, 8 + length) for name, entry in header.items()}, metadata
+    return {name: _tensor(name, entry, stored, 8 + length) for name, entry in header.items()}, metadata
 
 
-def _tensor(name: str, entry: Any, path: Path, data_start: int) -> Tensor:
+def _tensor(name: str, entry: Any, file: StoredFile, data_start: int) -> Tensor:
     if not isinstance(entry, dict):
         raise NetcapError(f"the header's entry for {name!r} is damaged", _AGAIN)
     code, shape = entry["dtype"], tuple(entry["shape"])
@@ -124,7 +128,7 @@ def _tensor(name: str, entry: Any, path: Path, data_start: int) -> Tensor:
         dtype = np.dtype(_NUMPY_TYPES[code])
     else:
         return _Opaque(name, shape, code)
-    return FileTensor(name, shape, dtype, path, data_start + entry["data_offsets"][0])
+    return FileTensor(name, shape, dtype, file, data_start + entry["data_offsets"][0])
 
 
 def _state_tensors(state: Mapping[Any, Any], prefix: str) -> Iterator[Tensor]:

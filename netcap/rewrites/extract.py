@@ -22,7 +22,7 @@ from netcap.weights.tensors import Array
 
 
 def extract(layering: Layering) -> Dense:
-    for obstacle in _obstacles(layering):
+    if obstacle := next(_obstacles(layering), None):
         raise NetcapError(
             f"rewrites take dense networks of ReLU and linear units, and this one has {obstacle}",
             "`netcap analyze` measures it as it is.",

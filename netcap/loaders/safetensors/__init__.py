@@ -10,7 +10,7 @@ from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
-from netcap.loaders.safetensors.chain import assumed_chain, confirmed_chain
+from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
@@ -37,9 +37,9 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
 def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Architecture:
     if arch is None:
         config = checkpoint.config()
-        return families.from_config(config, store) or assumed_chain(store, config)
+        return families.from_config(config, store) or assumed_stack(store, config)
     if arch == "chain":
-        return confirmed_chain(store)
+        return confirmed_stack(store)
     if arch in families.NAMED:
         return families.NAMED[arch](store, checkpoint.config())
     if not Path(arch).is_file():

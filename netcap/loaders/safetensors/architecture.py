@@ -44,8 +44,8 @@ def refuse_undecided(table: Step) -> None:
 def read_architecture(path: Path) -> Architecture:
     content = read_toml(path)
     try:
-        for key in (key for key in content if key not in _KEYS):
-            raise NetcapError(f"unknown key {key!r}", suggestion(key, _KEYS))
+        if unknown := [key for key in content if key not in _KEYS]:
+            raise NetcapError(f"unknown key {unknown[0]!r}", suggestion(unknown[0], _KEYS))
         refuse_undecided(content)
         steps = content.get("layers")
         if not steps or not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):

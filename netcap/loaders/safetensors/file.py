@@ -89,13 +89,13 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     tensors: dict[str, Tensor] = {}
     for shard, file in (shards or {source.name: main}).items():
         own, own_metadata = _read_file(file, f"the shard {shard!r}" if shards else "the file")
-        for name in own.keys() & tensors.keys():
-            raise NetcapError(f"tensor {name!r} is stored in two shards", _AGAIN)
+        if twice := own.keys() & tensors.keys():
+            raise NetcapError(f"tensor {min(twice)!r} is stored in two shards", _AGAIN)
         tensors |= own
         metadata |= own_metadata
     tied = {alias: str(name) for alias, name in metadata.items() if alias not in tensors and str(name) in tensors}
-    for name in expected.keys() - tensors.keys() - tied.keys():
-        raise NetcapError(f"tensor {name!r} is missing from the shard {expected[name]!r}", _AGAIN)
+    if missing := sorted(expected.keys() - tensors.keys() - tied.keys()):
+        raise NetcapError(f"tensor {missing[0]!r} is missing from the shard {expected[missing[0]]!r}", _AGAIN)
     stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
     return Checkpoint(stored, (main, *shards.values()), tied)
 

@@ -59,8 +59,8 @@ def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) 
 
 
 def _input_shape(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> Shape:
-    for name in given.keys() - {"", INPUT}:
-        raise NetcapError(f"--input-shape names {name!r}, which is no input", "Leave the name out.")
+    if unknown := given.keys() - {"", INPUT}:
+        raise NetcapError(f"--input-shape names {min(unknown)!r}, which is no input", "Leave the name out.")
     shape = next(iter(given.values()), architecture.input_shape)
     first = architecture.steps[0]
     if shape is None and first.get("op") == "linear" and isinstance(first.get("weights"), str):
@@ -131,10 +131,10 @@ def _checked(step: Step) -> tuple[str, Step]:
     if not isinstance(op, str) or op not in STEPS:
         raise NetcapError(f"unknown op {op!r}", suggestion(op, STEPS))
     options = {key: value for key, value in step.items() if key not in _WIRING}
-    for key in options.keys() - _keys(op).keys():
-        raise NetcapError(f"{op} has no key {key!r}", suggestion(key, [*_keys(op), *_WIRING]))
-    for key in (key for key, required in _keys(op).items() if required and key not in options):
-        raise NetcapError(f"{op} needs the key {key!r}", "Add it to this step.")
+    if unknown := [key for key in options if key not in _keys(op)]:
+        raise NetcapError(f"{op} has no key {unknown[0]!r}", suggestion(unknown[0], [*_keys(op), *_WIRING]))
+    if missing := [key for key, required in _keys(op).items() if required and key not in options]:
+        raise NetcapError(f"{op} needs the key {missing[0]!r}", "Add it to this step.")
     if "input" in step and "inputs" in step:
         raise NetcapError("it has both input and inputs", "Keep one.")
     if "weights" in options:

@@ -1,4 +1,4 @@
-"""The order in which layers chain by their shapes, given that names which differ only in numbers keep theirs."""
+"""The order in which layers fit together by their shapes, given that names which differ only in numbers keep theirs."""
 
 from __future__ import annotations
 

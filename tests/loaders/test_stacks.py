@@ -1,4 +1,4 @@
-"""Checkpoints that are read as chains, in the ways that frameworks save them."""
+"""Checkpoints that are read as stacks of dense layers, in the ways that frameworks save them."""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""Reads a checkpoint as dense layers with ReLU between them, and says what of that is a guess."""
+"""Reads a checkpoint as a stack: dense layers with ReLU between them, which users ask for with `--arch chain`.
+
+A stack is a guess from names and shapes. Whether a graph is a chain is a fact, which `layering` decides.
+"""
 
 from __future__ import annotations
 
@@ -22,27 +25,29 @@ _ACTIVATION_KEY = re.compile(r"(^|_)(acts?|activations?|nonlin|nonlinearity)(_|$
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a batch norm stands in a stack."""
+
     # The layer that a batch norm follows, or None if it comes first.
     after: str | None
     follows_relu: bool = False
     certain: bool = False
 
 
-def assumed_chain(store: Store, config: Mapping[str, Any]) -> Architecture:
+def assumed_stack(store: Store, config: Mapping[str, Any]) -> Architecture:
     for key, name in _activations(config):
         if name.rpartition(".")[2].lower().removesuffix("()") != "relu":
             raise NetcapError(f"the file holds no graph, and config.json has {key} = {name!r}, not ReLU", _REMEDY)
-    chain = confirmed_chain(store)
-    layers = [step["weights"] for step in chain.steps if step["op"] == "linear"]
+    stack = confirmed_stack(store)
+    layers = [step["weights"] for step in stack.steps if step["op"] == "linear"]
     if len({numbering(layer.rpartition(".")[0])[0] for layer in layers}) > 1:
         raise NetcapError(
             f"the layers {listed(layers)} lie in different modules, so they may not form one chain",
             f"If they do, say --arch chain. {_REMEDY}",
         )
-    return replace(chain, notes=(), assumption=chain.assumption or _guess(chain.steps))
+    return replace(stack, notes=(), assumption=stack.assumption or _guess(stack.steps))
 
 
-def confirmed_chain(store: Store) -> Architecture:
+def confirmed_stack(store: Store) -> Architecture:
     try:
         layers = _dense_order(store)
         placements = _placements(store, layers)

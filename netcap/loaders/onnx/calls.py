@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any, cast
@@ -13,8 +13,13 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.file import EXPORT_AGAIN
+from netcap.loaders.onnx.file import text as text
 
 OLDEST_OPSET = 6
+# The domain of the operators that no file holds, and that netcap writes itself while it simplifies a graph.
+OWN_DOMAIN = "<netcap>"
+# What remains of the quantization of a computed tensor: one float input, one float output, and the setting "rounding".
+ROUNDING = "Rounding"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +32,16 @@ class Call:
     attributes: Mapping[str, AttributeProto]
     # What the call's subgraphs read from around it.
     captured: tuple[str, ...] = ()
+    # Further attributes, as Python objects. Only a call that netcap wrote has them.
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    @property
+    def is_rounding(self) -> bool:
+        return (self.domain, self.operator) == (OWN_DOMAIN, ROUNDING)
 
     @property
     def reads(self) -> list[str]:
@@ -45,6 +56,8 @@ class Call:
 
     def schema(self) -> defs.OpSchema:
         """The specification of this operator at its opset, which the call must obey."""
+        if self.domain == OWN_DOMAIN:
+            return defs.OpSchema(self.operator, self.domain, 1)
         try:
             schema = defs.get_schema(self.operator, self.opset, self.domain)
         except defs.SchemaError:
@@ -61,21 +74,19 @@ class Call:
         for name, attribute in self.attributes.items():
             if name not in known or int(cast(int, known[name].type)) != attribute.type:
                 raise NetcapError(f"opset {self.opset} has no attribute {name!r} of that type", EXPORT_AGAIN)
-        for name in (name for name, formal in known.items() if formal.required and name not in self.attributes):
-            raise NetcapError(f"the attribute {name!r} is missing", EXPORT_AGAIN)
+        if missing := [name for name, formal in known.items() if formal.required and name not in self.attributes]:
+            raise NetcapError(f"the attribute {missing[0]!r} is missing", EXPORT_AGAIN)
         return schema
 
     def values(self) -> dict[str, Any]:
         values = {name: helper.get_attribute_value(attribute) for name, attribute in self.attributes.items()}
-        return {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
-
-
-def text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+        decoded = {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
+        return {**decoded, **self.settings}
 
 
 def _domain(name: str) -> str:
+    if name == OWN_DOMAIN:
+        raise NetcapError(f"{name!r} is no valid domain", EXPORT_AGAIN)
     return "" if name == "ai.onnx" else text(name)
 
 
@@ -185,6 +196,6 @@ def _in_order(calls: Sequence[Call]) -> list[Call]:
             waiting[reader].remove(i)
             if not waiting[reader]:
                 heappush(ready, reader)
-    for call in (call for call, sources in zip(calls, waiting, strict=True) if sources):
-        raise NetcapError(f"the graph has a cycle at or before {call}", "netcap reads feedforward networks only.")
+    if stuck := [call for call, sources in zip(calls, waiting, strict=True) if sources]:
+        raise NetcapError(f"the graph has a cycle at or before {stuck[0]}", "netcap reads feedforward networks only.")
     return ordered

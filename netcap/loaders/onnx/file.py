@@ -11,17 +11,23 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.locate import file_beside
 from netcap.loaders.onnx.outline import OWN_FILE, read_outline
+from netcap.loaders.onnx.storage import SparseTensor
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 EXPORT_AGAIN = "The file is damaged; export the model again."
 _GZIP_STEP = 2**24
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def element_type(code: int) -> np.dtype[Any]:
@@ -40,12 +46,22 @@ class OnnxFile:
         self.proto, self.source = proto, source
         # The model's file, and those of the external data that was opened.
         self.files = {source.path: source} if source else {}
+        # Dense and sparse ones, by name.
+        self.initializers: dict[str, TensorProto | SparseTensorProto] = {
+            **{text(dense.name): dense for dense in proto.graph.initializer},
+            **{text(sparse.values.name): sparse for sparse in proto.graph.sparse_initializer},
+        }
+
+    def require_distinct_names(self) -> None:
+        if len(self.initializers) < len(self.proto.graph.initializer) + len(self.proto.graph.sparse_initializer):
+            raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
 
     def stored_tensors(self) -> list[Tensor]:
         """The initializers, and the weights that some exporters store in Constant nodes."""
-        tensors = [self.tensor(proto, proto.name) for proto in self.proto.graph.initializer]
+        tensors = [self.tensor(proto, text(proto.name)) for proto in self.proto.graph.initializer]
+        tensors += [self.tensor(proto, text(proto.values.name)) for proto in self.proto.graph.sparse_initializer]
         constants = [
-            self.tensor(attribute.t, name)
+            self.tensor(attribute.t, text(name))
             for node in self.proto.graph.node
             if node.op_type == "Constant"
             for name, attribute in zip(node.output, node.attribute, strict=False)
@@ -53,11 +69,14 @@ class OnnxFile:
         ]
         return tensors + [tensor for tensor in constants if is_float(tensor.dtype) and tensor.size > 1]
 
-    def tensor(self, proto: TensorProto, name: str) -> Tensor:
+    def tensor(self, proto: TensorProto | SparseTensorProto, name: str) -> Tensor:
         try:
             limits.AXES.check(len(proto.dims), "it")
             if min(proto.dims, default=0) < 0:
                 raise NetcapError("an axis has a negative size", EXPORT_AGAIN)
+            if isinstance(proto, SparseTensorProto):
+                values, indices = self.tensor(proto.values, name), self.tensor(proto.indices, f"{name}.indices")
+                return SparseTensor(name, tuple(proto.dims), values, indices)
             dtype = element_type(proto.data_type)
             if proto.data_location == TensorProto.EXTERNAL:
                 return self._external(proto, name, dtype)

@@ -10,10 +10,10 @@ from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
-from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
+from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.options import Options
 from netcap.weights.stored import StoredFile
 

@@ -13,10 +13,10 @@ import numpy as np
 from netcap.errors import NetcapError
 from netcap.loaders.safetensors import families, modules
 from netcap.loaders.safetensors.architecture import UNDECIDED, Step
-from netcap.loaders.safetensors.stack import Placement, place_norm
 from netcap.loaders.safetensors.file import open_checkpoint
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.order import only_order
+from netcap.loaders.safetensors.stack import Placement, place_norm
 from netcap.options import Options
 
 _HEADER = """\

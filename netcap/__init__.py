@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from netcap.errors import NetcapError
-from netcap.version import __version__
+from netcap.errors import NetcapError as NetcapError
+from netcap.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from netcap.api import Quantity, Report, analyze, analyze_many, rewrite
-
-__all__ = ["NetcapError", "Quantity", "Report", "__version__", "analyze", "analyze_many", "rewrite"]
-
-if not TYPE_CHECKING:
+    from netcap.commands.analyze import analyze as analyze
+    from netcap.commands.analyze import analyze_many as analyze_many
+    from netcap.commands.certify import certify as certify
+    from netcap.commands.check import Verdict as Verdict
+    from netcap.commands.check import check as check
+    from netcap.commands.compare import compare as compare
+    from netcap.commands.rewrite import rewrite as rewrite
+    from netcap.quantity import Quantity as Quantity
+    from netcap.report import Report as Report
+else:
+    # These are imported on first use, because `netcap --help` must not wait for numpy.
+    _MODULE_OF = {
+        "Quantity": "quantity",
+        "Report": "report",
+        "Verdict": "commands.check",
+        "analyze": "commands.analyze",
+        "analyze_many": "commands.analyze",
+        "certify": "commands.certify",
+        "check": "commands.check",
+        "compare": "commands.compare",
+        "rewrite": "commands.rewrite",
+    }
+    __all__ = ["NetcapError", "__version__", *_MODULE_OF]
 
     def __getattr__(name: str) -> object:
-        """The rest needs numpy, which `netcap --help` must not wait for."""
-        if name not in __all__:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'netcap' has no attribute {name!r}")
-        from netcap import api
+        return getattr(import_module(f"netcap.{_MODULE_OF[name]}"), name)
 
-        return getattr(api, name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

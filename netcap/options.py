@@ -7,12 +7,33 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, suggestion
 
 Shape = tuple[int, ...]
 ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
+
+
+class ModelKeywords(TypedDict, total=False):
+    """The keywords of every Python function that reads a graph, besides p and q."""
+
+    input_shape: ShapeOption | None
+    arch: str | os.PathLike[str] | None
+    prefix: str | None
+    ignore: str | Sequence[str] | None
+    output: str | Sequence[str] | None
+    samples: int | None
+    input_bound: float | None
+    input_norm: float | None
+
+
+class AnalysisKeywords(ModelKeywords, total=False):
+    """The keywords of `analyze`, `compare` and `check`."""
+
+    measure: str | Sequence[str] | None
+    data: str | os.PathLike[str] | tuple[Any, Any] | None
+    init: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +100,13 @@ class Options:
             data=None if data is None else _path_or_object("data", data),
             init=None if init is None else _path_or_object("init", init),
         )
+
+
+def parse_keywords(known: type, keywords: Mapping[str, Any], **own: Any) -> Options:
+    """The options of a Python function: its `own` arguments, and `keywords` that the TypedDict `known` must list."""
+    if unknown := [name for name in keywords if name not in known.__annotations__]:
+        raise NetcapError(f"unknown keyword {unknown[0]!r}", suggestion(unknown[0], known.__annotations__))
+    return Options.parse(**keywords, **own)
 
 
 def _path_or_object(name: str, value: Any) -> str | InMemory:

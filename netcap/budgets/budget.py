@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -48,7 +48,7 @@ def parse_limit(kind: str, name: str, value: Any) -> Limit:
     if name not in (*MEASURES, *BOUNDS):
         raise NetcapError(f"{name!r} is no measure and no bound", suggestion(name, (*MEASURES, *BOUNDS)))
     try:
-        number = Decimal(value if type(value) in (str, int, Decimal) else "NaN")
+        number = Decimal(str(value))
     except ArithmeticError:
         number = Decimal("NaN")
     if not number.is_finite() or number < 0:
@@ -56,6 +56,16 @@ def parse_limit(kind: str, name: str, value: Any) -> Limit:
             f"the limit {value} for {name} is not a finite number of at least 0", "Write it like 120, 1.2 or 1e726."
         )
     return Limit(kind, name, Quantity(float(number.ln()) if number else -math.inf))
+
+
+def limits_from_tables(tables: Mapping[str, Any]) -> list[Limit]:
+    """From a table of names and numbers under each kind."""
+    limits = []
+    for kind in KINDS:
+        if not isinstance(table := tables.get(kind, {}), Mapping):
+            raise NetcapError(f"{kind} is not a table", f"Write {kind} = {{ phi_with_bias = 1.2 }}.")
+        limits += [parse_limit(kind, name, value) for name, value in table.items()]
+    return limits
 
 
 def limits_from_flags(kind: str, flags: Iterable[str]) -> list[Limit]:

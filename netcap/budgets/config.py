@@ -8,12 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.budget import KINDS, Budget, parse_limit
+from netcap.budgets.budget import KINDS, Budget, limits_from_tables
 from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
 from netcap.options import Options, texts
 
-_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "input_shape", "input_bound", "input_norm")
+_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "output", "input_shape", "input_bound", "input_norm")
 _KEYS = ("models", "baseline", *KINDS, *_OPTIONS)
 _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
 
@@ -71,11 +71,7 @@ def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baselin
     patterns = _paths("models", table.get("models", []))
     if not patterns or not all(patterns):
         raise NetcapError("it names no models", _EXAMPLE)
-    limits = []
-    for kind in KINDS:
-        if not isinstance(table.get(kind, {}), dict):
-            raise NetcapError(f"{kind} is not a table", f"Write {kind} = {{ phi_with_bias = 1.2 }}.")
-        limits += [parse_limit(kind, name, value) for name, value in table.get(kind, {}).items()]
+    limits = limits_from_tables(table)
 
     own = {key: table[key] for key in _OPTIONS if key in table}
     if "arch" in own:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from netcap.budgets.baseline import Entry, entry_for, read_baseline, relative_path, write_baselines
 from netcap.budgets.budget import Budget
@@ -19,8 +21,16 @@ from netcap.report import Report
 Checks = list[tuple[Budget, Report]]
 
 
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model to check: the name that reports give it, and its path or the model itself."""
+
+    name: str
+    source: Any
+
+
 class Gate:
-    def __init__(self, budgets: Sequence[Budget], named: Sequence[str]) -> None:
+    def __init__(self, budgets: Sequence[Budget], named: Sequence[Subject]) -> None:
         """With no model named, every model that a budget's pattern matches is checked."""
         self.updated: list[Path] = []
         here = Path()
@@ -30,16 +40,19 @@ class Gate:
                 for path in matches(pattern, budget.root) or ([] if named else [pattern]):
                     matched[relative_path(str(budget.root / path), here)][number] = budget
         everywhere = [budget for budget in budgets if not budget.patterns]
+        # A file that is named twice is checked once.
+        subjects = {each.source if isinstance(each.source, str) else each: each for each in named}.values()
         self.models = {
-            path: [*matched[relative_path(path, here)].values(), *everywhere] for path in named or [*matched]
+            subject: [*matched[relative_path(subject.name, here)].values(), *everywhere]
+            for subject in subjects or [Subject(path, path) for path in matched]
         }
 
-    def jobs(self) -> list[tuple[str, Options]]:
-        return [(path, options) for path, budgets in self.models.items() for options in _distinct_options(budgets)]
+    def jobs(self) -> list[tuple[Any, Options]]:
+        return [(each.source, options) for each, own in self.models.items() for options in _distinct_options(own)]
 
     def verdicts(self, outcomes: Iterator[Report | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
         """From the outcomes of `jobs`, in their order."""
-        checked: Iterable[Checks | NetcapError] = (self._checks(path, outcomes) for path in self.models)
+        checked: Iterable[Checks | NetcapError] = (self._checks(subject, outcomes) for subject in self.models)
         if update:
             checked = list(checked)
             if errors := [each for each in checked if isinstance(each, NetcapError)]:
@@ -55,9 +68,9 @@ class Gate:
                 report, budget.baseline, read(budget.baseline), budget.root, not budget.baseline_is_configured
             )
 
-        for path, checks in zip(self.models, checked, strict=True):
+        for subject, checks in zip(self.models, checked, strict=True):
             try:
-                with concerning(path):
+                with concerning(subject.name):
                     if isinstance(checks, NetcapError):
                         raise checks
                     verdict = judge([(budget, report, baseline(budget, report)) for budget, report in checks])
@@ -65,8 +78,8 @@ class Gate:
             except NetcapError as error:
                 yield error
 
-    def _checks(self, path: str, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
-        budgets = self.models[path]
+    def _checks(self, subject: Subject, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
+        path, budgets = subject.name, self.models[subject]
         options = _distinct_options(budgets)
         reports = [next(outcomes) for _ in options]
         if not budgets:

@@ -25,24 +25,17 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     MODEL is an .onnx, .onnx.gz, .safetensors or .safetensors.index.json file, a folder that holds one model, or a
     quoted pattern. Several models give one row each.
     """
-    from netcap.cli.models import analyses, expanded
     from netcap.cli.output import Output
+    from netcap.commands.models import expanded, outcomes
     from netcap.options import Options
-    from netcap.reporters import pages, records, series
+    from netcap.reporters.analyze import AnalysisView
     from netcap.reporters.plot import plot_layers, require_plotting
 
-    options, paths = Options.parse(**flags), expanded(models)
+    options, paths = Options.parse(**flags), [str(path) for path in expanded(models)]
     if plot:
         require_plotting(plot)
-    with Output(output_format) as output, analyses([(path, options) for path in paths], jobs, output) as outcomes:
-        results = output.watched(outcomes, keep_errors=len(paths) > 1)
-        if output_format == "json":
-            output.lines(records.json_lines(results))
-        elif output_format == "csv":
-            output.lines(records.report_csv(results))
-        elif len(paths) > 1:
-            output.blocks(series.overview(paths, results, options))
-        elif list(results):
-            output.blocks(pages.analysis(output.reports[0]))
+    with Output(output_format) as output:
+        results = outcomes([(path, options) for path in paths], jobs, output.progress)
+        output.show(AnalysisView(paths, options), output.watched(results, keep_errors=len(paths) > 1))
         if plot and output.reports:
             plot_layers(output.reports, plot)

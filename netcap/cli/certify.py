@@ -30,22 +30,9 @@ def command(model: str, data: Path, delta: float, output_format: str, **flags: A
     y holds class indices; for a network with one output, 0 and 1, or -1 and 1. A bound that is no better than a
     constant prediction is labelled vacuous.
     """
-    from netcap.analyzers.certificates.path_norm import certify_model
-    from netcap.cli.models import only_match
     from netcap.cli.output import Output
-    from netcap.errors import concerning
-    from netcap.loaders import load
-    from netcap.options import Options
-    from netcap.reporters import pages, records
+    from netcap.commands.certify import certify
+    from netcap.reporters.certify import CertificateView
 
-    options, path = Options.parse(**flags), only_match(model)
     with Output(output_format, "Running the sample") as output:
-        with concerning(path):
-            report = certify_model(path, load(path, options), options, data, delta, output.progress)
-        assert report.certificate
-        if output_format == "json":
-            output.lines(records.json_lines([report]))
-        elif output_format == "csv":
-            output.lines(records.report_csv([report], list(report.certificate.to_dict())))
-        else:
-            output.blocks(pages.certificate(report, report.certificate))
+        output.show(CertificateView(), certify(model, data, delta=delta, progress=output.progress, **flags))

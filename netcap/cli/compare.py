@@ -21,26 +21,17 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
 
     The layers whose norm moved most are named too. They are matched by level, order and size.
     """
-    from netcap.analyzers.drift import against_first
-    from netcap.cli.models import analyses, expanded
     from netcap.cli.output import Output
-    from netcap.errors import NetcapError
+    from netcap.commands.compare import comparisons
+    from netcap.commands.models import expanded
     from netcap.options import Options
-    from netcap.reporters import records, series
+    from netcap.reporters.compare import ComparisonView
     from netcap.reporters.plot import plot_run, require_plotting
 
-    options, paths = Options.parse(**flags), expanded(models)
-    if len(paths) < 2:
-        raise NetcapError(f"compare needs two or more models, not only {paths[0]}", "Check the pattern, or add one.")
+    options, paths = Options.parse(**flags), [str(path) for path in expanded(models)]
     if plot:
         require_plotting(plot)
-    with Output(output_format) as output, analyses([(path, options) for path in paths], jobs, output) as outcomes:
-        results = output.watched(against_first(outcomes))
-        if output_format == "json":
-            output.lines(records.json_lines(results))
-        elif output_format == "csv":
-            output.lines(records.report_csv(results, records.RATIO_COLUMNS))
-        else:
-            output.blocks(series.comparison(paths, results, options))
+    with Output(output_format) as output:
+        output.show(ComparisonView(paths, options), output.watched(comparisons(paths, options, jobs, output.progress)))
         if plot and output.reports:
             plot_run(output.reports, plot)

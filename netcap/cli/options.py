@@ -55,9 +55,15 @@ model_options = _together(
         "--input-shape", metavar="SHAPE", multiple=True, help="Like 1,3,224,224. For several inputs, repeat NAME=SHAPE."
     ),
     click.option(
-        "--arch", metavar="ARCH", help="A checkpoint's graph: a file, chain, or resnet18, 34, 50, 101 or 152."
+        "--arch", metavar="ARCH", help="A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18."
     ),
     selection_options,
+    click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),
+)
+measure_options = _together(
+    click.option("--measure", metavar="NAME", multiple=True, help="Also compute this measure, or all. Repeatable."),
+    click.option("--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin."),
+    click.option("--init", metavar="MODEL", help="The model before training, for distances from it."),
 )
 input_options = _together(
     click.option("--input-bound", metavar="B", help="Inputs lie in [-B, B]. Default: 1, or R."),
@@ -70,6 +76,7 @@ series_options = _together(
     model_options,
     input_options,
     samples_option,
+    measure_options,
     format_option(),
     jobs_option,
     click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG or SVG."),

@@ -13,7 +13,8 @@ import click
 from netcap.cli.program import EXCEEDED, FAILED, show_error
 from netcap.errors import NetcapError
 from netcap.report import Report
-from netcap.reporters.document import Block, printable
+from netcap.reporters.document import printable
+from netcap.reporters.formats import FORMATS, Results, View
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -64,10 +65,8 @@ class Output:
                 self._clear()
             print(line, flush=True)
 
-    def blocks(self, blocks: Iterable[Block]) -> None:
-        from netcap.reporters import markdown, terminal
-
-        self.lines((markdown if self.format == "markdown" else terminal).render(blocks))
+    def show(self, view: View[Results], results: Results) -> None:
+        self.lines(FORMATS[self.format](view, results))
 
     def watched(
         self, results: Iterable[Result | NetcapError], keep_errors: bool = True
@@ -82,11 +81,15 @@ class Output:
                     continue
             elif isinstance(result, Report):
                 self.reports.append(result)
-                if result.assumption and self.format == "csv":
-                    self.warning(f"{result.path}: {result.assumption}")
+                self.warn_of_guess(result)
             elif not result.passed:
                 self.status = max(self.status, EXCEEDED)
             yield result
+
+    def warn_of_guess(self, report: Report) -> None:
+        """Every other format says so itself."""
+        if report.assumption and self.format == "csv":
+            self.warning(f"{report.path}: {report.assumption}")
 
     def warning(self, text: str) -> None:
         self._clear()

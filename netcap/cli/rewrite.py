@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ import click
 
 from netcap.cli import options as shared
 from netcap.cli.program import debug_option
-from netcap.errors import NetcapError, concerning
 
 _FORMS = """\b
 Forms:
@@ -28,9 +26,7 @@ Example:
 @click.command("rewrite", epilog=_FORMS)
 @click.argument("model")
 @click.option("--to", "form", metavar="FORM", required=True, help="One of the forms below.")
-@click.option(
-    "-o", "--output", "target", type=shared.FILE, metavar="OUT.onnx", required=True, help="The file to write."
-)
+@click.option("-o", "target", type=shared.FILE, metavar="OUT.onnx", help="The file to write. Required.")
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
 @click.option("--c", metavar="C", help="For normalized: the norm of each hidden layer. Default: 1.")
 @click.option("--hidden-layers", type=int, metavar="K", help="For deep: the number of hidden layers.")
@@ -42,7 +38,7 @@ Example:
 def command(
     model: str,
     form: str,
-    target: Path,
+    target: Path | None,
     force: bool,
     c: str | None,
     hidden_layers: int | None,
@@ -52,45 +48,25 @@ def command(
     """Write the same function in a normal form.
 
     The network must be dense, with ReLU and linear units. Nothing is written unless the result agrees with the
-    original on seeded inputs.
+    original on seeded inputs. Without -o, --output names the file to write.
     """
-    from netcap.analyzers.analysis import analyze_model
-    from netcap.cli.models import only_match
     from netcap.cli.output import Output
-    from netcap.files import write_whole
-    from netcap.loaders import load
+    from netcap.commands.rewrite import Request, rewrite_to_file
     from netcap.options import Options
-    from netcap.report import RewriteReport
-    from netcap.reporters import pages, records
-    from netcap.rewrites import Request, rewrite_model
-    from netcap.rewrites.verify import PROBES
+    from netcap.reporters.rewrite import RewriteView
 
-    options, path = Options.parse(**flags), only_match(model)
+    if target is None:
+        target = _target_from(flags.pop("output"))
+    options = Options.parse(**flags)
     request = Request.parse(form, options.p, options.q, c, hidden_layers)
     with Output(output_format, "Rewriting") as output:
-        with concerning(path):
-            original = load(path, options)
-            _check_target(target, tuple(file.path for file in original.files), force)
-            before = analyze_model(path, original, options)
-            rewritten = rewrite_model(original, request, output.progress)
-            after = analyze_model(str(target), rewritten.model, options)
-        write_whole(target, rewritten.proto.SerializeToString())
-        notes = (*original.all_notes, *rewritten.notes)
-        result = RewriteReport(form, str(target), before, after, rewritten.largest_difference, PROBES, notes)
-        if output_format == "json":
-            output.lines(records.json_lines([result]))
-        elif output_format == "csv":
-            output.lines(records.report_csv(output.watched([before, after])))
-        else:
-            output.blocks(pages.rewrite(result))
+        result = rewrite_to_file(model, request, target, force, options, output.progress)
+        output.warn_of_guess(result.before)
+        output.show(RewriteView(), result)
 
 
-def _check_target(target: Path, inputs: tuple[Path, ...], force: bool) -> None:
-    if target.exists() and any(map(target.samefile, inputs)):
-        raise NetcapError("this file is an input, which is never overwritten", "Choose another -o.", str(target))
-    if target.exists() and not target.is_file():
-        raise NetcapError("this is no regular file", "Give -o a file's name.", str(target))
-    if os.path.lexists(target) and not force:
-        raise NetcapError("the file exists", "Give --force to replace it.", str(target))
-    if target.name.lower().endswith((".gz", ".safetensors")):
-        raise NetcapError("the result is a plain ONNX file", "End the name in .onnx.", str(target))
+def _target_from(outputs: tuple[str, ...]) -> Path:
+    """Without -o, --output is its long form."""
+    if len(outputs) != 1:
+        raise click.UsageError("Give -o OUT.onnx, the file to write.")
+    return Path(outputs[0])

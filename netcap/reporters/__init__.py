@@ -1,1 +1,1 @@
-"""Results as text. `pages` and `verdicts` say what is shown, and one module for each format says how."""
+"""Results as text. A module for each command says what is shown, and one for each format says how."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from netcap.errors import NetcapError
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, MEASURES, Json, Report, TensorReport, error_json, number_json
+from netcap.report import BOUNDS, MEASURES, Json, Report, error_json, number_json
 
 Row = Mapping[str, Any]
 
@@ -65,9 +65,6 @@ def report_csv(outcomes: Iterable[Report | NetcapError], extra: Sequence[str] = 
     )
 
 
-RATIO_COLUMNS = with_logs(*(f"{name}_ratio" for name in MEASURES))
-
-
 def _report_row(report: Report) -> Row:
     ratios = {f"{name}_ratio": ratio for name, ratio in (report.ratios or {}).items()}
     return {
@@ -77,8 +74,3 @@ def _report_row(report: Report) -> Row:
         **quantity_cells(report.quantities | ratios),
         **(report.certificate.to_dict() if report.certificate else {}),
     }
-
-
-def tensor_csv(tensors: Iterable[TensorReport]) -> Iterator[str]:
-    rows = ({**tensor.to_dict(), "norm": None, **quantity_cells({"norm": tensor.norm})} for tensor in tensors)
-    return csv_lines(["name", "dtype", "shape", *with_logs("norm")], rows)

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from netcap.errors import NetcapError, listed
-from netcap.options import Options
 from netcap.report import LayerMove, Report
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table, printable
-from netcap.reporters.pages import cell, exponents, guess_warning
+from netcap.reporters.pages import guess_warning
 
 SHOWN = ("mu", "gamma", "phi", "phi_with_bias")
-_DIGITS, _NUMBER_WIDTH = 4, 9
+DIGITS, _NUMBER_WIDTH = 4, 9
 
-Outcomes = Iterable[Report | NetcapError]
+Outcomes = Iterator[Report | NetcapError]
 
 
 def moved_text(moves: Sequence[LayerMove]) -> str:
@@ -24,38 +23,7 @@ def moved_text(moves: Sequence[LayerMove]) -> str:
     )
 
 
-def overview(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Iterator[Block]:
-    def cells(report: Report) -> list[str]:
-        bound = report.bounds[report.tightest_bound] if report.tightest_bound else None
-        values = [
-            *(report.measures[name] for name in SHOWN),
-            (bound.rademacher or bound.coefficient) if bound else None,
-        ]
-        return [cell(value, _DIGITS) for value in values]
-
-    bound = f"value for {options.samples:,} examples" if options.samples else "coefficient, to be divided by sqrt(m)"
-    legend = f"{exponents(options)}. The last column is the tightest bound's {bound}."
-    yield from _series(paths, outcomes, lambda first: legend, "bound", cells, lambda reports: ())
-
-
-def comparison(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Iterator[Block]:
-    def legend(first: Report | NetcapError) -> str:
-        if isinstance(first, NetcapError):
-            return "There are no ratios, because the first model could not be analyzed."
-        values = ", ".join(f"{name} {cell(first.measures[name])}" for name in SHOWN)
-        return f"Ratios to the first model, which has {values} at {exponents(options)}."
-
-    def cells(report: Report) -> list[str]:
-        return [cell((report.ratios or {}).get(name), _DIGITS) for name in (*SHOWN, "lipschitz")]
-
-    def moved(reports: Sequence[Report]) -> Iterator[Block]:
-        if items := [f"{report.path}: {moved_text(report.moved)}" for report in reports if report.moved]:
-            yield Bullets("Layers whose norm moved most", items)
-
-    yield from _series(paths, outcomes, legend, "lipschitz", cells, moved)
-
-
-def _series(
+def series(
     paths: Sequence[str],
     outcomes: Outcomes,
     legend: Callable[[Report | NetcapError], str],
@@ -63,12 +31,11 @@ def _series(
     cells: Callable[[Report], list[str]],
     closing: Callable[[Sequence[Report]], Iterable[Block]],
 ) -> Iterator[Block]:
-    remaining = iter(outcomes)
-    first = next(remaining)
+    first = next(outcomes)
     reports: list[Report] = []
 
     def rows() -> Iterator[list[str]]:
-        for outcome in chain([first], remaining):
+        for outcome in chain([first], outcomes):
             if isinstance(outcome, NetcapError):
                 yield [outcome.file or "", "error", *[""] * len(SHOWN)]
             else:

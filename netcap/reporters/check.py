@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from netcap.budgets.verdict import Finding, Verdict
 from netcap.errors import NetcapError
 from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph, Table, printable
+from netcap.reporters.formats import View
 from netcap.reporters.pages import cell
 from netcap.reporters.records import Row, csv_lines, error_row, quantity_cells, with_logs
 from netcap.reporters.series import moved_text, shared_notes
 
-Verdicts = Iterable[Verdict | NetcapError]
+Verdicts = Iterator[Verdict | NetcapError]
+
+
+class VerdictsView(View[Verdicts]):
+    def blocks(self, verdicts: Verdicts) -> Iterator[Block]:
+        return _blocks(verdicts)
+
+    def csv(self, verdicts: Verdicts) -> Iterator[str]:
+        return _csv(verdicts)
+
+    def annotations(self, verdicts: Verdicts) -> Iterator[str]:
+        return _annotations(verdicts)
 
 
 def _subject(finding: Finding) -> str:
@@ -34,7 +46,7 @@ def _status(verdict: Verdict | NetcapError) -> str:
     return "error" if isinstance(verdict, NetcapError) else "passed" if verdict.passed else "failed"
 
 
-def blocks(verdicts: Verdicts) -> Iterator[Block]:
+def _blocks(verdicts: Verdicts) -> Iterator[Block]:
     counts, notes = Counter[str](), []
     columns = [Column("budget"), Column("p, q"), Column("value", True), Column("limit", True), Column("result")]
     for verdict in verdicts:
@@ -62,7 +74,7 @@ def blocks(verdicts: Verdicts) -> Iterator[Block]:
         yield Paragraph(f"Models: {_summary(counts)}.", "good" if set(counts) == {"passed"} else "bad")
 
 
-def csv(verdicts: Verdicts) -> Iterator[str]:
+def _csv(verdicts: Verdicts) -> Iterator[str]:
     def rows() -> Iterator[Row]:
         for verdict in verdicts:
             if isinstance(verdict, NetcapError):
@@ -83,7 +95,7 @@ def annotation(level: str, message: str, file: str | None = None) -> str:
     return f"::{level} {place}title=netcap::{data(message)}"
 
 
-def github(verdicts: Verdicts) -> Iterator[str]:
+def _annotations(verdicts: Verdicts) -> Iterator[str]:
     counts = Counter[str]()
     for verdict in verdicts:
         counts[_status(verdict)] += 1

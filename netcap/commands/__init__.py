@@ -1,0 +1,1 @@
+"""Each command as a Python function with a typed result. Nothing here prints or exits."""

@@ -1,0 +1,73 @@
+"""`netcap check`: measures and bounds against budgets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Unpack
+
+from netcap.budgets.budget import Budget, Limit, limits_from_tables
+from netcap.budgets.config import configured_budgets
+from netcap.budgets.gate import Gate, Subject
+from netcap.budgets.verdict import Verdict
+from netcap.commands.models import all_or_raise, expanded, outcomes
+from netcap.errors import NetcapError
+from netcap.graph.walk import Progress
+from netcap.loaders import Source, label
+from netcap.options import AnalysisKeywords, parse_keywords
+
+__all__ = ["Verdict", "check", "prepare_gate", "verdicts"]
+
+Limits = Mapping[str, float | str | Decimal]
+PathLike = str | os.PathLike[str]
+
+
+def check(
+    models: Iterable[Source] = (),
+    p: float | str | None = None,
+    q: float | str | None = None,
+    *,
+    max: Limits | None = None,
+    max_ratio: Limits | None = None,
+    baseline: PathLike | None = None,
+    update_baseline: bool = False,
+    config: PathLike | None = None,
+    jobs: int = 1,
+    **keywords: Unpack[AnalysisKeywords],
+) -> list[Verdict]:
+    """A verdict for each model. An exceeded budget is a verdict; what cannot be checked raises.
+
+    With no limit given, the budgets come from the configuration. The other keywords are those of `analyze`.
+    """
+    limits = limits_from_tables({"max": max or {}, "max_ratio": max_ratio or {}})
+    gate = prepare_gate(models, limits, baseline, config, p=p, q=q, **keywords)
+    return all_or_raise(verdicts(gate, update_baseline, jobs))
+
+
+def prepare_gate(
+    models: Iterable[Source],
+    limits: Sequence[Limit],
+    baseline: PathLike | None,
+    config: PathLike | None,
+    p: Any,
+    q: Any,
+    **keywords: Any,
+) -> Gate:
+    options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
+    named = [Subject(label(model), model) for model in expanded(models)]
+    baseline_file = None if baseline is None else Path(baseline)
+    if not limits:
+        given = {key: value for key, value in {"p": p, "q": q, **keywords}.items() if value is not None}
+        return Gate(configured_budgets(None if config is None else Path(config), given, baseline_file), named)
+    if config:
+        raise NetcapError("budgets are given both on the command line and by --config", "Keep one of the two.")
+    if not named:
+        raise NetcapError("the budgets on the command line have no model", "Name one, like `netcap check model.onnx`.")
+    return Gate([Budget(Path(), (), options, limits, baseline_file)], named)
+
+
+def verdicts(gate: Gate, update: bool, jobs: int, progress: Progress | None = None) -> Iterator[Verdict | NetcapError]:
+    """One by one, with an error in the place of a model that cannot be checked."""
+    return gate.verdicts(outcomes(gate.jobs(), jobs, progress), update)

@@ -1,0 +1,37 @@
+"""`netcap compare`: checkpoints as ratios to the first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Unpack
+
+from netcap.analyzers.drift import against_first
+from netcap.commands.models import Outcome, all_or_raise, expanded, outcomes
+from netcap.errors import NetcapError
+from netcap.graph.walk import Progress
+from netcap.loaders import Source, label
+from netcap.options import AnalysisKeywords, Options, parse_keywords
+from netcap.report import Report
+
+
+def compare(
+    models: Iterable[Source],
+    p: float | str = 1,
+    q: float | str = math.inf,
+    *,
+    jobs: int = 1,
+    **keywords: Unpack[AnalysisKeywords],
+) -> list[Report]:
+    """Each model's report, with its `ratios` to the first. The keywords are those of `analyze`."""
+    return all_or_raise(comparisons(expanded(models), parse_keywords(AnalysisKeywords, keywords, p=p, q=q), jobs))
+
+
+def comparisons(
+    models: Sequence[Source], options: Options, jobs: int, progress: Progress | None = None
+) -> Iterator[Outcome]:
+    """The same one by one, with an error in the place of a model that fails."""
+    if len(models) < 2:
+        given = f"only {label(models[0])}" if models else "none"
+        raise NetcapError(f"compare needs two or more models, not {given}", "Check the pattern, or add one.")
+    return against_first(outcomes([(model, options) for model in models], jobs, progress))

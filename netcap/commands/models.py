@@ -1,0 +1,80 @@
+"""From the models that a command was given to their reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from netcap.analyzers.analysis import analyze_model
+from netcap.errors import NetcapError, concerning
+from netcap.files import matches
+from netcap.graph.walk import Progress
+from netcap.loaders import Source, label, load
+from netcap.options import Options
+from netcap.report import Report
+
+Outcome = Report | NetcapError
+Job = tuple[Source, Options]
+Result = TypeVar("Result")
+
+
+def expanded(models: Iterable[Source] | str | os.PathLike[str]) -> list[Source]:
+    """A pattern that matches nothing stays, and fails in its place like any missing file."""
+    sources: list[Source] = []
+    for model in [models] if isinstance(models, str | os.PathLike) else models:
+        found = matches(os.fspath(model)) if isinstance(model, str | os.PathLike) else []
+        sources += found or [model]
+    return sources
+
+
+def only_match(model: Source) -> Source:
+    first, *others = expanded([model])
+    if others:
+        raise NetcapError(f"the pattern matches {len(others) + 1} files", "This command takes one model.", label(model))
+    return first
+
+
+def report_of(model: Source, options: Options, progress: Progress | None = None) -> Report:
+    with concerning(label(model)):
+        return analyze_model(label(model), load(model, options), options, progress)
+
+
+def outcome(model: Source, options: Options, progress: Progress | None = None) -> Outcome:
+    try:
+        return report_of(model, options, progress)
+    except NetcapError as error:
+        return error
+
+
+def outcomes(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Outcome]:
+    """In order, each as soon as it is ready."""
+
+    def advance(done: int, share: float = 0.0) -> None:
+        if progress:
+            progress((done + share) / len(jobs))
+
+    if min(processes, len(jobs)) <= 1:
+        for done, job in enumerate(jobs):
+            yield outcome(*job, partial(advance, done))
+        return
+
+    from netcap.commands.workers import in_processes
+
+    for done, result in enumerate(in_processes(outcome, jobs, processes)):
+        yield lost_worker(label(jobs[done][0])) if result is None else result
+        advance(done + 1)
+
+
+def lost_worker(model: str) -> NetcapError:
+    return NetcapError("a worker ended abruptly", "It may have run out of memory; use fewer.", model)
+
+
+def all_or_raise(results: Iterable[Result | NetcapError]) -> list[Result]:
+    kept = []
+    for result in results:
+        if isinstance(result, NetcapError):
+            raise result
+        kept.append(result)
+    return kept

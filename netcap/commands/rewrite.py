@@ -1,0 +1,66 @@
+"""`netcap rewrite`: the same function in a normal form, in memory or as a file."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Unpack
+
+from onnx import ModelProto
+
+from netcap.analyzers.analysis import analyze_model
+from netcap.commands.models import only_match
+from netcap.errors import NetcapError, concerning
+from netcap.files import write_whole
+from netcap.graph.walk import Progress
+from netcap.loaders import Source, label, load
+from netcap.options import ModelKeywords, Options, parse_keywords
+from netcap.report import RewriteReport
+from netcap.rewrites import Request, rewrite_model
+from netcap.rewrites.verify import PROBES
+
+__all__ = ["Request", "rewrite", "rewrite_to_file"]
+
+
+def rewrite(
+    model: Source,
+    to: str,
+    p: float | str = 1,
+    q: float | str = math.inf,
+    *,
+    c: float | None = None,
+    hidden_layers: int | None = None,
+    **keywords: Unpack[ModelKeywords],
+) -> ModelProto:
+    """The same function in one of the papers' normal forms. The other keywords are those of `analyze`."""
+    options = parse_keywords(ModelKeywords, keywords, p=p, q=q)
+    request = Request.parse(to, options.p, options.q, c, hidden_layers)
+    with concerning(label(model)):
+        return rewrite_model(load(model, options), request).proto
+
+
+def rewrite_to_file(
+    model: str, request: Request, target: Path, force: bool, options: Options, progress: Progress
+) -> RewriteReport:
+    path = label(only_match(model))
+    with concerning(path):
+        original = load(path, options)
+        _check_target(target, tuple(file.path for file in original.files), force)
+        before = analyze_model(path, original, options)
+        rewritten = rewrite_model(original, request, progress)
+        after = analyze_model(str(target), rewritten.model, options)
+    write_whole(target, rewritten.proto.SerializeToString())
+    notes = (*original.all_notes, *rewritten.notes)
+    return RewriteReport(request.form, str(target), before, after, rewritten.largest_difference, PROBES, notes)
+
+
+def _check_target(target: Path, inputs: tuple[Path, ...], force: bool) -> None:
+    if target.exists() and any(map(target.samefile, inputs)):
+        raise NetcapError("this file is an input, which is never overwritten", "Choose another -o.", str(target))
+    if target.exists() and not target.is_file():
+        raise NetcapError("this is no regular file", "Give -o a file's name.", str(target))
+    if os.path.lexists(target) and not force:
+        raise NetcapError("the file exists", "Give --force to replace it.", str(target))
+    if target.name.lower().endswith((".gz", ".safetensors")):
+        raise NetcapError("the result is a plain ONNX file", "End the name in .onnx.", str(target))

@@ -1,0 +1,29 @@
+"""What `tensors` shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from netcap.report import TensorListing
+from netcap.reporters.document import Block, Column, Heading, Paragraph, Table
+from netcap.reporters.formats import View
+from netcap.reporters.pages import cell, counted, exponents
+from netcap.reporters.records import csv_lines, quantity_cells, with_logs
+
+
+class TensorsView(View[TensorListing]):
+    def blocks(self, listing: TensorListing) -> Iterator[Block]:
+        yield Heading(listing.path)
+        yield Paragraph(
+            " ".join([f"{counted(len(listing.tensors), 'tensor')}; {exponents(listing.options)}.", *listing.notes])
+        )
+        rows = [[each.name, each.dtype, str(list(each.shape)), cell(each.norm)] for each in listing.tensors]
+        yield Table([Column("tensor"), Column("type"), Column("shape"), Column("norm", True)], rows)
+        yield Paragraph(
+            "The norm is the q-norm, over the entries of the first axis, of their p-norms. It is of the tensor as "
+            "stored, and bounds nothing by itself. A tensor with an entry that is not a finite number has none."
+        )
+
+    def csv(self, listing: TensorListing) -> Iterator[str]:
+        rows = ({**each.to_dict(), "norm": None, **quantity_cells({"norm": each.norm})} for each in listing.tensors)
+        return csv_lines(["name", "dtype", "shape", *with_logs("norm")], rows)

@@ -39,6 +39,10 @@ class Tensor(ABC):
     def whole(self) -> Array:
         return self.read(0, self.size).reshape(self.shape)
 
+    def converted(self, dtype: np.dtype[Any]) -> Tensor:
+        """The same entries in another type, converted when they are read."""
+        return self if dtype == self.dtype else _ConvertedTensor(self, dtype)
+
     def finite(self) -> Array:
         """Values in float64 that broadcast to the whole tensor, refused if any is not finite."""
         values = compact(self.whole()).astype(np.float64)
@@ -59,6 +63,14 @@ class Tensor(ABC):
             f"tensor {self.name!r} holds NaN or infinite values",
             "Training has probably diverged; use an earlier checkpoint.",
         )
+
+
+class _ConvertedTensor(Tensor):
+    def __init__(self, base: Tensor, dtype: np.dtype[Any]) -> None:
+        self.name, self.shape, self.dtype, self.base = base.name, base.shape, dtype, base
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.base.read(start, stop).astype(self.dtype)
 
 
 class ArrayTensor(Tensor):
@@ -120,12 +132,19 @@ class RearrangedTensor(Tensor):
     def whole(self) -> Array:
         return self.rearrange(self.base.whole()).reshape(self.shape)
 
+    def converted(self, dtype: np.dtype[Any]) -> Tensor:
+        # The rearranging stays outermost, where a Matrix sees it and does it once.
+        return RearrangedTensor(self.base.converted(dtype), self.shape, self.rearrange)
+
 
 class TransposedTensor(RearrangedTensor):
     """A transposed matrix. A Matrix sees through it, and still reads the stored rows in blocks."""
 
     def __init__(self, base: Tensor) -> None:
         super().__init__(base, base.shape[::-1], np.transpose)
+
+    def converted(self, dtype: np.dtype[Any]) -> Tensor:
+        return TransposedTensor(self.base.converted(dtype))
 
 
 def compact(values: Array) -> Array:

@@ -11,19 +11,24 @@ from tests.support.commands import FIXTURES, ROOT, program
 
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
+CORE = {"weights", "engine", "graph"}
+WORK = {*CORE, "layering", "data", "loaders", "analyzers", "measures", "rewrites", "budgets"}
 MAY_IMPORT = {
     "weights": set(),
     "engine": {"weights"},
     "graph": {"weights", "engine"},
-    "layering": {"weights", "engine", "graph"},
-    "loaders": {"weights", "engine", "graph", "onnx", "google", "safetensors", "ml_dtypes"},
-    "analyzers": {"weights", "engine", "graph", "layering"},
-    "rewrites": {"weights", "engine", "graph", "layering", "loaders", "onnx"},
-    "budgets": {"analyzers"},
-    "api": {"graph", "loaders", "analyzers", "rewrites", "onnx"},
-    "reporters": {"budgets", "click", "rich", "matplotlib"},
-    "cli": {"api", "loaders", "analyzers", "rewrites", "budgets", "reporters", "click", "rich"},
-    "__init__": {"api"},
+    "layering": CORE,
+    "data": CORE,
+    "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes", "torch"},
+    "analyzers": {*CORE, "layering", "data"},
+    "measures": {*CORE, "layering", "data", "analyzers"},
+    "rewrites": {*CORE, "layering", "loaders", "onnx"},
+    "budgets": {"analyzers", "measures"},
+    "commands": {*WORK, "onnx"},
+    "api": {*WORK, "commands", "onnx"},
+    "reporters": {"measures", "budgets", "commands", "click", "rich", "matplotlib"},
+    "cli": {*WORK - CORE, "api", "commands", "reporters", "click", "rich"},
+    "__init__": {"api", "commands", "budgets"},
     "__main__": {"cli"},
 }
 

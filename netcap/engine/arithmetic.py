@@ -29,7 +29,12 @@ class Operands(Protocol):
 
 
 class Arithmetic(ABC):
-    zero: float
+    """No rule has a default, so an arithmetic that leaves one out cannot be made."""
+
+    @property
+    @abstractmethod
+    def zero(self) -> float:
+        """What arrives where there is no edge."""
 
     @abstractmethod
     def add(self, first: Array, second: Array) -> Array: ...
@@ -44,9 +49,32 @@ class Arithmetic(ABC):
     @abstractmethod
     def product(self, operands: Operands, weights: Tensor) -> Product: ...
 
+    @abstractmethod
     def check(self, product: Array, weights: Tensor) -> None:
         """Raise if the result of a product cannot be used."""
-        return
+
+    @abstractmethod
+    def constant(self, values: Runs) -> Runs:
+        """What constant entries, such as padding, bring."""
+
+    @abstractmethod
+    def shift(self, x: Runs, amounts: Runs) -> Runs: ...
+
+    @abstractmethod
+    def activate(self, x: Runs, function: Callable[[Runs], Runs]) -> Runs: ...
+
+    @abstractmethod
+    def pooling(self) -> tuple[Reduce, float]:
+        """How a max-pool joins its window, and the value that its padding has."""
+
+    @property
+    @abstractmethod
+    def product_sharer(self) -> Arithmetic:
+        """Arithmetics that have the same one treat a matrix alike, so they share one product with it."""
+
+
+class EdgesOnly(Arithmetic):
+    """Sees the weights on the edges and nothing else: no constants, and no activations. It can also walk backward."""
 
     def constant(self, values: Runs) -> Runs:
         return Runs.shared(self.zero, values.shape)
@@ -58,18 +86,11 @@ class Arithmetic(ABC):
         return x
 
     def pooling(self) -> tuple[Reduce, float]:
-        """How a max-pool joins its window, and the value that its padding has."""
         return self.total, self.zero
 
-    @property
-    def product_sharer(self) -> Arithmetic:
-        """Arithmetics that agree on this share one product."""
-        return self
 
-
-@dataclass(frozen=True)
-class Linear(Arithmetic):
-    """Signed weights alone, with no constants and no activations."""
+class Signed(Arithmetic):
+    """Ordinary sums and products."""
 
     zero = 0.0
 
@@ -85,9 +106,21 @@ class Linear(Arithmetic):
     def product(self, operands: Operands, weights: Tensor) -> Product:
         return Product(operands.columns(0.0))
 
+    def check(self, product: Array, weights: Tensor) -> None:
+        """Whoever reads the walk's result finds what is not finite, and can name the cause."""
+
+    @property
+    def product_sharer(self) -> Arithmetic:
+        return Linear()
+
 
 @dataclass(frozen=True)
-class Values(Linear):
+class Linear(Signed, EdgesOnly):
+    """The signed weights alone."""
+
+
+@dataclass(frozen=True)
+class Values(Signed):
     """The network's own function."""
 
     def constant(self, values: Runs) -> Runs:
@@ -104,7 +137,7 @@ class Values(Linear):
 
 
 @dataclass(frozen=True)
-class Biases(Linear):
+class Biases(Signed):
     """What the constants alone bring to each unit."""
 
     def constant(self, values: Runs) -> Runs:
@@ -113,6 +146,10 @@ class Biases(Linear):
 
     def shift(self, x: Runs, amounts: Runs) -> Runs:
         return combine(np.add, x, amounts)
+
+    def activate(self, x: Runs, function: Callable[[Runs], Runs]) -> Runs:
+        """A unit's bias is what arrives before its activation."""
+        return x
 
     def weigh(self, values: Array, weights: Array) -> Array:
         result = super().weigh(values, weights)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netcap.engine.arithmetic import Arithmetic, Operands, Reduce
+from netcap.engine.arithmetic import Arithmetic, EdgesOnly, Operands, Reduce
 from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_sum
 from netcap.engine.products import LargestProduct, LogProduct, PowerProduct, Product
 from netcap.weights.tensors import Array, Tensor
@@ -24,7 +24,7 @@ class OutOfRange(Exception):
 
 
 @dataclass(frozen=True)
-class Masses(Arithmetic):
+class Masses(EdgesOnly):
     p: float
     pools_take_largest: bool = False
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from netcap.graph.primitives import Operation
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
 from netcap.weights.matrices import Matrix
-from netcap.weights.tensors import Array
+from netcap.weights.tensors import Array, Tensor
 
 # The columns of one product hold at most this many entries. Beyond that, the weights are read again.
 _COLUMN_ENTRIES = 2**22
@@ -74,6 +74,21 @@ class Convolution(Operation):
             values = np.moveaxis(joined.reshape(shape[1], *patches[lane].grid), 0, 2)
             results[lane] = Runs(values, shape, patches[lane].index)
         return results
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, shapes[0][2:], strict=True))
+        return [Convolution(self.matrix.with_channels_swapped(self.kernel_taps), axes)]
+
+    @property
+    def kernel_taps(self) -> int:
+        return math.prod(taps.positions.shape[1] for taps in self.axes)
+
+    @property
+    def parameters(self) -> Mapping[str, Tensor]:
+        return {"weight": self.matrix.tensor}
+
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        return Convolution(replace(self.matrix, tensor=parameters["weight"]), self.axes)
 
     def _patches(self, x: Runs) -> _Patches:
         values = x.spelled_out([1]).values

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netcap.errors import NetcapError
-from netcap.graph.primitives import Operation, Role
+from netcap.graph.on_data import DataOperation
+from netcap.graph.primitives import Input, Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
+from netcap.weights.tensors import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,20 @@ class Port:
     declared: tuple[int | str, ...] = ()
     # None if the model only takes the shape of `node`.
     batch: BatchLayout | None = None
+    # For an input of strings: on data, its node gets each string's position in this list, or -1.
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One array of real numbers that a node's operation holds."""
+
+    node: Node
+    name: str
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.node.operation.parameters[self.name]
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,48 @@ class Graph:
     def outputs(self) -> list[Node]:
         """Views of one tensor count once."""
         return list(dict.fromkeys(port.node.behind_views for port in self.output_ports if port.node))
+
+    @property
+    def rounds(self) -> bool:
+        """On data it rounds, as a quantized model does."""
+        return any(isinstance(node.operation, DataOperation) and node.operation.rounds for node in self.nodes)
+
+    def parameters(self) -> list[Parameter]:
+        return [Parameter(node, name) for node in self.nodes for name in node.operation.parameters]
+
+    def with_parameters(self, tensors: Mapping[Parameter, Tensor]) -> Graph:
+        """The same graph with other values, of the same shapes, for some of its parameters."""
+        changed: dict[Node, dict[str, Tensor]] = {}
+        for parameter, tensor in tensors.items():
+            if tensor.shape != parameter.tensor.shape:
+                raise ValueError(f"the shape {tensor.shape} does not fit {parameter}")
+            changed.setdefault(parameter.node, dict(parameter.node.operation.parameters))[parameter.name] = tensor
+        return self.with_operations({node: node.operation.with_parameters(own) for node, own in changed.items()})
+
+    def with_operations(self, operations: Mapping[Node, Operation]) -> Graph:
+        """The same graph, node for node, with these operations in place of the nodes' own."""
+        if not operations:
+            return self
+        successor: dict[Node, Node] = {}
+        for node in self.nodes:
+            inputs = tuple(successor[source] for source in node.inputs)
+            successor[node] = Node(node.name, operations.get(node, node.operation), node.role, inputs, node.shape)
+        return self.rebuilt(list(successor.values()), successor)
+
+    def as_read(self) -> Graph:
+        """The network that is measured: nothing rounds or imputes, and a one-hot encoding is an input."""
+        if not any(isinstance(node.operation, DataOperation) for node in self.nodes):
+            return self
+        successor: dict[Node, Node] = {}
+        encodings = []
+        for node in self.nodes:
+            operation = node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
+            inputs = () if isinstance(operation, Input) else tuple(successor[source] for source in node.inputs)
+            successor[node] = Node(node.name, operation, node.role, inputs, node.shape)
+            if node.inputs and not inputs:
+                encodings.append(Port(node.name, successor[node]))
+        graph = self.rebuilt(list(successor.values()), successor)
+        return replace(graph, input_ports=(*graph.input_ports, *encodings)).pruned()
 
     def rebuilt(self, nodes: Sequence[Node], successor: dict[Node, Node]) -> Graph:
         """The graph with these nodes, in which each port has the successor of its node."""

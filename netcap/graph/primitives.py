@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial, reduce
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from netcap.engine.runs import Runs, combine, concatenate, find_runs
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
-from netcap.weights.tensors import Array
+from netcap.weights.tensors import Array, ArrayTensor, Tensor
 
 _GATHERED_ENTRIES = 2**21
 
@@ -40,9 +41,22 @@ class Operation(ABC):
     ) -> list[Runs]:
         """The result in each arithmetic, from the inputs in that arithmetic."""
 
+    @abstractmethod
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        """For each input, of these shapes, the operation that follows the same edges from the result back to it."""
 
-class Separate(Operation):
-    """An operation with no stored weights to share between arithmetics."""
+    @property
+    @abstractmethod
+    def parameters(self) -> Mapping[str, Tensor]:
+        """The real numbers that it holds, other than those that follow from shapes."""
+
+    @abstractmethod
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        """The same operation with other values for all its parameters."""
+
+
+class InMemoryOperation(Operation):
+    """It reads no stored weights, so arithmetics have nothing to share, and it serves one after the other."""
 
     @abstractmethod
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs: ...
@@ -53,14 +67,34 @@ class Separate(Operation):
         return [self.apply(arithmetic, own, shape) for arithmetic, own in zip(arithmetics, inputs, strict=True)]
 
 
+class WithoutParameters(InMemoryOperation):
+    @property
+    def parameters(self) -> Mapping[str, Tensor]:
+        return {}
+
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        return self
+
+
+def as_tensors(arrays: Mapping[str, Array | None]) -> dict[str, Tensor]:
+    return {name: ArrayTensor(name, values) for name, values in arrays.items() if values is not None}
+
+
+def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {name: tensor.whole() for name, tensor in tensors.items()}
+
+
 @dataclass(frozen=True, eq=False)
-class Input(Separate):
+class Input(WithoutParameters):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return Runs.shared(arithmetic.zero, shape)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return []
+
 
 @dataclass(frozen=True, eq=False)
-class Constant(Separate):
+class Constant(InMemoryOperation):
     """Entries that padding or a concatenation brings in."""
 
     values: Array
@@ -68,23 +102,41 @@ class Constant(Separate):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return arithmetic.constant(Runs.shared(self.values, shape))
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return []
+
+    @property
+    def parameters(self) -> Mapping[str, Tensor]:
+        return as_tensors({"values": self.values})
+
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        return Constant(**as_arrays(parameters))
+
 
 @dataclass(frozen=True, eq=False)
-class Reshape(Separate):
+class Reshape(WithoutParameters):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return inputs[0].reshaped(shape)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [self]
+
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Separate):
+class Transpose(WithoutParameters):
     order: tuple[int, ...]
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return inputs[0].transposed(self.order)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Transpose(tuple(self.order.index(axis) for axis in range(len(self.order))))]
+
 
 @dataclass(frozen=True, eq=False)
-class Take(Separate):
+class Take(WithoutParameters):
+    """The entries at these positions of one axis."""
+
     axis: int
     positions: Array
 
@@ -94,21 +146,28 @@ class Take(Separate):
         values = inputs[0].values.take(stored[firsts], self.axis + 1)
         return inputs[0].with_axis(self.axis, values, len(stored), index)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return Stencil({self.axis: Taps(self.positions[:, None])}).transposed(shapes)
+
 
 @dataclass(frozen=True, eq=False)
-class Concat(Separate):
+class Concat(WithoutParameters):
     axis: int
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return concatenate(inputs, self.axis)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        ends = accumulate((shape[self.axis] for shape in shapes), initial=0)
+        return [Take(self.axis, np.arange(start, stop)) for start, stop in pairwise(ends)]
+
 
 @dataclass(frozen=True, eq=False)
-class Affine(Separate):
+class Affine(InMemoryOperation):
     """x · scale + shift, with constants that broadcast against x."""
 
-    scale: Array | None
-    shift: Array | None
+    scale: Array | None = None
+    shift: Array | None = None
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         x = inputs[0]
@@ -116,15 +175,28 @@ class Affine(Separate):
             x = combine(arithmetic.weigh, x, Runs.shared(self.scale, shape))
         return x if self.shift is None else arithmetic.shift(x, Runs.shared(self.shift, shape))
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Affine(self.scale)]
+
+    @property
+    def parameters(self) -> Mapping[str, Tensor]:
+        return as_tensors({"scale": self.scale, "shift": self.shift})
+
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        return Affine(**as_arrays(parameters))
+
 
 @dataclass(frozen=True, eq=False)
-class Sum(Separate):
+class Sum(WithoutParameters):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return reduce(partial(combine, arithmetic.add), inputs)
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Reshape() for _ in shapes]
+
 
 @dataclass(frozen=True, eq=False)
-class Activation(Separate):
+class Activation(InMemoryOperation):
     function: ActivationFunction
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
@@ -134,9 +206,20 @@ class Activation(Separate):
         x = x.spelled_out_for(self.function.parameters.values())
         return x.with_values(self.function(x.values))
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        """An activation is no edge. For a gradient, `Linearization` first replaces it by its slopes."""
+        return [Reshape()]
+
+    @property
+    def parameters(self) -> Mapping[str, Tensor]:
+        return as_tensors(self.function.parameters)
+
+    def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
+        return Activation(replace(self.function, **as_arrays(parameters)))
+
 
 @dataclass(frozen=True, eq=False)
-class Stencil(Separate):
+class Stencil(WithoutParameters):
     """Fixed mixing, one axis after the other: an average pool, a reduction, a resize or a repetition."""
 
     axes: Mapping[int, Taps]
@@ -153,9 +236,14 @@ class Stencil(Separate):
             x = x.with_axis(axis, values, shape[axis], index)
         return x
 
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Stencil({axis: taps.transposed(shapes[0][axis]) for axis, taps in self.axes.items()})]
+
 
 @dataclass(frozen=True, eq=False)
 class MaxPool(Stencil):
+    """As edges, each entry of a window has the weight 1."""
+
     def joining(self, arithmetic: Arithmetic) -> tuple[Reduce, float]:
         return arithmetic.pooling()
 

@@ -1,4 +1,4 @@
-"""The one traversal. Running the network and measuring it are this walk with different arithmetic."""
+"""The two traversals. Running the network and measuring it are the same walk with different arithmetic."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from netcap.engine.arithmetic import Arithmetic, Values
-from netcap.engine.runs import Runs
+from netcap.engine.arithmetic import Arithmetic, EdgesOnly, Values
+from netcap.engine.runs import Runs, combine
 from netcap.graph.nodes import Graph, Node
 from netcap.weights.tensors import Array
 
@@ -33,7 +33,7 @@ def walk(
     for node in nodes:
         if node in results:
             continue
-        inputs = [[results[source][lane] for source in node.inputs] for lane in range(len(arithmetics))]
+        inputs = [[results[source][i] for source in node.inputs] for i in range(len(arithmetics))]
         for source in node.inputs:
             if last_use[source] is node and source not in kept:
                 results.pop(source, None)
@@ -44,13 +44,45 @@ def walk(
     return {node: results[node] for node in wanted}
 
 
+@np.errstate(all="ignore")
+def walk_backward(
+    nodes: Sequence[Node],
+    arithmetic: EdgesOnly,
+    given: Mapping[Node, Runs],
+    wanted: Collection[Node],
+    visit: Callable[[Node, Runs], Runs] | None = None,
+) -> dict[Node, Runs]:
+    """Follows the edges against their direction, from what is given at some nodes to the wanted ones.
+
+    `visit` sees the sum of what has come back to a node, and returns what goes on to its inputs.
+    """
+    arriving, kept, results = dict(given), set(wanted), {}
+    for node in reversed(dict.fromkeys(nodes)):
+        if node not in arriving:
+            continue
+        onward = visit(node, arriving.pop(node)) if visit else arriving.pop(node)
+        if node in kept:
+            results[node] = onward
+        ways_back = node.operation.transposed([source.shape for source in node.inputs])
+        for source, way_back in zip(node.inputs, ways_back, strict=True):
+            (part,) = way_back.apply_each([arithmetic], [[onward]], source.shape)
+            arriving[source] = combine(arithmetic.add, arriving[source], part) if source in arriving else part
+    results |= arriving
+    return {node: results.get(node) or Runs.shared(arithmetic.zero, node.shape) for node in wanted}
+
+
 def run(graph: Graph, inputs: Sequence[Array], visit: Visit | None = None) -> list[Array]:
     """The network's outputs in float64. Every array has one more axis than its node, for the examples."""
-    given = {
-        node: [Runs.of(np.asarray(x, np.float64).reshape(-1, *node.shape), node.shape)]
-        for node, x in zip(graph.inputs, inputs, strict=True)
-    }
+    given = {node: [as_runs(x, node)] for node, x in zip(graph.inputs, inputs, strict=True)}
     examples = len(given[graph.inputs[0]][0].values)
     outputs = [port.node for port in graph.output_ports if port.node]
     results = walk(graph.nodes, [Values()], outputs, given, visit)
-    return [np.broadcast_to(results[node][0].full(), (examples, *node.shape)) for node in outputs]
+    return [examples_of(results[node][0], examples) for node in outputs]
+
+
+def as_runs(examples: Array, node: Node) -> Runs:
+    return Runs.of(np.asarray(examples, np.float64).reshape(-1, *node.shape), node.shape)
+
+
+def examples_of(runs: Runs, count: int) -> Array:
+    return np.broadcast_to(runs.full(), (count, *runs.shape))

@@ -33,6 +33,32 @@ class Taps:
         firsts, index = find_runs(stored, self.weights)
         return Taps(stored[firsts], self.weights[firsts]), index
 
+    def transposed(self, size: int) -> Taps:
+        """The same edges from their other end: row i lists the outputs that read position i of `size`."""
+        outputs, taps = np.nonzero(self.positions != PADDING)
+        order = np.argsort(self.positions[outputs, taps], kind="stable")
+        outputs, taps = outputs[order], taps[order]
+        rows = self.positions[outputs, taps]
+        columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        width = int(columns.max(initial=0)) + 1
+        limits.WINDOW_ENTRIES.check(size * width, "the way back through a step that repeats entries")
+        positions = np.full((size, width), PADDING)
+        positions[rows, columns] = outputs
+        if self.weights is None:
+            return Taps(positions)
+        weights = np.ones((size, width))
+        weights[rows, columns] = self.weights[outputs, taps]
+        return Taps(positions, weights)
+
+    def transposed_by_tap(self, size: int) -> Taps:
+        """The same for a kernel, whose taps keep their columns. No tap reads one position for two outputs."""
+        outputs, taps = np.nonzero(self.positions != PADDING)
+        limits.WINDOW_ENTRIES.check(size * self.positions.shape[1], "the way back through a convolution")
+        positions = np.full((size, self.positions.shape[1]), PADDING)
+        positions[self.positions[outputs, taps], taps] = outputs
+        assert np.count_nonzero(positions != PADDING) == len(outputs)
+        return Taps(positions)
+
 
 @dataclass(frozen=True)
 class Window:

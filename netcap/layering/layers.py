@@ -75,7 +75,7 @@ class Layering:
 
 
 def find_layers(graph: Graph) -> Layering:
-    graph = _activations_before_pools(graph)
+    graph = _activations_before_pools(graph.as_read())
     is_layer = {node for node in graph.nodes if node.role in _LAYER_ROLES} | _linear_layers(graph)
 
     levels: dict[Node, int] = {}

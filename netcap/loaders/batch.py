@@ -9,6 +9,7 @@ import numpy as np
 
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
+from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Affine, Concat, Constant, Operation, Stencil, Take, Transpose
 from netcap.graph.windows import Taps
 from netcap.weights.tensors import Array
@@ -93,6 +94,8 @@ class _Reduction:
             case Activation(function):
                 alike = {name: self._alike(values, node) for name, values in function.parameters.items()}
                 return Activation(replace(function, **alike))
+            case DataOperation():
+                return node.operation.for_one_example(lambda values: self._alike(values, node))
         return node.operation
 
     def _rearranging(self, node: Node, sources: list[Node]) -> Operation:

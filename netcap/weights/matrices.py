@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,24 @@ class Matrix:
         if isinstance(tensor, RearrangedTensor):
             tensor = ArrayTensor(tensor.name, np.ascontiguousarray(tensor.whole()))
         return Matrix(tensor, self.groups, self.rows, self.columns, self.transposed)
+
+    def whole(self) -> Array:
+        """An array of shape (groups, rows, columns), in the stored type."""
+        matrix = self.opened()
+        return matrix.read(Tile(slice(0, self.groups), slice(0, self.rows), slice(0, self.columns)))
+
+    def with_channels_swapped(self, taps: int) -> Matrix:
+        """The transpose of a kernel, whose columns are (channels, taps). The taps stay in the columns."""
+        if self.groups == 1 and taps == 1:
+            return Matrix(self.tensor, 1, self.columns, self.rows, not self.transposed)
+        channels = self.columns // taps
+
+        def swapped(stored: Array) -> Array:
+            values = replace(self, tensor=ArrayTensor(self.tensor.name, stored)).whole()
+            return values.reshape(self.groups, self.rows, channels, taps).swapaxes(1, 2)
+
+        tensor = RearrangedTensor(self.tensor, (self.groups * channels, self.rows * taps), swapped)
+        return Matrix(tensor, self.groups, channels, self.rows * taps)
 
     def tiles(self, entries: int) -> list[Tile]:
         """Tiles of about this many entries, in stored order."""

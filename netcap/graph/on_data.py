@@ -1,0 +1,44 @@
+"""Steps that a file takes on data, but that the measures read as something simpler."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+from netcap.engine.arithmetic import Arithmetic, Values
+from netcap.engine.runs import Runs
+from netcap.graph.primitives import InMemoryOperation, Operation
+from netcap.options import Shape
+from netcap.weights.tensors import Array
+
+
+class DataOperation(InMemoryOperation):
+    """Such as a rounding, which is read as a view. It has one input, and its node has the role of what it is read as.
+
+    It only computes values. For any other walk, `Graph.as_read` replaces it first.
+    """
+
+    @abstractmethod
+    def compute(self, values: Array) -> Array:
+        """Both arrays are float64, with the examples on one more axis in front. The argument must stay as it is."""
+
+    @abstractmethod
+    def as_read(self) -> Operation:
+        """A Reshape for a view, an Activation, or an Input for an encoding that is an input layer."""
+
+    @abstractmethod
+    def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
+        """Without the batch. `alike` gives one example's part of a constant that broadcasts against the result."""
+
+    @property
+    @abstractmethod
+    def rounds(self) -> bool:
+        """It makes the file a quantized model, whose function is not that of the network as read."""
+
+    def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
+        if not isinstance(arithmetic, Values):
+            raise TypeError(f"{type(self).__name__} only computes values")
+        return Runs.of(self.compute(inputs[0].full()), shape)
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        raise TypeError(f"{type(self).__name__} only computes values")

@@ -14,7 +14,8 @@ from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
 from netcap.loaders.safetensors.names import Store
-from netcap.loaders.safetensors.steps import STEPS, StepContext
+from netcap.loaders.safetensors.step_context import StepContext
+from netcap.loaders.safetensors.steps import STEPS
 from netcap.loaders.selection import plain
 from netcap.options import Shape, texts
 
@@ -89,7 +90,7 @@ class _Lowering:
         self.store, self.builder = store, Builder()
         self.builder.name = self.last = INPUT
         self.nodes: dict[str, Node] = {INPUT: self.builder.input(input_shape)}
-        self.channels_last = {INPUT: False}
+        self.channels_last = {INPUT: modules.has_kernels(store)}
         # The names that the file itself gives.
         self.named = [INPUT]
         self.wires: list[Wire] = []
@@ -127,7 +128,7 @@ def _checked(step: Step) -> tuple[str, Step]:
     refuse_undecided(step)
     op = step.get("op")
     if op is None:
-        raise NetcapError("it has no op", f"Add one of: {listed(STEPS, 24)}.")
+        raise NetcapError("it has no op", f"Add one of: {listed(STEPS, len(STEPS))}.")
     if not isinstance(op, str) or op not in STEPS:
         raise NetcapError(f"unknown op {op!r}", suggestion(op, STEPS))
     options = {key: value for key, value in step.items() if key not in _WIRING}

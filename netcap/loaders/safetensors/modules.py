@@ -9,7 +9,7 @@ import numpy as np
 
 from netcap.errors import NetcapError, ShapeError, suggestion
 from netcap.loaders.safetensors.names import Store, dotted
-from netcap.weights.tensors import DerivedTensor, RearrangedTensor, Tensor, TransposedTensor
+from netcap.weights.tensors import Array, DerivedTensor, RearrangedTensor, Tensor, TransposedTensor
 
 _PARAMETRIZED = "parametrizations.weight."
 # Each spelling starts with the tensor that has the weight's shape.
@@ -18,7 +18,10 @@ _SPECTRAL_NORM = (
     ("weight_orig", "weight_u", "weight_v"),
     (_PARAMETRIZED + "original", _PARAMETRIZED + "0._u", _PARAMETRIZED + "0._v"),
 )
-_WEIGHTS = (*_WEIGHT_NORM, *_SPECTRAL_NORM, ("weight_orig", "weight_mask"), ("weight",), ("kernel",))
+# Flax's and Keras's: (*kernel, in, out).
+_KERNELS = (("kernel",), ("depthwise_kernel",))
+_SLOPES = ("alpha", "negative_slope")
+_WEIGHTS = (*_WEIGHT_NORM, *_SPECTRAL_NORM, ("weight_orig", "weight_mask"), ("weight",), *_KERNELS)
 # The scale, shift, mean and variance, and the framework's default epsilon.
 _BATCH_NORMS = {
     ("weight", "bias", "running_mean", "running_var"): 1e-5,
@@ -29,6 +32,8 @@ _BATCH_NORMS = {
 
 @dataclass(frozen=True)
 class Weighted:
+    """The weight and bias of a dense layer or a convolution."""
+
     # (out, in, *kernel)
     weight: Tensor
     bias: Tensor | None
@@ -58,7 +63,7 @@ def weight_shape(store: Store, module: str) -> tuple[int, ...]:
     """As (out, in, *kernel), or () if the module has no weight."""
     leaves = _spelling(store, module)
     shape = store.tensors[dotted(module, leaves[0])].shape if leaves else ()
-    return (*shape[:-3:-1], *shape[:-2]) if leaves == ("kernel",) else shape
+    return (*shape[:-3:-1], *shape[:-2]) if leaves in _KERNELS else shape
 
 
 def is_batch_norm(store: Store, module: str) -> bool:
@@ -83,13 +88,38 @@ def weighted(store: Store, module: str, with_bias: bool = True) -> Weighted:
         weight = store.derived[module] = _weight_normalized(first, *others)
     elif leaves in _SPECTRAL_NORM:
         store.notes.append("Spectral norm divides by u'Wv from the stored vectors, as PyTorch does in inference.")
+        if first.shape[0] > 1 and first.shape[0] in first.shape[1:2]:
+            store.notes.append(
+                f"Spectral norm of {module!r} is assumed to have dim = 0, PyTorch's default. "
+                "With as many inputs as outputs, the file does not say; dim = 1 would give another scale."
+            )
         weight = store.derived[module] = _spectrally_normalized(first, *others)
-    elif leaves == ("kernel",) and len(first.shape) > 2:
+    elif leaves in _KERNELS and len(first.shape) > 2:
         weight = RearrangedTensor(first, weight_shape(store, module), lambda w: np.moveaxis(w, (-1, -2), (0, 1)))
     else:
-        weight = TransposedTensor(first) if leaves == ("kernel",) else _parameter(store, dotted(module, "weight"))
+        weight = TransposedTensor(first) if leaves in _KERNELS else _parameter(store, dotted(module, "weight"))
     bias = _optional_parameter(store, dotted(module, "bias")) if with_bias else None
-    return Weighted(weight, bias, leaves == ("kernel",))
+    return Weighted(weight, bias, leaves in _KERNELS)
+
+
+def has_kernels(store: Store) -> bool:
+    """Whether the model is Flax's or Keras's, which keep channels last."""
+    return any((name.rpartition(".")[2],) in _KERNELS for name in store.tensors)
+
+
+def depthwise(weight: Tensor) -> Tensor:
+    """Keras's (multiplier, channels, *kernel) as (channels · multiplier, 1, *kernel)."""
+    shape = (weight.shape[0] * weight.shape[1], 1, *weight.shape[2:])
+    return RearrangedTensor(weight, shape, lambda values: values.swapaxes(0, 1))
+
+
+def channels_last_slopes(store: Store, module: str) -> Array | None:
+    """The slopes of Keras's or Flax's PReLU, with the channels moved first. None if it has another spelling."""
+    name = next((dotted(module, leaf) for leaf in _SLOPES if store.has(dotted(module, leaf))), None)
+    if name is None:
+        return None
+    slopes = store.take(name, any_type=True).finite()
+    return np.moveaxis(slopes, -1, 0) if slopes.ndim else slopes
 
 
 def batch_norm(store: Store, module: str) -> BatchNorm:

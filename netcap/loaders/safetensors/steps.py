@@ -4,39 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph import activations
-from netcap.graph.builder import Builder
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Window
 from netcap.loaders.safetensors import modules
-from netcap.loaders.safetensors.names import Store
+from netcap.loaders.safetensors.activation_steps import ACTIVATION_STEPS
+from netcap.loaders.safetensors.names import dotted
+from netcap.loaders.safetensors.step_context import StepContext, real, switch
 from netcap.weights.tensors import Array
-
-
-@dataclass
-class StepContext:
-    builder: Builder
-    store: Store
-    # Whether the tensor comes from a Flax or Keras convolution. A step may change it for its result.
-    channels_last: bool
-
-
-def _real(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e308:
-        raise NetcapError(f"{name} must be a finite number, not {value!r}", "Write it without quotes.")
-    return float(value)
-
-
-def _switch(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise NetcapError(f"{name} must be true or false, not {value!r}", "Write it without quotes.")
-    return value
 
 
 def _per_axis(name: str, value: Any, count: int) -> list[int]:
@@ -62,7 +41,7 @@ def _windows(x: Node, kernel: Any, stride: Any, dilation: Any, padding: Any, cei
     given = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": amounts}
     per_axis = zip(*(_per_axis(name, value, len(axes)) for name, value in given.items()), strict=True)
     windows = {
-        axis: Window(size, step, spacing, pad, pad, _switch("ceil_mode", ceil))
+        axis: Window(size, step, spacing, pad, pad, switch("ceil_mode", ceil))
         for axis, (size, step, spacing, pad) in zip(axes, per_axis, strict=True)
     }
     return {axis: window.same(x.shape[axis]) for axis, window in windows.items()} if padding == "same" else windows
@@ -108,13 +87,19 @@ def conv(
         )
     context.channels_last = layer.channels_last
     taps = [w.taps(x.shape[axis]) for axis, w in _windows(x, list(shape[2:]), stride, dilation, padding).items()]
-    y = context.builder.convolution(x, layer.weight, taps, _per_axis("groups", groups, 1)[0])
+    groups, weight = _per_axis("groups", groups, 1)[0], layer.weight
+    # Any other kernel with a group for each channel has 1 in that place.
+    if layer.channels_last and groups == x.shape[1] == shape[1]:
+        weight = modules.depthwise(weight)
+    elif context.store.has(dotted(weights, "depthwise_kernel")):
+        raise ShapeError(f"weight {weight.name!r} is depthwise", f"Give groups = {shape[1]}.")
+    y = context.builder.convolution(x, weight, taps, groups)
     return context.builder.biased(y, layer.bias)
 
 
 def batch_norm(context: StepContext, x: Node, *, weights: str, eps: Any = None) -> Node:
     norm = modules.batch_norm(context.store, weights)
-    epsilon = norm.epsilon if eps is None else _real("eps", eps)
+    epsilon = norm.epsilon if eps is None else real("eps", eps)
     context.store.notes.append(
         f"Batch norm uses its running statistics and eps = {epsilon:g}, and is folded into the weights and biases."
     )
@@ -122,7 +107,7 @@ def batch_norm(context: StepContext, x: Node, *, weights: str, eps: Any = None) 
 
 
 def _per_channel(name: str, value: Any, x: Node) -> Array:
-    values = [_real(name, each) for each in (value if isinstance(value, list) else [value])]
+    values = [real(name, each) for each in (value if isinstance(value, list) else [value])]
     if len(values) not in (1, x.shape[1]):
         raise ShapeError(f"{name} has {len(values)} entries for {x.shape[1]} channels", "Give one, or one for each.")
     return np.reshape(values, (-1, *(1,) * (len(x.shape) - 2)))
@@ -131,24 +116,6 @@ def _per_channel(name: str, value: Any, x: Node) -> Array:
 def normalize(context: StepContext, x: Node, *, mean: Any = 0.0, std: Any = 1.0) -> Node:
     scale = 1 / _per_channel("std", std, x)
     return context.builder.affine(x, scale, -_per_channel("mean", mean, x) * scale)
-
-
-def _fixed(function: activations.ActivationFunction) -> Callable[[StepContext, Node], Node]:
-    return lambda context, x: context.builder.activation(x, function)
-
-
-def leaky_relu(context: StepContext, x: Node, *, slope: Any = 0.01) -> Node:
-    return context.builder.activation(x, activations.LeakyRelu(np.array(_real("slope", slope))))
-
-
-def prelu(context: StepContext, x: Node, *, weights: str) -> Node:
-    slope = modules.weighted(context.store, weights, with_bias=False).weight
-    values = slope.finite().reshape(()) if slope.size == 1 else context.builder.per_channel(x, slope)
-    return context.builder.activation(x, activations.PRelu(values))
-
-
-def elu(context: StepContext, x: Node, *, alpha: Any = 1.0) -> Node:
-    return context.builder.activation(x, activations.Elu(np.array(_real("alpha", alpha))))
 
 
 def max_pool(
@@ -169,7 +136,7 @@ def avg_pool(
     count_include_pad: Any = True,
 ) -> Node:
     windows = _windows(x, kernel, kernel if stride is None else stride, 1, padding, ceil_mode)
-    counted = _switch("count_include_pad", count_include_pad)
+    counted = switch("count_include_pad", count_include_pad)
     if counted and padding == "same":
         context.store.notes.append(
             "avg_pool counts its padding, as PyTorch does; Keras needs count_include_pad = false."
@@ -184,7 +151,9 @@ def global_avg_pool(context: StepContext, x: Node) -> Node:
 
 
 def flatten(context: StepContext, x: Node) -> Node:
-    x = context.builder.move_axis(x, 1, -1) if context.channels_last else x
+    if context.channels_last and 1 < x.shape[1] < x.size:
+        context.store.notes.append("flatten puts channels last, as Flax and Keras do. The input has them first.")
+        x = context.builder.move_axis(x, 1, -1)
     context.channels_last = False
     return context.builder.reshape(x, (1, math.prod(x.shape)))
 
@@ -201,12 +170,6 @@ def concat(context: StepContext, *parts: Node) -> Node:
 
 STEPS: dict[str, Callable[..., Node]] = {
     **{step.__name__: step for step in (linear, conv, batch_norm, normalize)},
-    "relu": _fixed(activations.Relu()),
-    "tanh": _fixed(activations.Tanh()),
-    "sigmoid": _fixed(activations.Sigmoid()),
-    "relu6": _fixed(activations.clip(0, 6)),
-    **{
-        step.__name__: step
-        for step in (leaky_relu, prelu, elu, max_pool, avg_pool, global_avg_pool, flatten, add, concat)
-    },
+    **ACTIVATION_STEPS,
+    **{step.__name__: step for step in (max_pool, avg_pool, global_avg_pool, flatten, add, concat)},
 }

@@ -46,7 +46,7 @@ def load(source: Source, options: Options) -> Model:
 
     from netcap.loaders.onnx import load_onnx
 
-    model = load_onnx(located, options.input_shapes)
+    model = load_onnx(located, options)
     if options.arch or options.prefix or options.ignore:
         note = "--arch, --prefix and --ignore were not applied: an ONNX model holds its own graph."
         return replace(model, notes=(*model.notes, note))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -11,10 +13,19 @@ from netcap.files import natural_key, read_json_object
 
 INDEX_SUFFIX = ".safetensors.index.json"
 _ONNX_SUFFIXES = (".onnx", ".onnx.gz")
-_SUFFIXES = (INDEX_SUFFIX, ".safetensors", *_ONNX_SUFFIXES)
+# transformers and diffusers put a variant's name into it: model.safetensors.index.fp16.json.
+_INDEX_NAME = re.compile(r"\.safetensors\.index(\.[^.]+)?\.json$", re.IGNORECASE)
+_TWO_OR_MORE = r"0*([2-9]|[1-9]\d+)"
+_SHARD_NAME = re.compile(
+    rf"-\d+-of-{_TWO_OR_MORE}\.safetensors$|0\d{{2,}}[-_]of[-_]0{_TWO_OR_MORE}(?!\d)", re.IGNORECASE
+)
 _PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl")
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 _TAKES = "netcap reads .onnx, .onnx.gz, .safetensors and .safetensors.index.json files, or a folder that holds one."
+_SAVE_AS_ONNX = (
+    "Give the .onnx file that it was made from, or save one with the optimization level ORT_ENABLE_EXTENDED or lower "
+    "and an optimized_model_filepath that ends in .onnx."
+)
 
 _CONVERT_PYTORCH = """netcap never opens a pickle. Convert it:
     import torch
@@ -26,8 +37,11 @@ _CONVERT_PYTORCH = """netcap never opens a pickle. Convert it:
 _CONVERT_KERAS = """Convert it:
     import keras
     from safetensors.numpy import save_file
-    model = keras.models.load_model({path!r})
-    state = {{w.path: w.numpy() for w in model.weights}}
+    model = keras.models.load_model({path!r}, compile=False)
+    flat = lambda m: sum(map(flat, getattr(m, "layers", [])), []) or [m]
+    layers = enumerate(m.weights for m in flat(model) if m.weights)
+    state = {{f"layer{{i}}.{{w.name}}": w.numpy() for i, ws in layers for w in ws}}
+    assert len(state) == len(model.weights), "a custom or shared layer"
     save_file(state, "model.safetensors")"""
 
 
@@ -40,7 +54,11 @@ def is_onnx(path: Path) -> bool:
 
 
 def is_index(path: Path) -> bool:
-    return _ends_with(path, INDEX_SUFFIX)
+    return bool(_INDEX_NAME.search(path.name))
+
+
+def _is_model(path: Path) -> bool:
+    return is_onnx(path) or is_index(path) or _ends_with(path, ".safetensors")
 
 
 def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
@@ -53,6 +71,22 @@ def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     return shard_of, metadata if isinstance(metadata, dict) else {}
 
 
+def _shard_names(index: Path) -> set[str]:
+    return {PureWindowsPath(name).name for name in read_index(index)[0].values()}
+
+
+def is_shard(path: Path) -> bool:
+    """Whether its name, or an index beside it, says that the file is one of several."""
+    if _SHARD_NAME.search(path.name):
+        return True
+    for index in filter(is_index, path.parent.glob("*.json")):
+        # An index that cannot be read says nothing about this file.
+        with suppress(NetcapError, OSError):
+            if _shard_names(index) > {path.name}:
+                return True
+    return False
+
+
 def locate(path: Path) -> Path:
     if not os.path.exists(path):
         raise NetcapError("no such file, and no file matches it as a pattern", "Check the path.")
@@ -62,24 +96,26 @@ def locate(path: Path) -> Path:
         raise NetcapError("this is the name of a pickled checkpoint", _CONVERT_PYTORCH.format(path=str(path)))
     if _ends_with(path, _KERAS_SUFFIXES):
         raise NetcapError("this is the name of a Keras file", _CONVERT_KERAS.format(path=str(path)))
+    if _ends_with(path, ".ort"):
+        raise NetcapError("this is the name of a file in onnxruntime's own .ort format", _SAVE_AS_ONNX)
     check_content(path, "the file")
-    if not _ends_with(path, _SUFFIXES):
+    if not _is_model(path):
         raise NetcapError("the name does not end like a model's", _TAKES)
     return path
 
 
 def _model_in(folder: Path) -> Path:
     files = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=lambda p: natural_key(p.name))
-    models = [path for path in files if _ends_with(path, _SUFFIXES)]
+    models = [path for path in files if _is_model(path)]
     for index in [path for path in models if is_index(path)]:
-        shards = {PureWindowsPath(name).name for name in read_index(index)[0].values()}
+        shards = _shard_names(index)
         models = [path for path in models if path.name not in shards]
     if len(models) > 1:
         raise NetcapError(
             f"the folder holds several models: {listed(path.name for path in models)}",
             f"Name one, or give a quoted pattern such as {str(folder / '*') + models[0].suffix!r}.",
         )
-    models = models or [path for path in files if _ends_with(path, _PICKLE_SUFFIXES + _KERAS_SUFFIXES)]
+    models = models or [path for path in files if _ends_with(path, (*_PICKLE_SUFFIXES, *_KERAS_SUFFIXES, ".ort"))]
     if not models:
         raise NetcapError("the folder holds no model", _TAKES)
     return models[0]
@@ -90,7 +126,11 @@ def check_content(path: Path, subject: str) -> None:
     if not path.is_file():
         raise NetcapError(f"{subject} is missing, or no regular file", "Copy or download it along with the model.")
     with path.open("rb") as file:
-        start = file.read(256)
+        check_start(file.read(256), subject, path)
+
+
+def check_start(start: bytes, subject: str, path: Path) -> None:
+    """The same for a file's first bytes."""
     if not start:
         raise NetcapError(f"{subject} is empty", "Download or save it again.")
     if start.startswith(b"version https://git-lfs"):
@@ -99,6 +139,8 @@ def check_content(path: Path, subject: str) -> None:
         raise NetcapError(f"{subject} is a web page (HTML), not a model", "Download the raw file, not its page.")
     if start.startswith(b"PK\x03\x04") and b"data.pkl" in start:
         raise NetcapError(f"{subject} is a pickled PyTorch checkpoint", _CONVERT_PYTORCH.format(path=str(path)))
+    if start[4:8] == b"ORTM":
+        raise NetcapError(f"{subject} is in onnxruntime's own .ort format", _SAVE_AS_ONNX)
 
 
 def file_beside(folder: Path, name: str, what: str) -> Path:

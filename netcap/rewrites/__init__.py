@@ -15,7 +15,7 @@ from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
 from netcap.loaders.onnx import load_onnx
-from netcap.options import positive
+from netcap.options import Options, positive
 from netcap.rewrites.balanced import balanced
 from netcap.rewrites.deep import deep
 from netcap.rewrites.dense import Dense
@@ -79,7 +79,7 @@ def rewrite_model(model: Model, request: Request, progress: Progress = lambda sh
     progress(0.2)
     proto = write_onnx(_FORMS[request.form](network, request, progress), model.graph)
     progress(0.9)
-    written = load_onnx(proto, {})
+    written = load_onnx(proto, Options())
     dropped = original.units - network.units
     notes = [f"Hidden units that were constant, or reached no output, were removed: {dropped}."] if dropped else []
     return Rewritten(proto, written, largest_difference(model.graph, written.graph, network.dtype), tuple(notes))

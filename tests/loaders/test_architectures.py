@@ -221,6 +221,24 @@ def test_timms_config(tmp_path, resnet18):
 
 
 @pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"architecture": "resnetblur18"}, "'resnetblur18', not resnet18"),
+        ({"architecture": "my_net", "pretrained_cfg": {}}, "'my_net', not resnet18"),
+        ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "act_layer = 'silu'"),
+        ({"global_pool": "max"}, "global_pool = 'max'"),
+        ({"model": {"activation": "GELU"}}, "activation = 'GELU'"),
+        ({"architecture": "ResNet-18", "activation": "relu"}, None),
+    ],
+)
+def test_a_known_name_must_agree_with_the_config(tmp_path, resnet18, config, words):
+    save_file(resnet18.state, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    arguments = "analyze", tmp_path, "--arch", "resnet18", "--input-shape", "1,1,32,32"
+    assert words in refusal(*arguments) if words else command(*arguments).exit_code == 0
+
+
+@pytest.mark.parametrize(
     ("settings", "layers"),
     [
         ({"layer_type": "basic", "downsample_in_first_stage": True}, basic),

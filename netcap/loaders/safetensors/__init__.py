@@ -15,7 +15,6 @@ from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.options import Options
-from netcap.weights.stored import StoredFile
 
 
 def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model:
@@ -28,20 +27,20 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         graph,
         "safetensors" if isinstance(source, Path) else "state_dict",
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
-        tuple(dict.fromkeys([*architecture.notes, *store.notes, *notes])),
+        tuple(dict.fromkeys([*architecture.notes, *checkpoint.notes, *store.notes, *notes])),
         architecture.assumption,
-        (*checkpoint.files, *map(StoredFile, architecture.files)),
+        (*checkpoint.files, *architecture.files),
     )
 
 
 def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Architecture:
     if arch is None:
-        config = checkpoint.config()
+        config = checkpoint.read_config()
         return families.from_config(config, store) or assumed_stack(store, config)
     if arch == "chain":
         return confirmed_stack(store)
     if arch in families.NAMED:
-        return families.NAMED[arch](store, checkpoint.config())
+        return families.NAMED[arch](store, checkpoint.read_config())
     if not Path(arch).is_file():
         raise NetcapError(
             f"--arch {arch} is neither a file nor a known name", suggestion(arch, ["chain", *families.NAMED])

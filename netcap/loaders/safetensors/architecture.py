@@ -11,6 +11,7 @@ from netcap import limits
 from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
 from netcap.options import Shape, parse_shape, texts
+from netcap.weights.stored import StoredFile
 
 Step = dict[str, Any]
 
@@ -29,7 +30,7 @@ class Architecture:
     notes: Sequence[str] = ()
     # What was guessed, if anything was.
     assumption: str | None = None
-    files: Sequence[Path] = ()
+    files: Sequence[StoredFile] = ()
 
 
 def refuse_undecided(table: Step) -> None:
@@ -42,7 +43,9 @@ def refuse_undecided(table: Step) -> None:
 
 
 def read_architecture(path: Path) -> Architecture:
-    content = read_toml(path)
+    file = StoredFile(path)
+    with file.opened():
+        content = read_toml(path)
     try:
         if unknown := [key for key in content if key not in _KEYS]:
             raise NetcapError(f"unknown key {unknown[0]!r}", suggestion(unknown[0], _KEYS))
@@ -58,7 +61,7 @@ def read_architecture(path: Path) -> Architecture:
             texts("outputs", content.get("outputs", [])),
             texts("ignore", content.get("ignore", [])),
             [f"The graph is the one that {path.name} describes."],
-            files=[path],
+            files=[file],
         )
     except NetcapError as error:
         raise error.within(str(path)) from None

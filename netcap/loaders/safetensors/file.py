@@ -14,9 +14,11 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from netcap import limits
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, listed
 from netcap.files import natural_key, read_json_object
-from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, read_index
+from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, is_shard, read_index
+from netcap.loaders.safetensors.config import Config
+from netcap.loaders.selection import plain
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
@@ -35,15 +37,33 @@ _ML_TYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+_PARAMETER_LEAF = re.compile(r"(weight|bias|kernel)(_orig|_[guv])?|original[01]?")
 _AGAIN = "Download or save it again."
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The tensors of one file, of the shards of an index, or of a state dict."""
+
     stored: dict[str, Tensor]
-    files: tuple[StoredFile, ...] = ()
-    # For each weight that was saved only once, the stored tensor that it equals.
-    tied: dict[str, str] = field(default_factory=dict)
+    # The file that was named, then any others that were read.
+    files: list[StoredFile] = field(default_factory=list)
+    # The entries of the metadata whose value is the name of a stored tensor.
+    references: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tied(self) -> dict[str, str]:
+        """For each weight that was saved only once, the stored tensor that it equals."""
+        return {
+            alias: name
+            for alias, name in self.references.items()
+            if _leaf(alias) == _leaf(name) or _PARAMETER_LEAF.fullmatch(_leaf(alias))
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        others = sorted(self.references.keys() - self.tied.keys())
+        return [f"Metadata that names a tensor was not read as a tied weight: {listed(others)}."] if others else []
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -52,16 +72,23 @@ class Checkpoint:
             tensor.name = alias
         return dict(sorted((self.stored | aliases).items(), key=lambda item: natural_key(item[0])))
 
-    def config(self) -> dict[str, Any]:
-        """The config.json beside the weights, if there is one."""
-        paths = [file.path.with_name("config.json") for file in self.files[:1]]
-        return next((read_json_object(path) for path in paths if path.is_file()), {})
+    def read_config(self) -> Config:
+        """The config.json beside the weights, if there is one. It joins the files."""
+        if not self.files or not (path := self.files[0].path.with_name("config.json")).is_file():
+            return {}
+        self.files.append(StoredFile(path))
+        with self.files[-1].opened():
+            return read_json_object(path)
 
     def require_whole(self) -> None:
-        if len(self.files) == 1 and re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.safetensors$", self.files[0].path.name):
+        if self.files and not is_index(self.files[0].path) and is_shard(self.files[0].path):
             raise NetcapError(
                 "this is one shard of a checkpoint", f"Give its folder, or the file that ends in {INDEX_SUFFIX}."
             )
+
+
+def _leaf(name: str) -> str:
+    return plain(name).rpartition(".")[2]
 
 
 class _Opaque(Tensor):
@@ -82,7 +109,8 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     if isinstance(source, Mapping):
         return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
     main = StoredFile(source)
-    expected, metadata = read_index(source) if is_index(source) else ({}, {})
+    with main.opened():
+        expected, metadata = read_index(source) if is_index(source) else ({}, {})
     shards = {
         name: StoredFile(file_beside(source.parent, name, "the shard")) for name in dict.fromkeys(expected.values())
     }
@@ -93,11 +121,11 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
             raise NetcapError(f"tensor {min(twice)!r} is stored in two shards", _AGAIN)
         tensors |= own
         metadata |= own_metadata
-    tied = {alias: str(name) for alias, name in metadata.items() if alias not in tensors and str(name) in tensors}
-    if missing := sorted(expected.keys() - tensors.keys() - tied.keys()):
+    references = {key: str(name) for key, name in metadata.items() if key not in tensors and str(name) in tensors}
+    if missing := sorted(expected.keys() - tensors.keys() - references.keys()):
         raise NetcapError(f"tensor {missing[0]!r} is missing from the shard {expected[missing[0]]!r}", _AGAIN)
     stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
-    return Checkpoint(stored, (main, *shards.values()), tied)
+    return Checkpoint(stored, [main, *shards.values()], references)
 
 
 def _read_file(stored: StoredFile, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -105,6 +133,11 @@ def _read_file(stored: StoredFile, subject: str) -> tuple[dict[str, Tensor], dic
         with stored.opened(), safe_open(stored.path, framework="numpy"):
             pass
     except SafetensorError as error:
+        if unknown := re.search(r"unknown variant `(\w{1,20})`", str(error)):
+            raise NetcapError(
+                f"{subject} holds the type {unknown[1]}, which the installed safetensors does not know",
+                "Upgrade that package, or save the weights as floats.",
+            ) from None
         raise NetcapError(f"{subject} is cut off, or its header is damaged ({str(error)[:200]})", _AGAIN) from None
     # The library has validated the header. Its readers take neither float8 nor a range of entries.
     with stored.opened() as file:

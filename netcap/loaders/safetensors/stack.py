@@ -5,14 +5,13 @@ A stack is a guess from names and shapes. Whether a graph is a chain is a fact, 
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from netcap.errors import NetcapError, listed
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step
+from netcap.loaders.safetensors.config import Config, other_activation
 from netcap.loaders.safetensors.names import Store, numbering
 from netcap.loaders.safetensors.order import only_order
 
@@ -20,7 +19,6 @@ _REMEDY = (
     "Describe the graph with --arch FILE; `netcap arch MODEL` prints a starter file. --prefix and --ignore choose "
     "among the tensors. For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
 )
-_ACTIVATION_KEY = re.compile(r"(^|_)(acts?|activations?|nonlin|nonlinearity)(_|$)")
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,9 @@ class Placement:
     certain: bool = False
 
 
-def assumed_stack(store: Store, config: Mapping[str, Any]) -> Architecture:
-    for key, name in _activations(config):
-        if name.rpartition(".")[2].lower().removesuffix("()") != "relu":
-            raise NetcapError(f"the file holds no graph, and config.json has {key} = {name!r}, not ReLU", _REMEDY)
+def assumed_stack(store: Store, config: Config) -> Architecture:
+    if setting := other_activation(config):
+        raise NetcapError(f"the file holds no graph, and config.json has {setting}, not ReLU", _REMEDY)
     stack = confirmed_stack(store)
     layers = [step["weights"] for step in stack.steps if step["op"] == "linear"]
     if len({numbering(layer.rpartition(".")[0])[0] for layer in layers}) > 1:
@@ -86,15 +83,6 @@ def _norm_doubt(placements: Mapping[str, Placement]) -> str:
     if not doubtful:
         return ""
     return f"Batch norm {listed(doubtful)} is assumed to come before the ReLU; only an architecture file settles that."
-
-
-def _activations(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(config, Mapping | list):
-        for inner, value in config.items() if isinstance(config, Mapping) else ((key, each) for each in config):
-            if inner not in ("id2label", "label2id"):
-                yield from _activations(value, inner)
-    elif isinstance(config, str) and _ACTIVATION_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()):
-        yield key, config
 
 
 def _dense_order(store: Store) -> list[str]:

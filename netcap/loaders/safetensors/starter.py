@@ -38,7 +38,7 @@ def starter(path: Path, options: Options) -> str:
     checkpoint.require_whole()
     store = Store(checkpoint.tensors, options.prefix, options.ignore)
     with suppress(NetcapError):
-        if known := families.from_config(checkpoint.config(), store):
+        if known := families.from_config(checkpoint.read_config(), store):
             return _toml(["# The graph that config.json describes."], list(known.input_shape or ()), list(known.steps))
 
     shapes = {module: modules.weight_shape(store, module) for module in modules.module_names(store)}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from netcap.loaders.safetensors.architecture import Architecture
+from netcap.loaders.safetensors.config import Config
 from netcap.loaders.safetensors.families import timm_resnet, transformers_resnet
 from netcap.loaders.safetensors.families.blueprint import Build
 from netcap.loaders.safetensors.names import Store
@@ -16,6 +14,6 @@ _FAMILIES = (timm_resnet, transformers_resnet)
 NAMED: dict[str, Build] = {name: build for family in _FAMILIES for name, build in family.NAMED.items()}
 
 
-def from_config(config: Mapping[str, Any], store: Store) -> Architecture | None:
+def from_config(config: Config, store: Store) -> Architecture | None:
     """None if the configuration is of no known family."""
     return next(filter(None, (family.from_config(config, store) for family in _FAMILIES)), None)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from netcap.errors import NetcapError, listed
 from netcap.loaders.safetensors.architecture import Architecture, Step
+from netcap.loaders.safetensors.config import Config
 from netcap.loaders.safetensors.names import Store
 from netcap.options import parse_shape
 
-Config = Mapping[str, Any]
 Build = Callable[[Store, Config], Architecture]
 
 DESCRIBE_IT = "Describe the graph with --arch FILE; `netcap arch` prints a starter file."

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from netcap.loaders.safetensors.architecture import Architecture
-from netcap.loaders.safetensors.families.blueprint import Build, Config, variant_refusal
+from netcap.loaders.safetensors.config import Config
+from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
 from netcap.loaders.safetensors.families.resnet import Names, ResNet
 from netcap.loaders.safetensors.names import Store
 

@@ -29,14 +29,19 @@ class ShapeError(NetcapError):
     """Shapes or attributes that do not fit together."""
 
 
+def reason_of(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
+
+
 def as_netcap_error(error: BaseException, file: str | None = None) -> NetcapError:
     if isinstance(error, NetcapError):
         return NetcapError(error.cause, error.remedy, error.file or file)
-    if isinstance(error, MemoryError):
+    # The second is how a library fails to load under a memory limit.
+    if isinstance(error, MemoryError) or (isinstance(error, ImportError) and "failed to map segment" in str(error)):
         return NetcapError("out of memory", "Use a smaller --input-shape, or a machine with more memory.", file)
     if isinstance(error, OSError):
         other = f": {error.filename}" if error.filename and str(error.filename) != file else ""
-        return NetcapError(f"{(error.strerror or str(error)).lower()}{other}", "Check the path and its rights.", file)
+        return NetcapError(f"{reason_of(error)}{other}", "Check the path and its rights.", file)
     return NetcapError(
         f"internal error: {type(error).__name__}: {error}",
         "This is a bug in netcap. Run again with --debug, and report the traceback.",
@@ -57,8 +62,8 @@ def refuse_assumption(assumption: str | None, purpose: str) -> None:
     if assumption:
         raise NetcapError(
             f"{purpose} cannot rest on a graph that is only assumed. {assumption}",
-            'Confirm a plain ReLU chain with --arch chain (in a budget: arch = "chain"), or describe the graph with '
-            "--arch FILE; `netcap arch` prints a starter file.",
+            'Confirm a plain ReLU chain with --arch chain (in a budget: arch = "chain"), or give the graph with '
+            "--arch graph.onnx or --arch FILE.toml; `netcap arch` says how.",
         )
 
 

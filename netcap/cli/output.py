@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from netcap.cli.program import EXCEEDED, FAILED, show_error
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, reason_of
 from netcap.report import Report
 from netcap.reporters.document import printable
 from netcap.reporters.formats import FORMATS, Results, View
@@ -63,7 +63,13 @@ class Output:
         for line in lines:
             if sys.stdout.isatty():
                 self._clear()
-            print(line, flush=True)
+            try:
+                print(line, flush=True)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                cause = f"standard output cannot be written: {reason_of(error)}"
+                raise NetcapError(cause, "Send it to a place that has room.") from error
 
     def show(self, view: View[Results], results: Results) -> None:
         self.lines(FORMATS[self.format](view, results))

@@ -1,16 +1,16 @@
-"""What surrounds every command: the process's settings, and the one place where a failure becomes status 2."""
+"""What surrounds every command: the one place where a failure becomes status 2."""
 
 from __future__ import annotations
 
-import atexit
-import gc
-import io
 import os
 import sys
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
+from netcap.cli import process
 from netcap.errors import NetcapError, as_netcap_error
 
 EXCEEDED, FAILED = 1, 2
@@ -38,28 +38,41 @@ def show_error(error: NetcapError) -> None:
     click.echo("\n".join(map(printable, lines)), err=True)
 
 
-def _prepare_process() -> None:
-    # netcap has threads of its own, and those of the BLAS would only compete with them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and graphs make many objects and few cycles, so collecting often, or at exit, only costs time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 class Program(click.Group):
+    def main(  # type: ignore[override]
+        self, args: Sequence[str] | None = None, prog_name: str | None = None, **settings: Any
+    ) -> NoReturn:
+        # netcap expands patterns itself, in natural order, and --ignore takes one that names no file.
+        settings |= {"standalone_mode": False, "windows_expand_args": False}
+        owns_process, status = args is None, FAILED
+        # When not even a message can be written, the status alone tells of the failure.
+        with process.cleanup_on_termination(), suppress(Exception, KeyboardInterrupt):
+            process.prepare()
+            if owns_process:
+                process.pin_exit_status(FAILED)
+            try:
+                status = super().main(args, prog_name, **settings) or 0
+            except click.ClickException as error:
+                error.show()
+            except SystemExit as end:
+                # click exits by itself after shell completion, and with 1 on a closed pipe.
+                status = FAILED if end.code else 0
+        if not process.flush_streams():
+            status = FAILED
+        if owns_process:
+            with suppress(ImportError, MemoryError):
+                process.pin_exit_status(status)
+        sys.exit(status)
+
     def invoke(self, ctx: click.Context) -> Any:
-        _prepare_process()
         try:
+            if sys.stdout is None:
+                raise NetcapError("standard output is closed", f"To discard the result, send it to {os.devnull}.")
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, BrokenPipeError):
             pass
-        except BrokenPipeError:
-            # Python flushes once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception as cause:
             error = as_netcap_error(cause)
             error.__cause__ = cause

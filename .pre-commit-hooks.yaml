@@ -3,6 +3,6 @@
   description: Hold models against the norm budgets in netcap.toml or pyproject.toml
   entry: netcap check
   language: python
-  # A change to a budget, a baseline or one shard concerns models that are not in the commit.
+  # Weights, data and budgets sit in files of any name, and one of them concerns models that are not in the commit.
+  always_run: true
   pass_filenames: false
-  files: '\.(onnx|onnx\.gz|data|safetensors|toml|json|jsonl)$'

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from netcap import limits
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, reason_of
 
 
 def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
@@ -27,6 +27,18 @@ def matches(pattern: str, root: Path = Path()) -> list[str]:
     if os.path.lexists(root / pattern):
         return [pattern]
     return sorted(glob.glob(pattern, root_dir=root, recursive=True), key=natural_key)
+
+
+def relative_path(path: str | Path, root: Path) -> str:
+    """The way from root to a file, with `/`. Only the folders are resolved, because a model may be a symbolic link."""
+    path = Path(path)
+    # `link/..` is the parent of the link's target, so nothing may be shortened before it is resolved.
+    place = os.path.realpath(path) if path.name == ".." else os.path.join(os.path.realpath(path.parent), path.name)
+    try:
+        return Path(os.path.relpath(place, os.path.realpath(root))).as_posix()
+    except ValueError:
+        # No relative path leads to another drive.
+        return Path(place).as_posix()
 
 
 def read_text(path: Path) -> str:
@@ -57,7 +69,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file whole or not at all."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    draft = target.with_name(f".netcap-{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("wb") as file:
             file.write(content)
@@ -67,7 +79,7 @@ def write_whole(path: Path, content: bytes) -> None:
             shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
-        cause = f"cannot be written: {(error.strerror or str(error)).lower()}"
+        cause = f"cannot be written: {reason_of(error)}"
         raise NetcapError(cause, "Check that its folder exists, is writable and has room.", str(path)) from None
     finally:
         if draft.exists():

@@ -1,94 +1,51 @@
-"""Saved reports: finding a model's, reading its numbers, and bringing the file up to date."""
+"""A file of saved reports: finding a model's, and bringing the file up to date."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from netcap.budgets.entry import UPDATE, Entry
+from netcap.budgets.lock import locked
 from netcap.errors import NetcapError
-from netcap.files import natural_key, read_text, write_whole
-from netcap.quantity import Quantity
-from netcap.report import MEASURES, SCHEMA_VERSION, Json, LayerReport, Report
+from netcap.files import natural_key, read_text, relative_path, write_whole
+from netcap.report import SCHEMA_VERSION, Json, Report
 
-_UPDATE = "Run `netcap check --update-baseline` to record the model as it is now."
 _WHITESPACE = re.compile(r"\s*")
-_SETTINGS = ("p", "q", "input_bound", "input_norm")
 
 
-def relative_path(path: str, root: Path) -> str:
-    """How a baseline names a model. Only the folders are resolved, because a model may be a symbolic link."""
-    folder, name = os.path.split(os.path.abspath(path))
-    return Path(os.path.relpath(Path(os.path.realpath(folder), name), os.path.realpath(root))).as_posix()
+class Baseline:
+    """The saved reports, by their models' paths from `root`."""
 
+    def __init__(self, file: Path, root: Path) -> None:
+        self.file, self.root = file, root
+        self.entries = [Entry(file, report) for report in _saved_reports(file)]
+        self.by_path: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            saved_path = entry.content["model"]["path"].replace("\\", "/")
+            self.by_path[relative_path(root / saved_path, root)].append(entry)
 
-@dataclass(frozen=True)
-class Entry:
-    """One saved report."""
-
-    file: Path
-    content: Json
-
-    def key(self, root: Path) -> str:
-        path = self.content["model"]["path"].replace("\\", "/")
-        return relative_path(path, root) if os.path.isabs(path) else posixpath.normpath(path)
-
-    def difference_from(self, current: Json) -> str | None:
-        """A setting that makes the two reports incomparable."""
-        if "error" in self.content:
-            return "an error in place of its report"
-        for key in _SETTINGS:
-            if self.content.get(key) != current[key]:
-                return f"{key} = {self.content.get(key)}, not {current[key]}"
-        shapes, own = self.content.get("input_shapes"), current["input_shapes"]
-        # Exporters name inputs freely, so the names count only if they are the same.
-        renamed = isinstance(shapes, dict) and shapes.keys() != own.keys()
-        if isinstance(shapes, dict) and (shapes == own or (renamed and _unordered(shapes) == _unordered(own))):
-            return None
-        return f"the input shape {json.dumps(shapes)}, not {json.dumps(own)}"
-
-    def quantity(self, name: str) -> Quantity:
-        try:
-            saved = self.content["measures"][name] if name in MEASURES else self.content["bounds"][name]["coefficient"]
-            return _quantity(saved)
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise NetcapError(f"the baseline {self.file} has no valid {name} for this model", _UPDATE) from None
-
-    def layers(self) -> list[LayerReport]:
-        try:
-            return [
-                LayerReport(
-                    str(layer["name"]),
-                    str(layer["kind"]),
-                    int(layer["level"]),
-                    int(layer["units"]),
-                    _quantity(layer["norm"]),
-                    _quantity(layer["norm_with_bias"]),
-                )
-                for layer in self.content.get("layers", ())
-            ]
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise NetcapError(f"the layers of this model in the baseline {self.file} are damaged", _UPDATE) from None
-
-
-def _unordered(shapes: Json) -> list[str]:
-    return sorted(map(json.dumps, shapes.values()))
-
-
-def _quantity(saved: Any) -> Quantity:
-    log10, value = saved["log10"], saved["value"]
-    if isinstance(log10, bool) or not (log10 is None or abs(log10) < 1e300):
-        raise ValueError(log10)
-    quantity = Quantity.from_log10(log10)
-    if not math.isclose(quantity.value, value, rel_tol=1e-3, abs_tol=1e-300):
-        raise ValueError("the value and its logarithm disagree")
-    return quantity
+    def entry_for(self, report: Report, serves_any: bool) -> Entry:
+        path, current = relative_path(report.path, self.root), report.to_dict()
+        entries = self.entries
+        if not (serves_any and len(entries) == 1):
+            entries = [entry for entry in self.by_path.get(path, ()) if _prefix(entry.content) == _prefix(current)]
+        if not entries:
+            raise NetcapError(f"the baseline {self.file} has no report for {path}", UPDATE)
+        fitting = [entry for entry in entries if not entry.difference_from(current)]
+        if not fitting:
+            raise NetcapError(f"the baseline {self.file} has {entries[0].difference_from(current)}", UPDATE)
+        first, *others = (entry.content.get("measures") for entry in fitting)
+        if not all(_agree(first, other) for other in others):
+            raise NetcapError(f"the baseline {self.file} has different reports for {path}", UPDATE)
+        return fitting[0]
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -98,9 +55,9 @@ def _documents(text: str) -> Iterator[Any]:
         yield from document if isinstance(document, list) else [document]
 
 
-def read_baseline(path: Path) -> list[Entry]:
+def _saved_reports(path: Path) -> list[Json]:
     if not os.path.exists(path):
-        raise NetcapError(f"the baseline {path} does not exist", _UPDATE)
+        raise NetcapError(f"the baseline {path} does not exist", UPDATE)
     restore = "Restore it, or delete it and run `netcap check --update-baseline`."
     try:
         reports = list(_documents(read_text(path)))
@@ -115,21 +72,7 @@ def read_baseline(path: Path) -> list[Entry]:
                 f"the baseline {path} has the schema version {report.get('schema_version')}, not {SCHEMA_VERSION}",
                 "If a later netcap wrote it, upgrade netcap.",
             )
-    return [Entry(path, report) for report in reports]
-
-
-def entry_for(report: Report, file: Path, entries: Sequence[Entry], root: Path, serves_any: bool) -> Entry:
-    key, current = relative_path(report.path, root), report.to_dict()
-    if not (serves_any and len(entries) == 1):
-        entries = [e for e in entries if e.key(root) == key and _prefix(e.content) == _prefix(current)]
-    if not entries:
-        raise NetcapError(f"the baseline {file} has no report for {key}", _UPDATE)
-    fitting = [entry for entry in entries if not entry.difference_from(current)]
-    if not fitting:
-        raise NetcapError(f"the baseline {file} has {entries[0].difference_from(current)}", _UPDATE)
-    if not all(_agree(entry.content.get("measures"), fitting[0].content.get("measures")) for entry in fitting[1:]):
-        raise NetcapError(f"the baseline {file} has different reports for {key}", _UPDATE)
-    return fitting[0]
+    return reports
 
 
 def _prefix(report: Json) -> str:
@@ -147,24 +90,31 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def updated_baseline(file: Path, root: Path, reports: Sequence[Report]) -> bytes:
+def _updated(file: Path, root: Path, reports: Sequence[Report]) -> bytes:
     """One report on each line, by path. Other models keep their entries, and so does a model that is unchanged."""
-    old = [(entry.key(root), entry.content) for entry in read_baseline(file)] if os.path.exists(file) else []
-    new: list[tuple[str, Json]] = []
+    saved = Baseline(file, root).by_path if os.path.exists(file) else {}
+    old = {path: [entry.content for entry in entries] for path, entries in saved.items()}
+    new: dict[str, list[Json]] = defaultdict(list)
     for report in reports:
-        key, content = relative_path(report.path, root), report.to_dict()
-        content["model"]["path"] = key
+        path, content = relative_path(report.path, root), report.to_dict()
+        content["model"]["path"] = path
         version = {"netcap_version": content["netcap_version"]}
-        kept = next((saved for own, saved in old if own == key and _agree(saved | version, content)), content)
-        new += [] if (key, kept) in new else [(key, kept)]
-    replaced = {key for key, _ in new}
-    lines = sorted([*(pair for pair in old if pair[0] not in replaced), *new], key=lambda pair: natural_key(pair[0]))
-    return "".join(json.dumps(content) + "\n" for _, content in lines).encode()
+        kept = next((each for each in old.get(path, ()) if _agree(each | version, content)), content)
+        if kept not in new[path]:
+            new[path].append(kept)
+    merged = old | new
+    return "".join(
+        json.dumps(each) + "\n" for path in sorted(merged, key=natural_key) for each in merged[path]
+    ).encode()
 
 
-def write_baselines(reports: dict[tuple[Path, Path], list[Report]]) -> None:
-    """Every file is prepared before the first is written."""
-    contents = {file: updated_baseline(file, root, own) for (file, root), own in reports.items()}
-    for file, content in contents.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(file, content)
+def update_baselines(reports: Mapping[tuple[Path, Path], Sequence[Report]]) -> None:
+    """From the reports for each file and root. Every file is prepared before the first is written."""
+    with ExitStack() as locks:
+        # In one order for all processes, so that no two wait for each other.
+        for file in sorted({Path(os.path.realpath(file)) for file, _ in reports}):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            locks.enter_context(locked(file))
+        contents = {file: _updated(file, root, own) for (file, root), own in reports.items()}
+        for file, content in contents.items():
+            write_whole(file, content)

@@ -10,11 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.baseline import Entry, entry_for, read_baseline, relative_path, write_baselines
+from netcap.budgets.baseline import Baseline, update_baselines
 from netcap.budgets.budget import Budget
+from netcap.budgets.entry import Entry
 from netcap.budgets.verdict import Verdict, judge, require_checkable
 from netcap.errors import NetcapError, as_netcap_error, concerning
-from netcap.files import matches
+from netcap.files import matches, relative_path
 from netcap.options import Options
 from netcap.report import Report
 
@@ -59,14 +60,12 @@ class Gate:
                 yield from errors
                 raise NetcapError("the baseline was left as it is", "It is written only if every model can be checked.")
             self.updated = _update([check for checks in checked if isinstance(checks, list) for check in checks])
-        read = cache(read_baseline)
+        read = cache(Baseline)
 
         def baseline(budget: Budget, report: Report) -> Entry | None:
             if budget.baseline is None:
                 return None
-            return entry_for(
-                report, budget.baseline, read(budget.baseline), budget.root, not budget.baseline_is_configured
-            )
+            return read(budget.baseline, budget.root).entry_for(report, not budget.baseline_is_configured)
 
         for subject, checks in zip(self.models, checked, strict=True):
             try:
@@ -105,12 +104,15 @@ def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:
 
 def _update(checks: Checks) -> list[Path]:
     reports: dict[tuple[Path, Path], list[Report]] = defaultdict(list)
+    spellings: dict[str, Path] = {}
     for budget, report in checks:
         if budget.baseline:
-            reports[Path(os.path.normpath(budget.baseline)), budget.root].append(report)
+            # Two budgets may spell one file in two ways.
+            file = spellings.setdefault(os.path.realpath(budget.baseline), budget.baseline)
+            reports[file, budget.root].append(report)
     if not reports:
         raise NetcapError(
             "there is no baseline to update", 'Give --baseline FILE, or baseline = "baselines.jsonl" in the budget.'
         )
-    write_baselines(reports)
+    update_baselines(reports)
     return [file for file, _ in reports]

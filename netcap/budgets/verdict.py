@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netcap.analyzers.drift import moved_layers
-from netcap.budgets.baseline import Entry
 from netcap.budgets.budget import Budget, Limit
+from netcap.budgets.entry import Entry
 from netcap.errors import NetcapError, refuse_assumption
 from netcap.quantity import Quantity, quantity_json
 from netcap.report import SCHEMA_VERSION, Json, LayerMove, Report, number_json

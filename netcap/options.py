@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import reprlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -89,7 +90,7 @@ class Options:
             p=1.0 if p is None else _exponent("p", p),
             q=math.inf if q is None else _exponent("q", q),
             input_shapes={} if input_shape is None else _input_shapes(input_shape),
-            arch=None if arch is None else _text("arch", arch),
+            arch=None if arch is None else _architecture(arch),
             prefix=None if prefix is None else _text("prefix", prefix),
             ignore=() if ignore is None else texts("ignore", ignore),
             samples=None if samples is None else _samples(samples),
@@ -113,6 +114,15 @@ def _path_or_object(name: str, value: Any) -> str | InMemory:
     if isinstance(value, str | os.PathLike):
         return _text(name, value)
     return value if isinstance(value, InMemory) else InMemory(value)
+
+
+def _architecture(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise NetcapError(
+            f"arch must be a path or a name, not a value of the type {type(value).__name__}",
+            'Save the architecture as a TOML or ONNX file and give its path, or give a name like "resnet18".',
+        )
+    return _text("arch", value)
 
 
 def _number(value: Any) -> float:
@@ -144,7 +154,8 @@ def _samples(value: Any) -> int:
 
 def _text(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
-        raise NetcapError(f"{name} must be text, not {value!r}", "Put it in quotes.")
+        remedy = "Give a name or a path." if isinstance(value, Collection) else "Put it in quotes."
+        raise NetcapError(f"{name} must be text, not {reprlib.repr(value)}", remedy)
     return str(value)
 
 

@@ -19,6 +19,10 @@ from netcap.reporters.series import DIGITS, SHOWN, Outcomes, series
 _MOST_LAYERS = 80
 # Beyond this many examples, a bound is of no practical use.
 _LN_HUGE_SAMPLE = math.log(1e9)
+_AGAINST_THE_MARGIN = (
+    "A bound means something only against the margin: scaling the scores down shrinks both, and changes no "
+    "prediction. `netcap certify` weighs the two."
+)
 _MEANINGS = {
     "mu": "the units' norms, joined in one q-norm",
     "gamma": "the product of the levels' norms",
@@ -54,13 +58,15 @@ def _overview(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Ite
         return [cell(value, DIGITS) for value in values]
 
     bound = f"value for {options.samples:,} examples" if options.samples else "coefficient, to be divided by sqrt(m)"
-    legend = f"{exponents(options)}. The last column is the tightest bound's {bound}."
+    legend = f"{exponents(options)}. The last column is the tightest bound's {bound}. {_AGAINST_THE_MARGIN}"
     yield from series(paths, outcomes, lambda first: legend, "bound", cells, lambda reports: ())
 
 
 def _page(report: Report) -> Iterator[Block]:
     yield from opening(report)
     yield Paragraph(_tightest_bound(report))
+    if report.tightest_bound:
+        yield Paragraph(_AGAINST_THE_MARGIN)
     yield Table(
         [Column("measure"), Column("weights only", True), Column("with bias", True), Column("meaning")],
         [
@@ -94,7 +100,7 @@ def _tightest_bound(report: Report) -> str:
         value = f"{lead} For {report.options.samples:,} examples that is {bound.rademacher.text(4)}"
         if bound.rademacher.ln >= 0:
             return f"{value}, which is not below 1 and says nothing about accuracy. {needed}."
-        return f"{value}. `netcap certify` turns this into a bound on the error."
+        return f"{value}."
     if 2 * bound.coefficient.ln >= _LN_HUGE_SAMPLE:
         return f"{lead} {needed}, so it says nothing about this network's accuracy."
     return f"{lead} {needed}; with fewer it says nothing about accuracy."

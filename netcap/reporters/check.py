@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from netcap.budgets.verdict import Finding, Verdict
 from netcap.errors import NetcapError
+from netcap.files import relative_path
 from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph, Table, printable
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell
@@ -91,6 +94,9 @@ def annotation(level: str, message: str, file: str | None = None) -> str:
     def data(text: str) -> str:
         return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
 
+    # The runner looks for the file from its workspace, whatever folder the step runs in.
+    if file and (workspace := os.environ.get("GITHUB_WORKSPACE")):
+        file = relative_path(file, Path(workspace))
     place = f"file={data(file).replace(':', '%3A').replace(',', '%2C')}," if file else ""
     return f"::{level} {place}title=netcap::{data(message)}"
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from netcap.errors import NetcapError
 from netcap.quantity import Quantity
 from netcap.report import BOUNDS, MEASURES, Json, Report, error_json, number_json
+from netcap.reporters.document import printable
 
 Row = Mapping[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# All but the tab and the line break, which a quoted cell may hold.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Result(Protocol):
@@ -37,11 +41,14 @@ def csv_lines(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
         yield _csv_line([row.get(key) for key in header])
 
 
+def _as_text(cell: str) -> str:
+    """So that neither a spreadsheet nor a terminal acts on a name."""
+    return "'" * cell.startswith(_FORMULA_STARTS) + _CONTROL.sub(lambda match: printable(match[0]), cell)
+
+
 def _csv_line(cells: Sequence[Any]) -> str:
-    # The apostrophe keeps a spreadsheet from running a name as a formula.
-    safe = [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells]
     buffer = io.StringIO()
-    csv.writer(buffer).writerow(safe)
+    csv.writer(buffer).writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return buffer.getvalue().removesuffix("\r\n")
 
 

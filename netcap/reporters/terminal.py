@@ -1,4 +1,4 @@
-"""Blocks as lines of plain text, which fit the terminal."""
+"""Blocks as lines of plain text, which fit the terminal. In a pipe, each row of a table is one line."""
 
 from __future__ import annotations
 
@@ -13,14 +13,18 @@ from rich.cells import cell_len, chop_cells
 
 from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table, Tone, printable
 
-_WIDTH = 80
+_PROSE_WIDTH = 80
 _GAP = "  "
 _COLOURS = {"good": "green", "warning": "yellow", "bad": "red"}
 
 
+def _on_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
 def render(blocks: Iterable[Block]) -> Iterator[str]:
-    width = max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDTH
-    prose, previous = min(width, _WIDTH), None
+    width = max(40, shutil.get_terminal_size().columns) if _on_terminal() else sys.maxsize
+    prose, previous = min(width, _PROSE_WIDTH), None
     for block in blocks:
         if previous is not None and not isinstance(previous, Heading):
             yield ""
@@ -38,7 +42,7 @@ def render(blocks: Iterable[Block]) -> Iterator[str]:
 
 
 def _styled(line: str, tone: Tone) -> str:
-    if tone == "plain" or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not sys.stdout.isatty():
+    if tone == "plain" or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not _on_terminal():
         return line
     return click.style(line, fg=_COLOURS.get(tone), bold=True)
 
@@ -46,7 +50,12 @@ def _styled(line: str, tone: Tone) -> str:
 def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
     indent = " " * len(bullet)
     return textwrap.wrap(
-        printable(text), width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
+        printable(text),
+        width,
+        initial_indent=bullet,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=_on_terminal(),
     )
 
 

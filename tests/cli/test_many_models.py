@@ -91,10 +91,15 @@ def test_analyze_many_without_an_executor_and_on_threads():
         assert_outcomes_in_order(pool)
 
 
-def test_analyze_many_on_a_dask_cluster():
+def test_analyze_many_on_a_dask_cluster(tmp_path):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         assert_outcomes_in_order(client.get_executor())
+        path = saved(tmp_path, chain([[2]]))
+        still_alive = netcap.analyze_many([path, path], executor=client.get_executor())
+        assert next(still_alive).measures["phi"].value == 2
+        saved(tmp_path, chain([[3]]))
+        assert next(netcap.analyze_many([path], executor=client.get_executor())).measures["phi"].value == 3
 
 
 def test_the_python_report_is_the_json():

@@ -39,6 +39,7 @@ def test_check_tells_models_in_memory_apart():
         (lambda: netcap.check([], max={"phi": 1e9}), "no model"),
         (lambda: netcap.check([CHAIN], max={"phi": math.inf}), "not a finite number"),
         (lambda: netcap.compare([CHAIN, "gone.onnx"]), "gone.onnx: no such file"),
+        (lambda: netcap.analyze(CHAIN, arch={"layers": []}), "TOML or ONNX file"),
         (lambda: netcap.analyze(CHAIN, input_bund=2), "Did you mean 'input_bound'?"),
         (lambda: netcap.analyze_many([CHAIN], input_bund=2), "Did you mean 'input_bound'?"),
         (lambda: netcap.rewrite(CHAIN, "unit", input_bund=2), "Did you mean 'input_bound'?"),

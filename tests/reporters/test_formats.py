@@ -40,7 +40,8 @@ def test_file_names_stay_text(oddly_named, arguments):
 
     assert all(shown(name) in output("table") for name in oddly_named)
     assert set(map(shown, oddly_named)) <= set(markdown_texts(output("markdown")))
-    assert [row["model"] for row in csv.DictReader(io.StringIO(output("csv")))] == ["'=1+1.onnx", *oddly_named[1:]]
+    cells = ["'=1+1.onnx", *(name.replace("\x1b", "\\x1b") for name in oddly_named[1:])]
+    assert [row["model"] for row in csv.DictReader(io.StringIO(output("csv")))] == cells
 
 
 def test_tensor_names_stay_text(tmp_path):
@@ -48,9 +49,11 @@ def test_tensor_names_stay_text(tmp_path):
     assert set(map(shown, NAMES)) <= set(markdown_texts(command("tensors", tmp_path, "--format", "markdown").stdout))
     assert "'=1+1," in command("tensors", tmp_path, "--format", "csv").stdout
     assert "\x1b" not in command("tensors", tmp_path).stdout + refusal("analyze", tmp_path)
+    assert "\x1b" not in command("tensors", tmp_path, "--format", "csv").stdout
 
 
-def test_annotations(oddly_named):
+def test_annotations(oddly_named, monkeypatch):
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
     *lines, summary = command("check", *oddly_named, "gone", "--max", "phi=2", "--format", "github").stdout.splitlines()
     assert len(lines) == len(NAMES)
     assert all(line.startswith("::error file=") for line in lines)
@@ -91,7 +94,24 @@ def test_csv_has_each_quantity_and_a_row_for_an_error():
     assert "no such file" in bad["error"]
 
 
-def test_tables_fit_80_columns_whatever_the_names(tmp_path):
+def test_annotations_are_relative_to_the_workspace(tmp_path, monkeypatch):
+    saved(tmp_path, chain([[2]]), "project/models/a.onnx")
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    output = command("check", "models/a.onnx", "--max", "phi=1", "--format", "github").stdout
+    assert output.startswith("::error file=project/models/a.onnx,")
+
+
+def test_a_row_in_a_pipe_is_one_line(tmp_path):
+    path = saved(tmp_path, chain([[7]]), "long_name_" * 12 + ".onnx")
+    assert [str(path), "7"] in [line.split()[:2] for line in command("analyze", path, CHAIN).stdout.splitlines()]
+    assert command("analyze", path).stdout.startswith(f"{path}\n")
+
+
+def test_tables_fit_a_terminal_of_80_columns_whatever_the_names(tmp_path, monkeypatch):
+    monkeypatch.setattr("netcap.reporters.terminal._on_terminal", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("NO_COLOR", "1")
     huge = saved(tmp_path, chain(*[[[1.2345678e30]]] * 100), "long_name_" * 12 + ".onnx")
     for arguments in [
         ["analyze", huge, "--samples", 10**12],
@@ -114,6 +134,8 @@ def test_the_table_says_what_the_tightest_bound_means(tmp_path):
     assert "For 10,000 examples that is 0.1177." in text(10, "--samples", 10_000)
     assert "says nothing about accuracy" in text(10, "--samples", 100)
     assert "says nothing about this network's accuracy" in text(1e20)
+    for options in ([], ["--samples", 500], ["--samples", 500, CHAIN]):
+        assert "only against the margin" in text(1e-4, *options)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from numbers import Real
+from typing import Any, cast
 
 _LN_10 = math.log(10)
+_LN_SMALLEST = math.log(sys.float_info.min)
 _LN_LARGEST = math.log(sys.float_info.max)
 
 
@@ -14,9 +20,9 @@ def ln(value: float) -> float:
     return math.log(value) if value else -math.inf
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
-    """A number, held as its natural logarithm."""
+    """A number, held as its natural logarithm. It converts, formats and compares as a number, but is always true."""
 
     ln: float
 
@@ -54,6 +60,47 @@ class Quantity:
 
     def __str__(self) -> str:
         return self.text()
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, specification: str) -> str:
+        if not specification:
+            return self.text()
+        return format(self._number(), specification)
+
+    def _number(self) -> float | Decimal:
+        """Also beyond the range of float64."""
+        if self.ln == -math.inf or _LN_SMALLEST < self.ln < _LN_LARGEST:
+            return self.value
+        return Context(prec=12, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[]).exp(Decimal(self.ln))
+
+    def _compared(self, holds: Callable[[Any, Any], bool], other: object) -> Any:
+        if isinstance(other, Quantity):
+            return holds(self.ln, other.ln)
+        if not isinstance(other, Real | Decimal):
+            return NotImplemented
+        number = other if isinstance(other, int | Decimal) else float(other)
+        # A Decimal refuses to be ordered against NaN, which is the one number that differs from itself.
+        return number == number and holds(self._number(), number)
+
+    def __eq__(self, other: object) -> bool:
+        return cast(bool, self._compared(operator.eq, other))
+
+    def __lt__(self, other: Quantity | float) -> bool:
+        return cast(bool, self._compared(operator.lt, other))
+
+    def __le__(self, other: Quantity | float) -> bool:
+        return cast(bool, self._compared(operator.le, other))
+
+    def __gt__(self, other: Quantity | float) -> bool:
+        return cast(bool, self._compared(operator.gt, other))
+
+    def __ge__(self, other: Quantity | float) -> bool:
+        return cast(bool, self._compared(operator.ge, other))
+
+    def __hash__(self) -> int:
+        return hash(self._number())
 
 
 def quantity_json(quantity: Quantity | None) -> dict[str, float | None] | None:

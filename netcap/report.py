@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from netcap.errors import NetcapError
@@ -132,6 +132,18 @@ class Report:
     notes: tuple[str, ...]
     # For an assumed graph, the guess in one line. It is also the first note.
     assumption: str | None = None
+    # Those of the notes that a gate must point out.
+    warnings: tuple[str, ...] = ()
+    # For each measure that is null, the reason.
+    undefined: Mapping[str, str] = field(default_factory=dict)
+    # A note that belongs beside the bounds: the inputs can hardly lie in the box that they assume.
+    input_box_warning: str | None = None
+    # Inputs that were dropped because the model only passes them through. The first release counted them.
+    passed_inputs: tuple[str, ...] = ()
+    # Digests of the content of --data and --init.
+    data_identity: str | None = None
+    examples: int | None = None
+    init_identity: str | None = None
     # From `compare`.
     ratios: Mapping[str, Quantity | None] | None = None
     moved: tuple[LayerMove, ...] = ()
@@ -147,6 +159,13 @@ class Report:
     def tightest_bound(self) -> str | None:
         coefficients = {name: bound.coefficient for name, bound in self.bounds.items() if bound.coefficient}
         return min(coefficients, key=coefficients.__getitem__, default=None)
+
+    def to_flat_dict(self) -> dict[str, float]:
+        """Plain numbers for a logger: each measure and bound as in the CSV, and each layer's norm. No nulls."""
+        present = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
+        flat = {name: quantity.value for name, quantity in present.items()}
+        flat |= {f"{name}_log10": quantity.log10 for name, quantity in present.items() if quantity.log10 is not None}
+        return flat | {f"layers/{layer.name}/norm": layer.norm.value for layer in self.layers}
 
     def to_dict(self) -> Json:
         options = self.options
@@ -167,7 +186,14 @@ class Report:
             "bounds": {name: bound.to_dict() for name, bound in self.bounds.items()},
             "properties": dict(self.properties),
             "notes": list(self.notes),
+            "warnings": list(self.warnings),
         }
+        if options.outputs:
+            result["output"] = list(options.outputs)
+        if self.data_identity:
+            result["data"] = {"identity": self.data_identity, "examples": self.examples}
+        if self.init_identity:
+            result["init"] = {"identity": self.init_identity}
         if self.ratios is not None:
             result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
             result["moved_layers"] = [move.to_dict() for move in self.moved]

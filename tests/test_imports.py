@@ -12,7 +12,7 @@ from tests.support.commands import FIXTURES, ROOT, program
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
 CORE = {"weights", "engine", "graph"}
-WORK = {*CORE, "layering", "data", "loaders", "analyzers", "measures", "rewrites", "budgets"}
+WORK = {*CORE, "layering", "data", "loaders", "analyzers", "rewrites", "budgets"}
 MAY_IMPORT = {
     "weights": set(),
     "engine": {"weights"},
@@ -21,12 +21,11 @@ MAY_IMPORT = {
     "data": CORE,
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes", "torch"},
     "analyzers": {*CORE, "layering", "data"},
-    "measures": {*CORE, "layering", "data", "analyzers"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
-    "budgets": {"analyzers", "measures"},
+    "budgets": {"analyzers"},
     "commands": {*WORK, "onnx"},
     "api": {*WORK, "commands", "onnx"},
-    "reporters": {"measures", "budgets", "commands", "click", "rich", "matplotlib"},
+    "reporters": {"analyzers", "budgets", "commands", "click", "rich", "matplotlib"},
     "cli": {*WORK - CORE, "api", "commands", "reporters", "click", "rich"},
     "__init__": {"api", "commands", "budgets"},
     "__main__": {"cli"},

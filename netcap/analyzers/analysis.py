@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
 from netcap.analyzers.bounds.rules import bounds, properties
-from netcap.analyzers.measures import measures
-from netcap.analyzers.survey import NormSurvey, survey_norms
+from netcap.analyzers.identity import identity_of
+from netcap.analyzers.measures import ALWAYS
+from netcap.analyzers.measures.entry import Undefined
+from netcap.analyzers.subject import Subject
+from netcap.analyzers.survey import LayerSurvey
 from netcap.graph.nodes import Model
-from netcap.graph.walk import Progress
-from netcap.layering.layers import find_layers
+from netcap.graph.walk import Progress, part_of
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import LayerReport, NetworkSummary, Report
 
+_NO_PATH = "phi is 0: no path of nonzero weights joins an input to an output, so the outputs are constant."
 
-def analyze_model(path: str, model: Model, options: Options, progress: Progress | None = None) -> Report:
-    return make_report(path, model, survey_norms(find_layers(model.graph), options, progress))
+
+def analyze_model(
+    path: str, model: Model, options: Options, progress: Progress | None = None, init: Model | None = None
+) -> Report:
+    return report_on(path, Subject(model, options, init), progress)
 
 
 @np.errstate(all="ignore")
-def make_report(path: str, model: Model, survey: NormSurvey) -> Report:
-    model.require_unchanged()
-    layering, options = survey.layering, survey.options
-    outputs = sum(node.size for node in layering.graph.outputs)
-    return Report(
+def report_on(path: str, subject: Subject, progress: Progress | None = None) -> Report:
+    model, options, layering = subject.model, subject.options, subject.layering
+    # Faults in the data are found before any slow work.
+    sample = subject.sample if options.data is not None else None
+    measures, undefined = _measures(subject, progress or (lambda share: None))
+    survey, outputs = subject.survey, sum(node.size for node in layering.graph.outputs)
+    box_warning = _box_warning(subject)
+    warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
+    report = Report(
         path=path,
         format=model.format,
         options=options,
@@ -32,33 +45,80 @@ def make_report(path: str, model: Model, survey: NormSurvey) -> Report:
         network=NetworkSummary(
             model.graph_source, layering.graph.input_units, outputs, layering.depth, layering.layered, survey.has_bias
         ),
-        measures=measures(survey),
-        layers=tuple(
-            LayerReport(
-                each.layer.node.name,
-                each.layer.kind,
-                each.layer.level,
-                each.layer.node.size,
-                Quantity(each.norm),
-                Quantity(each.norm_with_bias),
-            )
-            for each in survey.layers
-        ),
+        measures=measures,
+        layers=tuple(map(_layer_report, survey.layers)),
         bounds=bounds(survey),
         properties=properties(options.p, options.q, layering.depth),
-        notes=(*model.all_notes, *_notes(survey, outputs)),
+        notes=(
+            *model.all_notes,
+            *warnings,
+            *_notes(subject, outputs),
+            *filter(None, [box_warning]),
+            *subject.notes,
+            *(f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS),
+        ),
         assumption=model.assumption,
+        warnings=(*model.warnings, *warnings),
+        undefined=undefined,
+        input_box_warning=box_warning,
+        passed_inputs=model.passed_inputs,
+        data_identity=sample.identity if sample else None,
+        examples=len(sample) if sample else None,
+        init_identity=identity_of(subject.init.graph) if subject.init else None,
     )
+    for each in filter(None, (model, subject.init)):
+        each.require_unchanged()
+    return report
 
 
-def _notes(survey: NormSurvey, outputs: int) -> list[str]:
-    shapes = " and ".join(str(list(node.shape)) for node in survey.layering.graph.inputs)
-    options, notes = survey.options, [f"The numbers are for one example, with the input shape {shapes}."]
-    if not survey.layering.layered:
-        notes.append("Edges or outputs skip levels, so gamma counts the units that carry values across a level.")
+def _measures(subject: Subject, progress: Progress) -> tuple[dict[str, Quantity | None], dict[str, str]]:
+    """Each chosen measure, and the reason for each that is null."""
+    values: dict[str, Quantity | None] = {}
+    undefined = {}
+    # The walk over the weights is the first part of the work, and each slow measure another.
+    done, parts = 0, 1 + sum(entry.slow for entry in subject.chosen)
+    for entry in subject.chosen:
+        done += entry.slow
+        subject.progress = part_of(progress, done / parts, (done + 1) / parts)
+        try:
+            values[entry.key] = Quantity(subject.measure(entry))
+        except Undefined as reason:
+            values[entry.key], undefined[entry.key] = None, str(reason)
+    if subject.options.data is not None:
+        # Without labels no measure has run the examples, but their scores must still be checked.
+        _ = subject.scores
+    return values, undefined
+
+
+def _layer_report(each: LayerSurvey) -> LayerReport:
+    layer = each.layer
+    norms = Quantity(each.norm), Quantity(each.norm_with_bias)
+    return LayerReport(layer.node.name, layer.kind, layer.level, layer.node.size, *norms)
+
+
+def _notes(subject: Subject, outputs: int) -> Iterator[str]:
+    options = subject.options
+    shapes = " and ".join(str(list(node.shape)) for node in subject.model.graph.inputs)
+    yield f"The numbers are for one example, with the input shape {shapes}."
+    if not subject.layering.layered:
+        yield "Edges or outputs skip levels, so gamma counts the units that carry values across a level."
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
     norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""
-    notes.append(f"The bounds assume that inputs lie in [-{options.box:g}, {options.box:g}]{default}{norm}.")
+    yield f"The bounds assume that inputs lie in [-{options.box:g}, {options.box:g}]{default}{norm}."
     if outputs > 1:
-        notes.append("Each bound is for one output, the worst.")
-    return notes
+        yield "Each bound is for one output, the worst."
+
+
+def _box_warning(subject: Subject) -> str | None:
+    """Inputs of whole numbers hardly ever lie in the default box."""
+    if subject.options.input_bound or subject.options.input_norm:
+        return None
+    for port in subject.layering.graph.input_ports:
+        if port.node and port.dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"):
+            limits = np.iinfo(port.dtype)
+            reach = max(limits.max, -limits.min) if limits.bits <= 16 else "B, the largest value that it can have"
+            return (
+                f"Input {port.name!r} holds {port.dtype}, but the bounds are for inputs in [-1, 1]: "
+                f"give --input-bound {reach}."
+            )
+    return None

@@ -53,11 +53,13 @@ def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[Report |
 
 def _compared(report: Report, first: Report) -> Report:
     ratios = {
-        name: own and (base := first.measures[name]) and own.ratio_to(base) for name, own in report.measures.items()
+        name: own and (base := first.measures.get(name)) and own.ratio_to(base) for name, own in report.measures.items()
     }
     notes = list(report.notes)
     if list(report.input_shapes.values()) != list(first.input_shapes.values()):
         notes.append("The input shape differs from the first model's, and the measures depend on it.")
+    if (report.data_identity, report.init_identity) != (first.data_identity, first.init_identity):
+        notes.append("The data or --init differs from what the first model was measured with.")
     if _by_place(report.layers).keys() != _by_place(first.layers).keys():
         notes.append("The layers differ from the first model's; only those of equal level, order and size are matched.")
     return replace(report, ratios=ratios, moved=moved_layers(first.layers, report.layers), notes=tuple(notes))

@@ -1,42 +1,28 @@
-"""One walk over the weights that gathers everything the measures and bounds need. All results are logarithms."""
+"""One walk over the weights that gathers what the measures and bounds need. All results are logarithms."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from netcap.analyzers.flow import Flow
 from netcap.analyzers.units import Units
 from netcap.engine.arithmetic import Biases
 from netcap.engine.logs import log_abs, log_norm
-from netcap.engine.masses import LogMasses, Masses, OutOfRange, PlainMasses
+from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, combine
 from netcap.errors import NetcapError
-from netcap.graph.activations import ActivationFunction, Rectifier
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Node
 from netcap.graph.walk import Progress, walk
-from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
-from netcap.weights.tensors import Array
 
-Gain = Callable[[ActivationFunction], Array]
-
-
-def largest_slope(function: ActivationFunction) -> Array:
-    return function.largest_slope
-
-
-def path_factor(function: ActivationFunction) -> Array:
-    """What a leaky unit multiplies its mass by in the bound `path_norm`."""
-    if not isinstance(function, Rectifier):
-        return np.ones(())
-    slope = function.slope_below_zero
-    return np.where(slope < 0, 1 - slope, np.maximum(slope, 1.0))
+_ROW_SUMS = Flow(1.0, restarts=True)
 
 
 @dataclass(frozen=True)
@@ -68,6 +54,8 @@ class PathNorm:
 
 @dataclass(frozen=True)
 class NormSurvey:
+    """The norms of the layers, and what each flow brings to the outputs."""
+
     layering: Layering
     options: Options
     why_not_chain: str | None
@@ -75,97 +63,79 @@ class NormSurvey:
     layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
-    phi: PathNorm
-    phi_with_bias: PathNorm
-    phi_1_with_bias: PathNorm
-    # The φ of the bound `path_norm`.
-    path_norm_phi: PathNorm
-    lipschitz: float
-    nu: float | None
+    at_outputs: Mapping[Flow, PathNorm]
+
+    def norm_of_all_units(self, with_bias: bool) -> float:
+        norms = [each.norm_with_bias if with_bias else each.norm for each in self.layers]
+        return float(log_norm(np.array(norms), self.options.q))
+
+    def norms_of_levels(self, with_bias: bool) -> list[float]:
+        """From level 1 up, in the layered form."""
+        q = self.options.q
+        # n carry units of norm 1 have the ℓq norm n^(1/q).
+        levels = [[math.log(carried) / q] if carried else [] for carried in self.layering.carried]
+        for each in self.layers:
+            levels[each.layer.level].append(each.norm_with_bias if with_bias else each.norm)
+        return [level[0] if len(level) == 1 else float(log_norm(np.array(level), q)) for level in levels[1:]]
 
 
-@dataclass(frozen=True)
-class _Flow:
-    """One meaning of the mass that passes along the edges. Equal flows are computed once."""
-
-    masses: Masses
-    at_inputs: float = 0.0
-    with_bias: bool = False
-    gain: Gain | None = None
-    # Each layer passes on 1, so that what arrives at a unit is its own norm.
-    restarts: bool = False
-    # Each hidden unit passes on its own norm.
-    from_norms: bool = False
-
-    def uniform(self, log_norm: float, node: Node) -> Runs:
-        return Runs.shared(self.masses.from_logs(np.array(log_norm)), node.shape)
-
-    def mass(self, log_norms: Runs) -> Runs:
-        return log_norms.with_values(self.masses.from_logs(log_norms.values))
-
-    def logs(self, mass: Runs) -> Runs:
-        return mass.with_values(self.masses.to_logs(mass.values))
-
-
-def survey_norms(layering: Layering, options: Options, progress: Progress | None = None) -> NormSurvey:
-    reason = why_not_chain(layering)
+@np.errstate(all="ignore")
+def survey_norms(
+    layering: Layering, options: Options, flows: Iterable[Flow], why_not_chain: str | None, progress: Progress
+) -> NormSurvey:
+    simplest = {flow: _simplest(flow, layering, options) for flow in dict.fromkeys(flows)}
     with suppress(OutOfRange):
-        return _Surveyor(layering, options, reason, PlainMasses, progress).run()
-    return _Surveyor(layering, options, reason, LogMasses, progress).run()
+        return _Surveyor(layering, options, simplest, why_not_chain, progress, in_logs=False).run()
+    return _Surveyor(layering, options, simplest, why_not_chain, progress, in_logs=True).run()
+
+
+def _simplest(flow: Flow, layering: Layering, options: Options) -> Flow:
+    """Without what makes no difference in this network, so that flows with the same result are computed once."""
+    layers, gain = layering.layers.values(), flow.gain
+    functions = {layer.function for layer in layers if layer.function}
+    return replace(
+        flow,
+        gain=gain if gain and any((gain(function) != 1).any() for function in functions) else None,
+        pools_take_largest=flow.pools_take_largest and any(layer.kind == "max_pool" for layer in layers),
+        from_norms=flow.from_norms and flow.p != options.p,
+    )
 
 
 class _Surveyor:
+    """Takes the biases and each distinct flow through the graph together."""
+
     def __init__(
         self,
         layering: Layering,
         options: Options,
-        not_chain: str | None,
-        masses: type[Masses],
-        progress: Progress | None,
+        simplest: Mapping[Flow, Flow],
+        why_not_chain: str | None,
+        progress: Progress,
+        in_logs: bool,
     ) -> None:
         self.layering, self.options, self.progress = layering, options, progress
-        self.why_not_chain = not_chain
+        self.simplest, self.why_not_chain = simplest, why_not_chain
         self.has_bias = False
         self.layers: dict[Node, LayerSurvey] = {}
         self.outputs: Units | None = None
         self.work = {node: _work(node) for node in layering.graph.nodes}
         self.work_done, self.all_work = 0, sum(self.work.values())
 
-        layers = layering.computed
-        functions = [layer.function for layer in layers if layer.function]
-
-        def if_it_matters(gain: Gain) -> Gain | None:
-            return gain if any((gain(function) != 1).any() for function in functions) else None
-
-        phi, phi_1 = _Flow(masses(options.p)), _Flow(masses(1.0))
-        pools = any(layer.kind == "max_pool" for layer in layers)
-        self.flows = {
-            "norms": replace(phi, restarts=True),
-            "phi": phi,
-            "phi_with_bias": replace(phi, with_bias=True),
-            "phi_1_with_bias": replace(phi_1, with_bias=True),
-            "path_norm_phi": replace(
-                phi_1, at_inputs=math.log(options.box), with_bias=True, gain=if_it_matters(path_factor)
-            ),
-            "lipschitz": _Flow(masses(1.0, pools_take_largest=pools), gain=if_it_matters(largest_slope)),
-        }
-        if not self.why_not_chain:
-            self.flows["row_sums"] = replace(phi_1, restarts=True)
-            if len(layers) == 2 and layers[0].function and all(function.is_relu for function in functions):
-                self.flows["nu"] = phi_1 if options.p == 1 else replace(phi_1, from_norms=True)
-        self.distinct = list(dict.fromkeys(self.flows.values()))
+        self.unit_norms = Flow(options.p, restarts=True)
+        flows = [self.unit_norms, *simplest.values(), *([] if why_not_chain else [_ROW_SUMS])]
+        kind = LogMasses if in_logs else quickest_masses
+        self.masses: dict[Flow, Masses] = {flow: kind(flow.p, flow.pools_take_largest) for flow in flows}
 
     def run(self) -> NormSurvey:
         graph = self.layering.graph
-        arithmetics = [Biases(), *(flow.masses for flow in self.distinct)]
-        results = walk(graph.nodes, arithmetics, graph.outputs, visit=self.visit)
+        results = walk(graph.nodes, [Biases(), *self.masses.values()], graph.outputs, visit=self.visit)
+        by_output = [dict(zip(self.masses, masses, strict=True)) for _, *masses in results.values()]
 
-        def path_norm(name: str) -> PathNorm:
-            masses, lane = self.flows[name].masses, 1 + self.distinct.index(self.flows[name])
-            outputs = [result[lane] for result in results.values()]
-            totals = [log_norm(masses.to_logs(each.values), masses.p, counts=each.counts()) for each in outputs]
-            largest = max(masses.to_logs(each.values).max() for each in outputs)
-            return PathNorm(float(log_norm(np.array(totals), masses.p)), float(largest))
+        def path_norm(flow: Flow) -> PathNorm:
+            outputs = [self.masses[flow].norms(each[flow]) for each in by_output]
+            totals = [log_norm(each.values, flow.p, counts=each.counts()) for each in outputs]
+            largest = max(each.values.max() for each in outputs)
+            return PathNorm(float(log_norm(np.array(totals), flow.p)), float(largest))
 
         return NormSurvey(
             self.layering,
@@ -174,42 +144,49 @@ class _Surveyor:
             self.has_bias,
             [self.layers[layer.node] for layer in self.layering.computed],
             self.outputs,
-            path_norm("phi"),
-            path_norm("phi_with_bias"),
-            path_norm("phi_1_with_bias"),
-            path_norm("path_norm_phi"),
-            path_norm("lipschitz").largest,
-            path_norm("nu").largest if "nu" in self.flows else None,
+            {flow: path_norm(simple) for flow, simple in self.simplest.items()},
         )
 
     def visit(self, node: Node, results: list[Runs]) -> list[Runs]:
         self.work_done += self.work[node]
-        if self.progress:
-            self.progress(self.work_done / self.all_work)
         layer = self.layering.layers.get(node)
         if layer is None:
             return results
+        self.progress(self.work_done / self.all_work)
         no_bias = Runs.shared(0.0, node.shape)
         if layer.level == 0:
-            return [no_bias, *(flow.uniform(flow.at_inputs, node) for flow in self.distinct)]
-        if not np.isfinite(results[0].values).all():
-            raise NetcapError(f"a bias of layer {node.name!r} is too large for float64", "Check the constants in it.")
-        biases = results[0].with_values(log_abs(results[0].values))
-        arriving = dict(zip(self.distinct, results[1:], strict=True))
-        norms = self.flows["norms"].logs(arriving[self.flows["norms"]])
+            return [no_bias, *(masses.uniform(flow.at_inputs, node.shape) for flow, masses in self.masses.items())]
+        biases = log_biases(results[0], node)
+        arriving = dict(zip(self.masses, results[1:], strict=True))
+        norms = self.masses[self.unit_norms].norms(arriving[self.unit_norms])
+        has_bias = bool(biases.values.max() > -np.inf)
+        self.has_bias |= has_bias
         self._record(layer, norms, biases, arriving)
-        return [no_bias, *(_passed_on(flow, mass, layer, norms, biases) for flow, mass in arriving.items())]
+        own_biases = biases if has_bias else None
+        return [no_bias, *(self._passed_on(flow, mass, layer, norms, own_biases) for flow, mass in arriving.items())]
 
-    def _record(self, layer: Layer, norms: Runs, biases: Runs, arriving: dict[_Flow, Runs]) -> None:
-        self.has_bias |= bool(biases.values.max() > -np.inf)
+    def _passed_on(self, flow: Flow, mass: Runs, layer: Layer, norms: Runs, biases: Runs | None) -> Runs:
+        masses = self.masses[flow]
+        if flow.restarts:
+            return masses.uniform(0.0, mass.shape)
+        if flow.from_norms and layer.level == 1:
+            return masses.of_norms(norms)
+        if flow.with_bias and biases:
+            mass = combine(masses.add, mass, masses.of_norms(biases))
+        if flow.gain and layer.function:
+            mass = combine(masses.weigh, mass, Runs.shared(flow.gain(layer.function), mass.shape))
+        return mass
+
+    def _record(self, layer: Layer, norms: Runs, biases: Runs, arriving: dict[Flow, Runs]) -> None:
         units = Units.of(norms, biases, self.options.p, self.options.q)
-        self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, None, None)
         if self.why_not_chain:
+            self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, None, None)
             return
-        sums = self.flows["row_sums"].logs(arriving[self.flows["row_sums"]])
-        sums = sums.with_values(sums.values + (math.log(self.options.box) if layer.level == 1 else 0.0))
-        largest = (float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases))
-        self.layers[layer.node] = replace(self.layers[layer.node], units=units, row_sums=RowSums(*largest))
+        sums = norms if self.unit_norms == _ROW_SUMS else self.masses[_ROW_SUMS].norms(arriving[_ROW_SUMS])
+        if layer.level == 1:
+            sums = sums.with_values(sums.values + math.log(self.options.box))
+        row_sums = RowSums(*(float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases)))
+        self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, units, row_sums)
         if layer.level == self.layering.depth:
             self.outputs = self._output_units(layer.node, norms, biases)
 
@@ -226,16 +203,11 @@ class _Surveyor:
         return Units(weights, bias, np.ones(1), self.options.p, math.inf)
 
 
-def _passed_on(flow: _Flow, mass: Runs, layer: Layer, norms: Runs, biases: Runs) -> Runs:
-    if flow.restarts:
-        return flow.uniform(0.0, layer.node)
-    if flow.from_norms and layer.level == 1:
-        return flow.mass(norms)
-    if flow.with_bias and biases.values.max() > -np.inf:
-        mass = combine(flow.masses.add, mass, flow.mass(biases))
-    if flow.gain and layer.function:
-        mass = combine(flow.masses.weigh, mass, Runs.shared(flow.gain(layer.function), mass.shape))
-    return mass
+def log_biases(biases: Runs, layer: Node) -> Runs:
+    """ln |b| of each unit, from what the arithmetic `Biases` brings to a layer."""
+    if not np.isfinite(biases.values).all():
+        raise NetcapError(f"a bias of layer {layer.name!r} is too large for float64", "Check the constants in it.")
+    return biases.with_values(log_abs(biases.values))
 
 
 def _work(node: Node) -> int:

@@ -13,6 +13,8 @@ import numpy as np
 from netcap.engine.arithmetic import Arithmetic, EdgesOnly, Operands, Reduce
 from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_sum
 from netcap.engine.products import LargestProduct, LogProduct, PowerProduct, Product
+from netcap.engine.runs import Runs
+from netcap.options import Shape
 from netcap.weights.tensors import Array, Tensor
 
 _LN_SMALLEST_FLOAT32 = -104.0
@@ -34,6 +36,16 @@ class Masses(EdgesOnly):
 
     @abstractmethod
     def to_logs(self, masses: Array) -> Array: ...
+
+    def of_norms(self, log_norms: Runs) -> Runs:
+        return log_norms.with_values(self.from_logs(log_norms.values))
+
+    def norms(self, masses: Runs) -> Runs:
+        """As logarithms."""
+        return masses.with_values(self.to_logs(masses.values))
+
+    def uniform(self, log_norm: float, shape: Shape) -> Runs:
+        return Runs.shared(self.from_logs(np.array(log_norm)), shape)
 
     @property
     def product_sharer(self) -> Arithmetic:
@@ -120,3 +132,8 @@ class LogMasses(Masses):
         # Only a weight that is not finite can make a logarithm so.
         if not product.max() < np.inf:
             raise weights.not_finite()
+
+
+def quickest_masses(p: float, pools_take_largest: bool = False) -> Masses:
+    """Plain ones, unless the power of a single weight could already leave their range."""
+    return (PlainMasses if p * _LN_SMALLEST_FLOAT32 >= _LN_SAFE_TERM else LogMasses)(p, pools_take_largest)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 # Each thread holds a few blocks of weights, so this bounds the memory on a large machine.
 MOST_THREADS = 16
 _ENTRIES_FOR_THREADS = 2**15
+_NAME = "netcap-arrays"
 
 
 @cache
@@ -23,18 +25,26 @@ def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, because a forked child inherits none of the threads."""
     # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in fresh pages for each.
     np.empty(2**24, np.uint8)
-    return ThreadPoolExecutor(_cores(), thread_name_prefix=f"netcap-{process}")
+    return ThreadPoolExecutor(_cores(), thread_name_prefix=f"{_NAME}-{process}")
 
 
 @cache
 def _cores() -> int:
-    return min(MOST_THREADS, os.cpu_count() or 1)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MOST_THREADS, allowed or 1)
+
+
+def in_turn(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """The results in order, as they come. What is not yet started is dropped if one fails."""
+    function = np.errstate(all="ignore")(function)
+    # A thread of the pool that waited for the pool could wait forever.
+    if len(items) == 1 or threading.current_thread().name.startswith(_NAME):
+        return map(function, items)
+    return _pool(os.getpid()).map(function, items)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    if len(items) == 1:
-        return [function(items[0])]
-    return list(_pool(os.getpid()).map(np.errstate(all="ignore")(function), items))
+    return [function(items[0])] if len(items) == 1 else list(in_turn(function, items))
 
 
 def in_parts(function: Callable[[slice], object], length: int, entries: int) -> None:

@@ -76,8 +76,12 @@ class Convolution(Operation):
         return results
 
     def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, shapes[0][2:], strict=True))
-        return [Convolution(self.matrix.with_channels_swapped(self.kernel_taps), axes)]
+        return [self.transposed_for(shapes[0][2:])]
+
+    def transposed_for(self, sizes: Shape) -> Convolution:
+        """For an input of these spatial sizes."""
+        axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, sizes, strict=True))
+        return Convolution(self.matrix.with_channels_swapped(self.kernel_taps), axes)
 
     @property
     def kernel_taps(self) -> int:
@@ -92,16 +96,11 @@ class Convolution(Operation):
 
     def _patches(self, x: Runs) -> _Patches:
         values = x.spelled_out([1]).values
-        grid, index = [len(values), x.stored(0)], [x.index[0], None]
-        table = np.arange(math.prod(grid))[None]
-        for axis, axis_taps in enumerate(self.axes, start=2):
-            taps, runs = axis_taps.on(x, axis)
-            outer, inner = table[:, None, :, None], taps.positions.T[None, :, None, :]
-            table = np.where((outer == PADDING) | (inner == PADDING), PADDING, outer * x.stored(axis) + inner)
-            table = table.reshape(table.shape[0] * table.shape[1], -1)
-            grid.append(len(taps))
-            index.append(runs)
-        return _Patches(np.moveaxis(values, 2, 0).reshape(x.shape[1], -1), table, tuple(grid), tuple(index))
+        on_runs = [taps.on(x, axis) for axis, taps in enumerate(self.axes, start=2)]
+        axes = [taps for taps, _ in on_runs]
+        table = patch_table(values.shape[0] * values.shape[1], axes, values.shape[3:])
+        grid, index = (*values.shape[:2], *map(len, axes)), (x.index[0], None, *(runs for _, runs in on_runs))
+        return _Patches(np.moveaxis(values, 2, 0).reshape(x.shape[1], -1), table, grid, index)
 
     def _batches(self, patches: dict[int, _Patches]) -> Iterator[dict[int, Array]]:
         """The lanes' tables, cut and packed so that each batch makes columns of bounded size."""
@@ -116,6 +115,16 @@ class Convolution(Operation):
                 batch[lane] = part
         if batch:
             yield batch
+
+
+def patch_table(images: int, axes: Sequence[Taps], sizes: Shape) -> Array:
+    """For each kernel tap and each output, the position that it reads, or PADDING. All three are in row-major order."""
+    table = np.arange(images)[None]
+    for taps, size in zip(axes, sizes, strict=True):
+        outer, inner = table[:, None, :, None], taps.positions.T[None, :, None, :]
+        table = np.where((outer == PADDING) | (inner == PADDING), PADDING, outer * size + inner)
+        table = table.reshape(table.shape[0] * table.shape[1], -1)
+    return table
 
 
 class _Operands:

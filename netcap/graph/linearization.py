@@ -27,13 +27,14 @@ from netcap.graph.primitives import (
     Transpose,
     WithoutParameters,
 )
+from netcap.graph.resident import ResidentConvolution
 from netcap.graph.walk import as_runs, examples_of, walk, walk_backward
 from netcap.graph.windows import PADDING
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 # Each is its own linearization, because the arithmetic `Linear` leaves out shifts and constants.
-_AFFINE = (Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum, Stencil, Convolution)
+_AFFINE = (Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum, Stencil, Convolution, ResidentConvolution)
 
 
 class Linearization:

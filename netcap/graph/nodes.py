@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netcap.errors import NetcapError
@@ -11,7 +11,7 @@ from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Input, Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
-from netcap.weights.tensors import Tensor
+from netcap.weights.tensors import Array, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +177,12 @@ class Model:
     warnings: tuple[str, ...] = ()
     # Why the scores may not decide the file's own predictions. None if they are known to.
     prediction_fault: NetcapError | None = None
+    # Only if what was cut off rounds: from scores of shape (examples, outputs) to those that the file decides by.
+    head: Callable[[Array], Array] | None = None
+    # The entries of label tables that were cut off, unless they are an arithmetic progression.
+    label_entries: int = 0
+    # Inputs that were dropped because they reach nothing but an output that is a view of them.
+    passed_inputs: tuple[str, ...] = ()
 
     def require_unchanged(self) -> None:
         """Call this last, so that a result never joins files of different versions."""

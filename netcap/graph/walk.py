@@ -17,6 +17,11 @@ Visit = Callable[[Node, list[Runs]], list[Runs]]
 Progress = Callable[[float], None]
 
 
+def part_of(progress: Progress, start: float, end: float) -> Progress:
+    """For a step that takes the whole work from one share to another."""
+    return lambda share: progress(start + (end - start) * share)
+
+
 @np.errstate(all="ignore")
 def walk(
     nodes: Sequence[Node],

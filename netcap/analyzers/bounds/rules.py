@@ -10,16 +10,18 @@ from functools import reduce
 import numpy as np
 
 from netcap.analyzers.bounds.symbols import Symbols
-from netcap.analyzers.measures import log_mu
+from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey
-from netcap.graph.activations import Rectifier
+from netcap.graph.activations import ActivationFunction, Rectifier
 from netcap.graph.primitives import MaxPool
 from netcap.layering.layers import Layer, Layering
+from netcap.options import Options
 from netcap.quantity import Quantity, ln
 from netcap.report import Bound
 from netcap.weights.tensors import Array
 
 LN_2 = math.log(2)
+_PHI_1_WITH_BIAS = Flow(1.0, with_bias=True)
 
 # Gives the reason why it fails, or None.
 Condition = Callable[[NormSurvey], str | None]
@@ -34,6 +36,24 @@ class _Rule:
 
 
 RULES: dict[str, _Rule] = {}
+
+
+def _leaky_gain(function: ActivationFunction) -> Array:
+    """What a leaky unit multiplies its mass by in `path_norm`, which applies to no other activation."""
+    if not isinstance(function, Rectifier):
+        return np.ones(())
+    slope = function.slope_below_zero
+    return np.where(slope < 0, 1 - slope, np.maximum(slope, 1.0))
+
+
+def path_norm_flow(options: Options) -> Flow:
+    """Gives the φ of the bound `path_norm`."""
+    return Flow(1.0, at_inputs=math.log(options.box), with_bias=True, gain=_leaky_gain)
+
+
+def bound_flows(options: Options) -> list[Flow]:
+    """What the bounds read from the walk over the weights."""
+    return [_PHI_1_WITH_BIAS, path_norm_flow(options)]
 
 
 def _holds_for(*conditions: Condition) -> Callable[[Formula], Formula]:
@@ -98,14 +118,14 @@ def nts_theorem_1(x: Symbols) -> float:
 
 @_holds_for(chain, relu_like, no_bias, p_at_most_2)
 def nts_theorem_1_mu(x: Symbols) -> float:
-    mu = log_mu(x.survey, [each.norm for each in x.survey.layers])
+    mu = x.survey.norm_of_all_units(with_bias=False)
     return _theorem_1(x, x.d * (mu - math.log(x.d) / x.q))
 
 
 @_holds_for(relu)
 def nts_corollary_7(x: Symbols) -> float:
     inputs, log_box = (x.D + 1, max(x.log_B, 0.0)) if x.survey.has_bias else (x.D, x.log_B)
-    return log_box + x.d * LN_2 + x.survey.phi_1_with_bias.largest + math.log(2 * math.log(2 * inputs)) / 2
+    return log_box + x.d * LN_2 + x.survey.at_outputs[_PHI_1_WITH_BIAS].largest + math.log(2 * math.log(2 * inputs)) / 2
 
 
 @_holds_for(chain, tanh, no_bias)
@@ -140,7 +160,11 @@ def xw_proposition_2(x: Symbols) -> tuple[float, float]:
 
 
 def log_class_count(layering: Layering) -> float:
-    """ln N of `path_norm`."""
+    """ln N of `path_norm`: the network lies in the convex hull of N simple functions.
+
+    N starts with ± each input and the constant. Each level of rectifiers, and each halving of a max-pool's window,
+    adds both signs of its function of all that came before.
+    """
     rectified, windows = set(), [1] * (layering.depth + 1)
     for layer in layering.computed:
         if isinstance(layer.node.operation, MaxPool):
@@ -159,7 +183,10 @@ def log_class_count(layering: Layering) -> float:
 
 @_holds_for(piecewise_linear)
 def path_norm(x: Symbols) -> float:
-    return x.survey.path_norm_phi.largest + math.log(2 * log_class_count(x.survey.layering)) / 2
+    return (
+        x.survey.at_outputs[path_norm_flow(x.survey.options)].largest
+        + math.log(2 * log_class_count(x.survey.layering)) / 2
+    )
 
 
 @_holds_for(chain, relu_like)

@@ -83,7 +83,7 @@ class Symbols:
         return self.outputs.norm(log_beta)
 
     def log_t(self, log_c: Array) -> tuple[Array, Array]:
-        """t_0 and T."""
+        """ln t_0 and ln T. t_i is how much the hidden levels above level i can magnify it, and T the sum of all t_i."""
         widths = np.r_[0.0, np.cumsum(self.a * self.log_widths[::-1])]
         terms = np.outer(log_c, np.arange(self.k + 1)) + widths
         return terms[:, -1], log_sum(terms, axis=1)

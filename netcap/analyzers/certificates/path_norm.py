@@ -8,20 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from netcap.analyzers.analysis import make_report
-from netcap.analyzers.bounds.rules import log_class_count, why_not
-from netcap.analyzers.samples import Sample, read_sample
-from netcap.analyzers.survey import survey_norms
+from netcap.analyzers.analysis import report_on
+from netcap.analyzers.bounds.rules import log_class_count, path_norm_flow, why_not
+from netcap.analyzers.subject import Subject
 from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError, refuse_assumption
-from netcap.graph.nodes import Graph, Model
-from netcap.graph.walk import Progress, run
-from netcap.layering.layers import find_layers
+from netcap.graph.nodes import Model
+from netcap.graph.walk import Progress
 from netcap.options import Options
 from netcap.report import Certificate, Report
 from netcap.weights.tensors import Array
 
-_BATCH_ENTRIES = 2**20
 # Past these scales the complexity term exceeds 1, or the confidence term only grows, for any sample that fits a file.
 _SCALES = range(-160, 81)
 _NOTES = (
@@ -38,45 +35,34 @@ def certify_model(
     if not 0 < delta < 1:
         raise NetcapError(f"delta must lie between 0 and 1, not {delta}", "Give one like --delta 0.05.")
     refuse_assumption(model.assumption, "a certificate")
-    graph = model.graph
-    if len(graph.inputs) > 1 or len(graph.outputs) > 1:
+    subject = Subject(model, replace(options, data=str(data)))
+    sample = subject.sample
+    if sample.labels is None:
+        raise NetcapError("a certificate needs the labels y", "Save them with the examples.", str(data))
+    reach = max((float(end) for x in sample.inputs for end in (x.min(), x.max())), key=abs)
+    if abs(reach) > options.box:
         raise NetcapError(
-            "a certificate needs one input and one tensor of scores", "Export the classifier without the others."
+            f"x reaches {reach!r}, outside the input box [-{options.box:g}, {options.box:g}]",
+            "Give --input-bound B for a box that holds every possible input. B must not be taken from the data.",
+            str(data),
         )
-    outputs = graph.outputs[0].size
-    sample = read_sample(data, graph.inputs[0].shape, outputs, options.box)
-    examples = len(sample.y)
-    survey = survey_norms(find_layers(graph), replace(options, samples=examples))
-    if reason := why_not("path_norm", survey):
+    if model.graph.rounds:
+        raise NetcapError("a certificate is for a network that does not round", "Certify the float model.")
+    examples, outputs = len(sample), model.graph.outputs[0].size
+    bounded = Subject(model, replace(options, samples=examples, data=None))
+    if reason := why_not("path_norm", bounded.survey):
         raise NetcapError(
             f"a certificate rests on the bound path_norm, which does not apply: {reason}",
             "`netcap analyze` gives the bounds that do.",
         )
-    margins = _margins(graph, sample, progress)
-    log_functions = math.log(outputs) + log_class_count(survey.layering)
+    subject.progress = progress or subject.progress
+    log_functions = math.log(outputs) + log_class_count(subject.layering)
     complexity = (2 if outputs == 1 else 4) * math.sqrt(2 * log_functions / examples)
-    constant_error = 1 - int(np.bincount(sample.y).max()) / examples
-    certificate = _best_scale(margins, survey.path_norm_phi.total, complexity, delta, constant_error)
-    report = make_report(path, model, survey)
+    constant_error = 1 - int(np.bincount(sample.labels).max()) / examples
+    log_phi = bounded.survey.at_outputs[path_norm_flow(options)].total
+    certificate = _best_scale(subject.margins, log_phi, complexity, delta, constant_error)
+    report = report_on(path, bounded)
     return replace(report, certificate=certificate, notes=(*report.notes, *_NOTES))
-
-
-def _margins(graph: Graph, sample: Sample, progress: Progress | None) -> Array:
-    step = max(1, _BATCH_ENTRIES // max(node.size for node in graph.nodes))
-    margins = np.empty(len(sample.y))
-    for first in range(0, len(margins), step):
-        labels = sample.y[first : first + step]
-        scores = run(graph, [sample.x[first : first + step]])[0].reshape(len(labels), -1)
-        if not np.isfinite(scores).all():
-            raise NetcapError("the scores leave the range of float64", "Scale the weights down.")
-        if scores.shape[1] == 1:
-            margins[first : first + step] = scores[:, 0] * (2 * labels - 1)
-        else:
-            own = np.arange(scores.shape[1]) == labels[:, None]
-            margins[first : first + step] = scores[own] - np.where(own, -np.inf, scores).max(axis=1)
-        if progress:
-            progress((first + len(labels)) / len(margins))
-    return margins
 
 
 def _best_scale(margins: Array, log_phi: float, complexity: float, delta: float, constant_error: float) -> Certificate:

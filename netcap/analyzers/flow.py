@@ -1,0 +1,29 @@
+"""What a measure or a bound asks of the one walk over the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from netcap.graph.activations import ActivationFunction
+    from netcap.weights.tensors import Array
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One meaning of the mass that passes along the edges, each of which multiplies it by |w|^p."""
+
+    p: float
+    # The logarithm of the norm that each input starts with.
+    at_inputs: float = 0.0
+    with_bias: bool = False
+    # What an activation multiplies a unit's norm by, if not 1.
+    gain: Callable[[ActivationFunction], Array] | None = None
+    # Instead of the sum of its window.
+    pools_take_largest: bool = False
+    # Each layer passes on 1, so that what arrives at a unit is its own norm.
+    restarts: bool = False
+    # Each unit of the first level passes on its own norm, at the report's p.
+    from_norms: bool = False

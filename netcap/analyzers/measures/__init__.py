@@ -1,0 +1,54 @@
+"""Every measure is one entry, which help, tables, CSV, plots and budgets read.
+
+`netcap --help` imports these modules, so they import numpy, and whatever does, only inside a function.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from netcap.analyzers.measures.entry import ENTRIES, Measure
+from netcap.errors import NetcapError, suggestion
+from netcap.options import Options
+
+__all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
+
+# Importing a module adds its measures. This is their order in a report.
+for _module in ("norms", "margins"):
+    import_module(f"{__name__}.{_module}")
+
+# The keys that every report has.
+ALWAYS = tuple(key for key, entry in ENTRIES.items() if entry.reported == "always" and not entry.needs)
+
+_GIVE = {"data": "--data FILE.npz", "init": "--init MODEL"}
+
+
+def lookup(key: str) -> Measure | None:
+    from netcap.analyzers.measures.margins import OVER_MARGIN, over_margin
+
+    base = ENTRIES.get(key.removesuffix(OVER_MARGIN))
+    return ENTRIES.get(key) or (over_margin(base) if base and not base.key.endswith(OVER_MARGIN) else None)
+
+
+def find(key: str) -> Measure:
+    if entry := lookup(key):
+        return entry
+    raise NetcapError(f"{key!r} is no measure", suggestion(key, [*ENTRIES, "all"]))
+
+
+def chosen(options: Options) -> list[Measure]:
+    """The measures of a report with these options, in order."""
+
+    def missing(entry: Measure) -> list[str]:
+        return [need for need in entry.needs if getattr(options, need) is None]
+
+    named = {key: find(key) for key in options.measures if key != "all"}
+    for entry in named.values():
+        if needs := missing(entry):
+            raise NetcapError(
+                f"the measure {entry.key} needs {' and '.join(f'--{need}' for need in needs)}",
+                f'Give {_GIVE[needs[0]]}; in a budget, {needs[0]} = "...".',
+            )
+    unnamed = ("always", "with all") if "all" in options.measures else ("always",)
+    listed = {key: e for key, e in ENTRIES.items() if key in named or (e.reported in unnamed and not missing(e))}
+    return list((listed | named).values())

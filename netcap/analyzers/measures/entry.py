@@ -1,0 +1,55 @@
+"""What a measure is, and the table of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from netcap.analyzers.flow import Flow
+    from netcap.analyzers.subject import Subject
+
+# Gives the natural logarithm of the measure, or raises Undefined.
+Compute = Callable[["Subject"], float]
+# Gives the reason why the measure is not defined for this network, or None.
+Condition = Callable[["Subject"], str | None]
+
+
+class Undefined(Exception):
+    """The measure is null, for the reason that is the argument."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    meaning: str
+    compute: Compute
+    # The options without which it cannot be asked for.
+    needs: tuple[Literal["data", "init"], ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    # When a report has it, given its needs: always, with `--measure all`, or only if it is named.
+    reported: Literal["always", "with all", "if named"] = "with all"
+    # What it reads from the one walk over the weights.
+    flow: Callable[[Subject], Flow] | None = None
+    # It reports to `Subject.progress`, and gets a part of the progress bar.
+    slow: bool = False
+
+
+ENTRIES: dict[str, Measure] = {}
+
+
+def add(entry: Measure) -> None:
+    if entry.key in ENTRIES:
+        raise ValueError(f"the measure {entry.key} is defined twice")
+    ENTRIES[entry.key] = entry
+
+
+def measure(meaning: str, **fields: Any) -> Callable[[Compute], Compute]:
+    """Makes a function the measure of its name. The keywords are the other fields of Measure."""
+
+    def register(compute: Compute) -> Compute:
+        add(Measure(compute.__name__, meaning, compute, **fields))
+        return compute
+
+    return register

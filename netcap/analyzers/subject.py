@@ -1,0 +1,99 @@
+"""A model under analysis, with all that its measures share. Nothing is computed before it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from netcap.analyzers import measures
+from netcap.analyzers.bounds.rules import bound_flows
+from netcap.analyzers.measures.entry import Measure, Undefined
+from netcap.analyzers.survey import NormSurvey, survey_norms
+from netcap.data.agreement import check_agreement
+from netcap.data.passes import margins_of, scores_of
+from netcap.data.sample import Sample, read_sample
+from netcap.errors import NetcapError
+from netcap.graph.nodes import Model
+from netcap.graph.walk import Progress
+from netcap.layering.chains import why_not_chain
+from netcap.layering.layers import find_layers
+from netcap.options import Options
+from netcap.weights.tensors import Array
+
+Result = TypeVar("Result")
+
+
+class Subject:
+    def __init__(self, model: Model, options: Options, init: Model | None = None) -> None:
+        self.model, self.options, self.init = model, options, init
+        self.chosen = measures.chosen(options)
+        self.layering = find_layers(model.graph)
+        # What was assumed or found on the way, for the report.
+        self.notes: dict[str, None] = {}
+        # Slow work tells this how far it is.
+        self.progress: Progress = lambda share: None
+        self._measured: dict[str, float | Undefined] = {}
+        self._shared: dict[Callable[[Subject], Any], Any] = {}
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def shared(self, work: Callable[[Subject], Result]) -> Result:
+        """The result of work that several measures need, which is done once."""
+        if work not in self._shared:
+            self._shared[work] = work(self)
+        return cast(Result, self._shared[work])
+
+    def measure(self, entry: Measure) -> float:
+        """Its logarithm. Raises Undefined if it is null."""
+        if entry.key not in self._measured:
+            try:
+                reason = self._why_undefined(entry)
+                self._measured[entry.key] = Undefined(reason) if reason else float(entry.compute(self))
+            except Undefined as undefined:
+                self._measured[entry.key] = undefined
+        result = self._measured[entry.key]
+        if isinstance(result, Undefined):
+            raise result
+        return result
+
+    def _why_undefined(self, entry: Measure) -> str | None:
+        return next(filter(None, (condition(self) for condition in entry.conditions)), None)
+
+    @cached_property
+    def why_not_chain(self) -> str | None:
+        return why_not_chain(self.layering)
+
+    @cached_property
+    def survey(self) -> NormSurvey:
+        flows = [entry.flow(self) for entry in self.chosen if entry.flow and not self._why_undefined(entry)]
+        flows += bound_flows(self.options)
+        return survey_norms(self.layering, self.options, flows, self.why_not_chain, self.progress)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The examples of --data, with labels or with scores."""
+        if self.options.data is None:
+            raise NetcapError("there are no examples", "Give --data FILE.npz.")
+        return read_sample(self.options.data, self.model)
+
+    @cached_property
+    def scores(self) -> Array:
+        """Of shape (examples, outputs). If the data holds scores too, they agree."""
+        scores = scores_of(self.model.graph, self.sample.inputs, self.progress)
+        if self.sample.scores is not None:
+            self.note(check_agreement(scores, self.sample.scores, self.model.graph))
+        return scores
+
+    @cached_property
+    def margins(self) -> Array:
+        assert self.sample.labels is not None
+        margins = margins_of(self.scores, self.sample.labels)
+        if self.model.head is None:
+            return margins
+        # Rounding after the scores can turn a narrow lead into a tie.
+        still_leads = margins_of(self.model.head(self.scores), self.sample.labels) > 0
+        return np.where(still_leads, margins, np.minimum(margins, 0.0))

@@ -1,0 +1,1 @@
+"""Examples from a user, and passes of a graph over them."""

@@ -24,10 +24,9 @@ MAY_IMPORT = {
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},
     "commands": {*WORK, "onnx"},
-    "api": {*WORK, "commands", "onnx"},
     "reporters": {"analyzers", "budgets", "commands", "click", "rich", "matplotlib"},
-    "cli": {*WORK - CORE, "api", "commands", "reporters", "click", "rich"},
-    "__init__": {"api", "commands", "budgets"},
+    "cli": {"analyzers", "budgets", "commands", "reporters", "click", "rich"},
+    "__init__": {"commands", "budgets"},
     "__main__": {"cli"},
 }
 

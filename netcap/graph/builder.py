@@ -43,7 +43,7 @@ class Builder:
         limits.UNITS.check(math.prod(shape) // self.examples, f"a tensor of shape {list(shape)}")
 
     def check_axes(self, sizes: Iterable[int]) -> None:
-        """Before a table is made with a row for each position, which the batch size does not excuse."""
+        """For axes that get a table with a row for each position. One table serves all examples, so it counts whole."""
         limits.UNITS.check(max(sizes, default=1), "an axis")
 
     def add(self, operation: Operation, role: Role, inputs: Sequence[Node], shape: Shape) -> Node:
@@ -136,6 +136,10 @@ class Builder:
     def sum(self, terms: Sequence[Node]) -> Node:
         shape = broadcast_shape(*(term.shape for term in terms))
         return self.add(primitives.Sum(), Role.SUM, [self.broadcast(term, shape) for term in terms], shape)
+
+    def maximum(self, terms: Sequence[Node], least: bool = False) -> Node:
+        shape = broadcast_shape(*(term.shape for term in terms))
+        return self.add(primitives.Maximum(least), Role.MAX_POOL, [self.broadcast(t, shape) for t in terms], shape)
 
     def activation(self, x: Node, function: ActivationFunction) -> Node:
         parameters = function.parameters.values()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from netcap.graph.primitives import (
     Concat,
     Constant,
     Input,
+    Maximum,
     MaxPool,
     Operation,
     Reshape,
@@ -44,10 +46,14 @@ class Linearization:
         given = {node: [as_runs(x, node)] for node, x in zip(graph.inputs, inputs, strict=True)}
         self.points = len(given[graph.inputs[0]][0].values)
         bent = [node for node in graph.nodes if type(node.operation) not in _AFFINE]
-        values = walk(graph.nodes, [Values()], [*graph.outputs, *(node.inputs[0] for node in bent)], given)
+        values = walk(
+            graph.nodes, [Values()], [*graph.outputs, *(each for node in bent for each in node.inputs)], given
+        )
         # The values of `graph.outputs`.
         self.outputs = [examples_of(values[node][0], self.points) for node in graph.outputs]
-        self._graph = graph.with_operations({node: _tangent(node, values[node.inputs[0]][0]) for node in bent})
+        self._graph = graph.with_operations(
+            {node: _tangent(node, [values[each][0] for each in node.inputs]) for node in bent}
+        )
 
     def push(self, directions: Sequence[Array]) -> list[Array]:
         """J·v: how the outputs change along these directions of the inputs."""
@@ -65,12 +71,16 @@ class Linearization:
 
 
 @np.errstate(all="ignore")
-def _tangent(node: Node, x: Runs) -> Operation:
+def _tangent(node: Node, inputs: Sequence[Runs]) -> Operation:
     match node.operation:
         case Activation(function):
-            return _Slopes(function.derivative(x.full()))
+            return _Slopes([function.derivative(inputs[0].full())])
         case MaxPool():
-            return _Winners(_winners(node.operation, x))
+            return _Winners(_winners(node.operation, inputs[0]))
+        case Maximum(least):
+            terms = np.stack(np.broadcast_arrays(*(x.full() for x in inputs)))
+            winner = terms.argmin(0) if least else terms.argmax(0)
+            return _Slopes([winner == position for position in range(len(inputs))])
     raise TypeError(f"{type(node.operation).__name__} has no derivative")
 
 
@@ -89,15 +99,16 @@ def _winners(pool: MaxPool, x: Runs) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Slopes(WithoutParameters):
-    """An activation at given points."""
+    """An entrywise function at given points: each input times its own slopes."""
 
-    slopes: Array
+    slopes: Sequence[Array]
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
-        return Runs.of(arithmetic.weigh(inputs[0].full(), self.slopes), shape)
+        terms = (arithmetic.weigh(x.full(), slopes) for x, slopes in zip(inputs, self.slopes, strict=True))
+        return Runs.of(reduce(arithmetic.add, terms), shape)
 
     def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return [self]
+        return [_Slopes([slopes]) for slopes in self.slopes]
 
 
 @dataclass(frozen=True, eq=False)

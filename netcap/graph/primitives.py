@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from netcap.engine.arithmetic import Arithmetic, Reduce
-from netcap.engine.runs import Runs, combine, concatenate, find_runs
+from netcap.engine.runs import Runs, aligned, combine, concatenate, find_runs
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
@@ -246,6 +246,25 @@ class MaxPool(Stencil):
 
     def joining(self, arithmetic: Arithmetic) -> tuple[Reduce, float]:
         return arithmetic.pooling()
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum(WithoutParameters):
+    """The largest, or the least, of tensors of one shape: max-pool units with an edge from each."""
+
+    least: bool = False
+
+    def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
+        def mirrored(x: Runs) -> Runs:
+            # min(a, b) is -max(-a, -b). The signs belong to the unit's function, and not to its edges.
+            return arithmetic.activate(x, lambda own: own.with_values(-own.values)) if self.least else x
+
+        join, _ = arithmetic.pooling()
+        terms = aligned([mirrored(x) for x in inputs])
+        return mirrored(terms[0].with_values(join(np.stack(np.broadcast_arrays(*(x.values for x in terms))), 0)))
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Reshape() for _ in shapes]
 
 
 def _join_taps(

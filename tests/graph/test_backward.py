@@ -11,8 +11,11 @@ from netcap.engine.arithmetic import Arithmetic, Linear, Signed
 from netcap.engine.masses import LogMasses, PlainMasses
 from netcap.engine.runs import Runs
 from netcap.graph import primitives
+from netcap.graph.builder import Builder
 from netcap.graph.convolution import Convolution
 from netcap.graph.linearization import Linearization
+from netcap.graph.nodes import Graph, Port
+from netcap.graph.resident import with_resident_weights
 from netcap.graph.walk import run, walk_backward
 from netcap.weights.tensors import ArrayTensor
 from tests.support.nets import graph_of, session
@@ -27,6 +30,13 @@ def dag(seed):
     return model, graph_of(model)
 
 
+def extremes():
+    builder = Builder()
+    x, y = builder.input((1, 4)), builder.input((1, 1))
+    top = builder.maximum([builder.maximum([x, y], least=True), builder.affine(x, np.array(-1.0)), y])
+    return Graph(tuple(builder.nodes), (Port("x", x), Port("y", y)), (Port("top", top),))
+
+
 def applied(operation, inputs, shape):
     (result,) = operation.apply_each([Linear()], [[Runs.of(x, x.shape[1:]) for x in inputs]], shape)
     return result.full()
@@ -34,7 +44,8 @@ def applied(operation, inputs, shape):
 
 def test_each_transpose_is_the_adjoint():
     random, seen = np.random.default_rng(0), set()
-    for node in (node for seed in SEEDS for node in dag(seed)[1].nodes if node.inputs):
+    graphs = [*(dag(seed)[1] for seed in SEEDS), extremes()]
+    for node in (node for graph in graphs for node in graph.nodes if node.inputs):
         shapes = [source.shape for source in node.inputs]
         xs, y = [random.normal(size=(2, *shape)) for shape in shapes], random.normal(size=(2, *node.shape))
         back = [applied(way, [y], shape) for way, shape in zip(node.operation.transposed(shapes), shapes, strict=True)]
@@ -45,9 +56,9 @@ def test_each_transpose_is_the_adjoint():
     assert seen == kinds - {"Input", "Constant"} | {"Convolution"}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, None])
 def test_gradients_equal_finite_differences(seed):
-    graph, random = dag(seed)[1], np.random.default_rng(seed)
+    graph, random = extremes() if seed is None else dag(seed)[1], np.random.default_rng(seed or 0)
     xs, vs = ([random.normal(size=(3, *node.shape)) for node in graph.inputs] for _ in range(2))
     at_x, step = Linearization(graph, xs), 1e-7
     above, below = (
@@ -68,6 +79,20 @@ def test_the_backward_walk_gives_the_same_phi(seed, masses):
     onward = walk_backward(graph.nodes, masses, ones, graph.inputs).values()
     norms = np.exp(np.concatenate([masses.to_logs(each.full()).ravel() for each in onward]))
     assert np.linalg.norm(norms, masses.p) == pytest.approx(netcap.analyze(model, p=masses.p).measures["phi"].value)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_resident_weights_change_no_value_or_gradient(seed, monkeypatch):
+    monkeypatch.setattr("netcap.graph.resident._FEWEST_PATCHES", [2, 7, 256][seed % 3])
+    monkeypatch.setattr("netcap.graph.resident._PATCH_ENTRIES", 1)
+    graph, random = dag(seed)[1], np.random.default_rng(seed)
+    xs = [random.normal(size=(5, *node.shape)) for node in graph.inputs]
+    us = [random.normal(size=(5, *node.shape)) for node in graph.outputs]
+    streamed, resident = Linearization(graph, xs), Linearization(with_resident_weights(graph), xs)
+    for own, other in zip(
+        [*resident.outputs, *resident.pull(us)], [*streamed.outputs, *streamed.pull(us)], strict=True
+    ):
+        assert own == pytest.approx(other, rel=1e-9, abs=1e-9)
 
 
 def test_an_arithmetic_without_a_rule_cannot_be_made():

@@ -167,8 +167,9 @@ def log_class_count(layering: Layering) -> float:
     """
     rectified, windows = set(), [1] * (layering.depth + 1)
     for layer in layering.computed:
-        if isinstance(layer.node.operation, MaxPool):
-            window = math.prod(taps.positions.shape[1] for taps in layer.node.operation.axes.values())
+        if layer.kind == "max_pool":
+            axes = layer.node.operation.axes.values() if isinstance(layer.node.operation, MaxPool) else ()
+            window = len(layer.node.inputs) * math.prod(taps.positions.shape[1] for taps in axes)
             windows[layer.level] = max(windows[layer.level], window)
         elif layer.function:
             rectified.add(layer.level)

@@ -21,6 +21,10 @@ class _State(IntEnum):
     MIXED = 2
 
 
+_LOWEST_STATE = {Role.SCALE: _State.SCALED, Role.SUM: _State.MIXED, Role.MIX: _State.MIXED}
+_HIGHEST_INPUT_STATE = {Role.MIX: _State.SCALED, Role.MAX_POOL: _State.PLAIN}
+
+
 @dataclass(frozen=True)
 class Layer:
     node: Node
@@ -105,38 +109,21 @@ def find_layers(graph: Graph) -> Layering:
 
 
 def _linear_layers(graph: Graph) -> set[Node]:
+    """Each tensor is decided after those that it comes from, and from all its consumers, so no order matters."""
+    # The highest state in which a tensor's consumers can take it.
+    allowed = dict.fromkeys(graph.outputs, _State.PLAIN)
+    for node in graph.nodes:
+        if node.role in _HIGHEST_INPUT_STATE:
+            for source in (each.behind_views for each in node.inputs):
+                allowed[source] = min(allowed.get(source, _State.MIXED), _HIGHEST_INPUT_STATE[node.role])
+
     linear: set[Node] = set()
     states: dict[Node, _State] = {}
-    consumers: dict[Node, list[Node]] = defaultdict(list)
-
-    def state(node: Node) -> _State:
-        if node in linear or node.role in _LAYER_ROLES:
-            return _State.PLAIN
-        if node.role in (Role.SUM, Role.MIX):
-            return _State.MIXED
-        least = _State.SCALED if node.role is Role.SCALE else _State.PLAIN
-        return max([least, *(states[source] for source in node.inputs)])
-
-    def allow(node: Node, highest: _State) -> None:
-        if states[node] <= highest:
-            return
-        # States only ever fall, so updating what follows the new layer equals starting again.
-        stale = [node.behind_views]
-        linear.add(stale[0])
-        while stale:
-            changed = stale.pop()
-            if states[changed] != state(changed):
-                states[changed] = state(changed)
-                stale += consumers[changed]
-
     for node in graph.nodes:
-        if node.role in (Role.MIX, Role.MAX_POOL):
-            allow(node.inputs[0], _State.SCALED if node.role is Role.MIX else _State.PLAIN)
-        states[node] = state(node)
-        for source in node.inputs:
-            consumers[source].append(node)
-    for output in graph.outputs:
-        allow(output, _State.PLAIN)
+        state = max([_LOWEST_STATE.get(node.role, _State.PLAIN), *(states[source] for source in node.inputs)])
+        if node.role not in _LAYER_ROLES and state > allowed.get(node, _State.MIXED):
+            linear.add(node)
+        states[node] = _State.PLAIN if node in linear or node.role in _LAYER_ROLES else state
     return linear
 
 
@@ -148,7 +135,7 @@ def _activations_before_pools(graph: Graph) -> Graph:
     first_pool: dict[Node, Node] = {}
     hoisted: dict[Node, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        pool = first_pool.get(node.inputs[0]) if node.inputs else None
+        pool = first_pool.get(node.inputs[0]) if len(node.inputs) == 1 else None
         if node.role is Role.MAX_POOL:
             pool = pool or node
         elif pool and isinstance(node.operation, Activation) and node.operation.function.moves_before_max_pool:
@@ -158,14 +145,16 @@ def _activations_before_pools(graph: Graph) -> Graph:
         if pool and uses[node] == 1:
             first_pool[node] = pool
 
+    if not hoisted:
+        return graph
     left = {activation for activations in hoisted.values() for activation in activations}
     nodes: list[Node] = []
     successor: dict[Node, Node] = {}
     for node in graph.nodes:
         inputs = tuple(successor[source] for source in node.inputs)
         for activation in hoisted.get(node, ()):
-            nodes.append(replace(activation, inputs=inputs, shape=inputs[0].shape))
-            inputs = (nodes[-1],)
+            inputs = tuple(replace(activation, inputs=(source,), shape=source.shape) for source in inputs)
+            nodes += inputs
         if node in left:
             nodes.append(Node(node.name, Reshape(), Role.VIEW, inputs, node.shape))
         else:

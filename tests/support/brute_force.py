@@ -4,6 +4,7 @@ What each operator does to each entry comes from probing it alone in onnxruntime
 """
 
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 import onnx
@@ -46,9 +47,7 @@ class BruteForce:
         ]
         while self.move_an_activation_before_its_pool():
             pass
-        self.linear = set()
-        while self.add_a_linear_layer():
-            pass
+        (self.linear,) = filter(self.obeys_the_rule, self.possible_sets_of_linear_layers())
         self.list_units()
 
     def writer(self, name):
@@ -71,21 +70,34 @@ class BruteForce:
                 return True
         return False
 
-    def add_a_linear_layer(self):
-        states = dict.fromkeys(self.inputs, PLAIN)
+    def possible_sets_of_linear_layers(self):
+        wanted = {self.base(name) for name in [*self.outputs, *self.read_by(MIXES | MAX_POOLS)]} - set(self.inputs)
+        names = [name for name in wanted if self.writer(name).operator not in ACTIVATIONS | MAX_POOLS]
+        return (set(some) for count in range(len(names) + 1) for some in combinations(names, count))
+
+    def read_by(self, operators):
+        return {self.base(name) for step in self.steps if step.operator in operators for name in step.inputs}
+
+    def obeys_the_rule(self, linear):
+        """Exactly one set does: that in which a tensor is a layer if and only if the definition asks for one."""
+        states, asked_for = dict.fromkeys(self.inputs, PLAIN), set()
+        must_be_plain = self.read_by(MAX_POOLS) | {self.base(name) for name in self.outputs}
         for step in self.steps:
             state = max(states[name] for name in step.inputs)
-            if (step.operator in MIXES and state == MIXED) or (step.operator in MAX_POOLS and state > PLAIN):
-                self.linear.add(self.base(step.inputs[0]))
-                return True
             if step.operator in MIXES or (step.operator in ("Add", "Sub", "Sum") and len(step.inputs) > 1):
                 state = MIXED
             if step.operator in SCALES or (step.operator == "Pad" and self.padding_of(step.node)):
                 state = max(state, SCALED)
-            states[step.output] = PLAIN if self.is_layer(step) else state
-        unplain = [self.base(name) for name in self.outputs if states[name] > PLAIN]
-        self.linear.update(unplain[:1])
-        return bool(unplain)
+            if step.operator in ACTIVATIONS | MAX_POOLS:
+                state = PLAIN
+            if (state == MIXED and step.output in self.read_by(MIXES)) or (state and step.output in must_be_plain):
+                asked_for.add(step.output)
+            states[step.output] = PLAIN if step.output in linear else state
+        return asked_for == linear
+
+    def has_parallel_edges(self):
+        edges = ([source for source, _ in unit.edges] for units in self.layers.values() for unit in units)
+        return any(len(set(sources)) < len(sources) for sources in edges)
 
     def padding_of(self, node):
         return len(node.input) > 2 and self.constants[node.input[2]] != 0

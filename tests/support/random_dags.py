@@ -9,7 +9,7 @@ MOST_ENTRIES = 48
 
 
 class RandomDag:
-    def __init__(self, seed, batch=1, steps=7):
+    def __init__(self, seed, batch=1, steps=7, branching=0.3):
         self.net = Net(seed=seed)
         self.random = self.net.random
         shape = self.pick([(3,), (4,), (2, 5), (1, 7), (1, 4, 4), (2, 3, 4), (1, 2, 3, 3)])
@@ -18,7 +18,7 @@ class RandomDag:
             self.shapes[self.net.input(1, *shape)] = (1, *shape)
         while len(self.net.nodes) < steps:
             names = list(self.shapes)
-            x = names[-1] if self.random.random() < 0.7 else self.pick(names)
+            x = names[-1] if self.random.random() < 1 - branching else self.pick(names)
             self.attempt(self.pick(MAKERS), x)
         used = {name for node in self.net.nodes for name in node.input}
         outputs = [name for name in self.shapes if name not in used]

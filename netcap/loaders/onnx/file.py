@@ -15,9 +15,9 @@ from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, hel
 
 from netcap import limits
 from netcap.errors import NetcapError
-from netcap.loaders.locate import file_beside
+from netcap.loaders.locate import check_start, file_beside
 from netcap.loaders.onnx.outline import OWN_FILE, read_outline
-from netcap.loaders.onnx.storage import SparseTensor
+from netcap.loaders.onnx.storage import PackedTensor, SparseTensor
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
@@ -58,16 +58,21 @@ class OnnxFile:
 
     def stored_tensors(self) -> list[Tensor]:
         """The initializers, and the weights that some exporters store in Constant nodes."""
-        tensors = [self.tensor(proto, text(proto.name)) for proto in self.proto.graph.initializer]
-        tensors += [self.tensor(proto, text(proto.values.name)) for proto in self.proto.graph.sparse_initializer]
-        constants = [
-            self.tensor(attribute.t, text(name))
+        constants = [tensor for tensor in self.node_constants() if is_float(tensor.dtype) and tensor.size > 1]
+        return self.stored_initializers() + constants
+
+    def stored_initializers(self) -> list[Tensor]:
+        dense = [self.tensor(proto, text(proto.name)) for proto in self.proto.graph.initializer]
+        return dense + [self.tensor(proto, text(proto.values.name)) for proto in self.proto.graph.sparse_initializer]
+
+    def node_constants(self) -> list[Tensor]:
+        return [
+            self.tensor(attribute.t if attribute.type == AttributeProto.TENSOR else attribute.sparse_tensor, text(name))
             for node in self.proto.graph.node
             if node.op_type == "Constant"
             for name, attribute in zip(node.output, node.attribute, strict=False)
-            if attribute.type == AttributeProto.TENSOR
+            if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
         ]
-        return tensors + [tensor for tensor in constants if is_float(tensor.dtype) and tensor.size > 1]
 
     def tensor(self, proto: TensorProto | SparseTensorProto, name: str) -> Tensor:
         try:
@@ -103,7 +108,8 @@ class OnnxFile:
         offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
         if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)) or dtype.hasobject:
             raise NetcapError("its external data has no valid offset, length or type", EXPORT_AGAIN)
-        if int(offset) + needed > file.size or int(length) < needed:
+        # Some writers give the length 0 for "as the shape needs", and onnxruntime reads it so.
+        if int(offset) + needed > file.size or 0 < int(length) < needed:
             raise NetcapError(
                 f"{'its data' if own else f'external data {path.name!r}'} is too short for {needed:,} bytes",
                 "The file is cut off or damaged; copy or export it again.",
@@ -112,8 +118,11 @@ class OnnxFile:
             raise NetcapError(f"its data does not fit the shape {list(proto.dims)}", EXPORT_AGAIN)
         if not bits:
             return FileTensor(name, tuple(proto.dims), dtype, file, int(offset))
-        packed = FileTensor(name, (needed,), np.dtype(np.uint8), file, int(offset)).whole().tobytes()
-        return ArrayTensor(name, _decoded(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed)))
+        packed = FileTensor(name, (needed,), np.dtype(np.uint8), file, int(offset))
+        if 8 % bits == 0:
+            return PackedTensor(packed, tuple(proto.dims), dtype, bits)
+        inline = TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed.whole().tobytes())
+        return ArrayTensor(name, _decoded(inline))
 
 
 def _decoded(proto: TensorProto) -> Array:
@@ -124,12 +133,14 @@ def _decoded(proto: TensorProto) -> Array:
 
 
 def open_model(source: object) -> OnnxFile:
+    if isinstance(source, OnnxFile):
+        return source
     if isinstance(source, Path):
         stored = StoredFile(source)
         try:
             with stored.opened() as content:
                 packed = source.suffix.lower() == ".gz"
-                file = OnnxFile(_read_gzip(content) if packed else read_outline(content, stored.size), stored)
+                file = OnnxFile(_read_gzip(content, source) if packed else read_outline(content, stored.size), stored)
         except (DecodeError, UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error):
             raise NetcapError(
                 "the file is cut off, damaged, or not an ONNX model", "Download or export it again."
@@ -146,8 +157,9 @@ def open_model(source: object) -> OnnxFile:
     return file
 
 
-def _read_gzip(packed: BinaryIO) -> ModelProto:
+def _read_gzip(packed: BinaryIO, path: Path) -> ModelProto:
     with gzip.open(packed) as file:
+        check_start(file.read(256), "the unpacked file", path)
         # A first pass only counts, so that an oversized file is refused before it takes memory.
         while file.read(_GZIP_STEP):
             limits.UNPACKED_MODEL.check(file.tell(), "the file")

@@ -33,11 +33,12 @@ def read_outline(file: BinaryIO, size: int) -> ModelProto:
     for graph in _merge_except(model, file, whole, ModelProto.GRAPH_FIELD_NUMBER):
         for initializer in _merge_except(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor = model.graph.initializer.add()
-            for raw in _merge_except(tensor, file, initializer, TensorProto.RAW_DATA_FIELD_NUMBER):
-                for key, value in ((OWN_FILE, ""), ("offset", raw.body), ("length", raw.end - raw.body)):
-                    tensor.external_data.add(key=key, value=str(value))
-            if tensor.external_data:
+            raws = list(_merge_except(tensor, file, initializer, TensorProto.RAW_DATA_FIELD_NUMBER))
+            # Only data_location says where the data is: the other kind of field may be left over.
+            if raws and tensor.data_location != TensorProto.EXTERNAL:
                 tensor.data_location = TensorProto.EXTERNAL
+                for key, value in ((OWN_FILE, ""), ("offset", raws[-1].body), ("length", raws[-1].end - raws[-1].body)):
+                    tensor.external_data.add(key=key, value=str(value))
     return model
 
 

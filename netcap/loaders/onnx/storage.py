@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from netcap import limits
@@ -39,3 +41,20 @@ def _positions(indices: Tensor, count: int, shape: Shape) -> Array | None:
         return np.asarray(np.ravel_multi_index(tuple(indices.whole().reshape(count, len(sizes)).T), sizes))
     except ValueError:
         return None
+
+
+class PackedTensor(Tensor):
+    """Entries of 2, 4 or 8 bits in a tensor of bytes, each byte's first entry in its lowest bits."""
+
+    def __init__(self, packed: Tensor, shape: Shape, dtype: np.dtype[Any], bits: int) -> None:
+        self.name, self.shape, self.dtype, self.packed, self.bits = packed.name, shape, dtype, packed, bits
+
+    def read(self, start: int, stop: int) -> Array:
+        per_byte = 8 // self.bits
+        first = start // per_byte
+        packed = self.packed.read(first, -(-stop // per_byte))
+        entries = np.empty((len(packed), per_byte), np.uint8)
+        for place in range(per_byte):
+            entries[:, place] = (packed >> (place * self.bits)) & (2**self.bits - 1)
+        # A narrow type of ml_dtypes has one entry in the lowest bits of each byte.
+        return entries.reshape(-1)[start - first * per_byte : stop - first * per_byte].view(self.dtype)

@@ -16,6 +16,7 @@ from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.registry import integers
+from netcap.loaders.onnx.quantized.grid import Grid, dequantized, quantized
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
@@ -31,7 +32,6 @@ FOLDABLE = frozenset(
 _SMALL_ENTRIES = 1024
 # The evaluator goes through the indices of these one by one.
 _LOOPS_IN_PYTHON, _COST_OF_A_LOOP = ("GatherND", "ScatterND", "ScatterElements"), 2**11
-_OLDEST_OPSET_OF = {"DequantizeLinear": 19, "QuantizeLinear": 19}
 
 
 def value_inputs(call: Call) -> tuple[str, ...]:
@@ -43,15 +43,15 @@ def value_inputs(call: Call) -> tuple[str, ...]:
 
 def placeholder(name: str, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
     """A stand-in for a computed tensor, for the operators that read only its shape or type."""
-    return _Converted(ArrayTensor(name, np.zeros(())), dtype, shape)
+    return _Placeholder(name, shape, dtype)
 
 
-class _Converted(Tensor):
-    def __init__(self, base: Tensor, dtype: np.dtype[Any], shape: Shape) -> None:
-        self.name, self.shape, self.dtype, self.base = base.name, shape, dtype, base
+class _Placeholder(Tensor):
+    def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
 
     def read(self, start: int, stop: int) -> Array:
-        return self.base.read(start, stop).astype(self.dtype)
+        raise TypeError(f"the values of {self.name!r} are not known")
 
 
 class ConstantFolder:
@@ -94,7 +94,14 @@ class ConstantFolder:
                 if is_float(x.dtype) and dtype.kind == "f" and dtype.itemsize > 1:
                     if isinstance(x, ArrayTensor):
                         return self._repeated(x.name, compact(x.values).astype(dtype), x.shape)
-                    return _Converted(x, dtype, x.shape)
+                    return x.converted(dtype)
+            case "QuantizeLinear" | "DequantizeLinear":
+                scale, zero_point = (*inputs, None)[1:3]
+                assert scale is not None
+                if call.operator == "QuantizeLinear":
+                    return quantized(x, Grid.of(scale, zero_point, attributes))
+                dtype = element_type(attributes["output_dtype"]) if attributes.get("output_dtype") else scale.dtype
+                return dequantized(x, Grid.of(scale, zero_point, attributes, x.dtype), dtype)
             case "ConstantOfShape":
                 value = self.file.tensor(attributes["value"], name).whole() if attributes else np.zeros(1, np.float32)
                 if value.size != 1:
@@ -105,11 +112,11 @@ class ConstantFolder:
         return None
 
     def _constant(self, name: str, attributes: dict[str, Any]) -> Tensor:
-        if len(attributes) != 1 or "sparse_value" in attributes:
-            raise NetcapError("it does not hold exactly one dense value", "Export the model with dense weights.")
+        if len(attributes) != 1:
+            raise NetcapError("it does not hold exactly one value", EXPORT_AGAIN)
         ((key, value),) = attributes.items()
-        if key == "value":
-            return self.file.tensor(value, name)
+        if key in ("value", "sparse_value"):
+            return value if isinstance(value, Tensor) else self.file.tensor(value, name)
         return ArrayTensor(
             name, np.array(value, np.float32 if "float" in key else np.int64 if "int" in key else object)
         )
@@ -133,8 +140,7 @@ class ConstantFolder:
         for name, attribute in call.attributes.items():
             node.attribute.append(attribute)
             node.attribute[-1].name = name
-        # The evaluator knows these only in their later forms, which compute the same.
-        opset = max(call.opset, _OLDEST_OPSET_OF.get(call.operator, 0))
+        opset = call.opset
         if call.operator == "Softmax" and opset < 13 and arrays["in0"].ndim != 2:
             raise NetcapError("netcap folds this form only for matrices", "Export the model with constant folding.")
         try:

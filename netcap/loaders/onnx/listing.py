@@ -1,0 +1,62 @@
+"""The stored tensors of an ONNX file for `netcap tensors`, with quantized weights as the values that they stand for."""
+
+from __future__ import annotations
+
+from netcap.errors import NetcapError, listed
+from netcap.loaders.onnx.file import OnnxFile, is_float, open_model
+from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.plain import plain_calls
+from netcap.loaders.onnx.quantized.grid import ConvertedOnGrid
+from netcap.options import Options
+from netcap.weights.tensors import Array, RearrangedTensor, Tensor
+
+
+class _Dequantized(Tensor):
+    """Real values, under the name and the type of the stored integers."""
+
+    def __init__(self, stored: Tensor, real: Tensor) -> None:
+        self.name, self.shape, self.dtype, self.stored, self.real = stored.name, real.shape, real.dtype, stored, real
+
+    @property
+    def type_name(self) -> str:
+        return self.stored.type_name
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.real.read(start, stop)
+
+
+def listed_tensors(source: object) -> tuple[list[Tensor], list[str]]:
+    """The tensors, and notes on what their norms are of."""
+    file = open_model(source)
+    initializers, constants = file.stored_initializers(), file.node_constants()
+    candidates = {tensor.name for tensor in (*initializers, *constants) if _may_be_quantized(tensor)}
+    notes = []
+    try:
+        real = {name: tensor for name, tensor in _dequantized(file).items() if name in candidates} if candidates else {}
+    except NetcapError as error:
+        real, notes = {}, [f"Integers are listed as they are stored, not dequantized: {error.cause}."]
+    if real:
+        notes.append(
+            f"The norms of quantized tensors are those of the dequantized weights: {listed(map(repr, real), 3)}. "
+            "Any other tensor of integers, such as a zero point, is listed as it is stored."
+        )
+    # Some exporters store their weights in Constant nodes, among many constants that are no weights.
+    weights = [tensor for tensor in constants if tensor.name in real or (is_float(tensor.dtype) and tensor.size > 1)]
+    return [
+        _Dequantized(each, real[each.name]) if each.name in real else each for each in initializers + weights
+    ], notes
+
+
+def _may_be_quantized(tensor: Tensor) -> bool:
+    return tensor.dtype.itemsize == 1 or ("int" in tensor.dtype.name and tensor.dtype.itemsize <= 4)
+
+
+def _dequantized(file: OnnxFile) -> dict[str, Tensor]:
+    calls = plain_calls(file, Options())
+    known, real = KnownValues(file, calls), dict[str, Tensor]()
+    for call in calls:
+        tensor = known.get(call.writes[0]) if call.name == "DequantizeLinear" and call.writes else None
+        # Integers that are rearranged first have other rows than the stored ones.
+        if isinstance(tensor, ConvertedOnGrid) and not isinstance(tensor.base, RearrangedTensor):
+            real.setdefault(tensor.name, tensor)
+    return real

@@ -1,0 +1,126 @@
+"""Decides which roundings are views, and which do the work of a ReLU that the quantizer deleted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netcap.graph.activations import Clip
+from netcap.graph.nodes import Graph, Node
+from netcap.graph.on_data import DataOperation
+from netcap.graph.primitives import Activation, Affine, Constant, Operation, Role, Stencil
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.quantized.rounding import IntegerInput, OnGrid, Rounding
+from netcap.weights.tensors import Array
+
+# What is known of the sign of a tensor's entries. A minimum is a negated maximum, so both signs matter.
+_NEVER_NEGATIVE, _ANY_SIGN, _NEVER_POSITIVE = 1, 0, -1
+
+
+def read_roundings(graph: Graph, calls: Sequence[Call]) -> tuple[Graph, list[str]]:
+    """The graph with its deleted ReLUs, and notes on how a quantized model is read."""
+    if not graph.rounds:
+        has_weights = any(call.name == "DequantizeLinear" for call in calls)
+        return graph, ["The model has quantized weights, which are measured dequantized."] if has_weights else []
+    relus = _deleted_relus(graph)
+    successor: dict[Node, Node] = {}
+    for node in graph.nodes:
+        successor[node] = replace(node, inputs=tuple(successor[source] for source in node.inputs))
+        if node in relus:
+            assert isinstance(node.operation, Rounding)
+            relu = replace(node.operation, is_relu=True)
+            successor[node] = replace(successor[node], operation=relu, role=Role.ACTIVATION)
+    notes = [
+        "The model is quantized, and is measured as the float network that it approximates, with dequantized weights. "
+        "Bounds, slopes and shares describe that network, without rounding; on data, it rounds and saturates as the "
+        "file does. A Clip that the quantizer deleted reads as a ReLU, or as nothing."
+    ]
+    if relus:
+        notes.append(f"Roundings that cut off all negative values are read as layers of ReLU units: {len(relus)}.")
+    if any(isinstance(node.operation, IntegerInput) for node in graph.nodes):
+        notes.append("An input of quantized integers is measured, and bounded, in the real values that they stand for.")
+    return graph.rebuilt(list(successor.values()), successor), notes
+
+
+def _deleted_relus(graph: Graph) -> set[Node]:
+    signed, rectified = _signed_inputs(graph), _read_only_by_rectifiers(graph)
+    relus: set[Node] = set()
+    signs: dict[Node, int] = {}
+    for node in graph.nodes:
+        signs[node] = _ANY_SIGN if node in signed else _sign(node, [signs[source] for source in node.inputs])
+        rectifies = isinstance(node.operation, Rounding) and node.operation.starts_at_zero
+        if rectifies and signs[node] != _NEVER_NEGATIVE and node not in rectified:
+            relus.add(node)
+            signs[node] = _NEVER_NEGATIVE
+    return relus
+
+
+def _as_read(node: Node) -> Operation:
+    return node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
+
+
+def _sign_of(values: Array) -> int:
+    # Padding with −∞ is part of a max-pool, and never its result.
+    finite = values[np.isfinite(values)]
+    return _NEVER_NEGATIVE if (finite >= 0).all() else _NEVER_POSITIVE if (finite <= 0).all() else _ANY_SIGN
+
+
+def _common(signs: Sequence[int]) -> int:
+    return signs[0] if len(set(signs)) == 1 else _ANY_SIGN
+
+
+def _sign(node: Node, sources: Sequence[int]) -> int:
+    match _as_read(node):
+        case Activation(function):
+            return _NEVER_NEGATIVE if function.never_negative else _ANY_SIGN
+        case Constant(values):
+            return _sign_of(values)
+        case Affine(scale, shift):
+            scaled = sources[0] if scale is None else sources[0] * _sign_of(scale)
+            return scaled if shift is None or not shift.any() else _common([scaled, _sign_of(shift)])
+        case Stencil():
+            return sources[0]
+    if node.role is Role.INPUT:
+        return _NEVER_NEGATIVE
+    return _ANY_SIGN if node.role is Role.MIX else _common(sources)
+
+
+def _signed_inputs(graph: Graph) -> set[Node]:
+    """Those that are first rounded to a range with negative values, as they are or as a positive multiple."""
+    signed: set[Node] = set()
+    origins = {node: node for node in graph.inputs}
+    for node in graph.nodes:
+        if len(node.inputs) != 1 or node.inputs[0] not in origins:
+            continue
+        operation = node.operation
+        if isinstance(operation, OnGrid):
+            if not operation.starts_at_zero:
+                signed.add(origins[node.inputs[0]])
+        elif node.role in (Role.VIEW, Role.MOVE) or (
+            isinstance(operation, Affine) and _sign(node, [_NEVER_NEGATIVE]) == _NEVER_NEGATIVE
+        ):
+            origins[node] = origins[node.inputs[0]]
+    return signed
+
+
+def _read_only_by_rectifiers(graph: Graph) -> set[Node]:
+    """The tensors that nothing but a Relu or a Clip reads, directly or through views."""
+    outputs = {port.node for port in graph.output_ports}
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    rectified: set[Node] = set()
+
+    def rectifies(reader: Node) -> bool:
+        operation = _as_read(reader)
+        if isinstance(operation, Activation):
+            return operation.function.is_relu or isinstance(operation.function, Clip)
+        return reader.role is Role.VIEW and reader in rectified
+
+    for node in reversed(graph.nodes):
+        if node not in outputs and all(map(rectifies, readers[node])):
+            rectified.add(node)
+        for source in node.inputs:
+            readers[source].append(node)
+    return rectified

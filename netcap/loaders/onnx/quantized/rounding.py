@@ -1,0 +1,125 @@
+"""What quantization does to a computed tensor on data. The measures read each as a view, or as a deleted ReLU."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netcap.errors import NetcapError
+from netcap.graph.activations import Relu
+from netcap.graph.nodes import Node
+from netcap.graph.on_data import DataOperation
+from netcap.graph.primitives import Activation, Operation, Reshape, Role, WithoutParameters
+from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
+from netcap.loaders.onnx.operators.registry import OperatorContext, operator
+from netcap.loaders.onnx.quantized.grid import Grid, Levels
+from netcap.options import Shape
+from netcap.weights.tensors import Array
+
+
+class Quantization(DataOperation, WithoutParameters):
+    rounds = True
+
+    def as_read(self) -> Operation:
+        return Reshape()
+
+    def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
+        return self
+
+    def for_shape(self, shape: Shape) -> Quantization:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class OnGrid(Quantization):
+    """With a scale and a zero point that the file fixes. Both broadcast against the tensor."""
+
+    scale: Array
+    zero_point: Array
+    levels: Levels
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """No negative value can be represented."""
+        return bool((self.zero_point == self.levels.low).all())
+
+    def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
+        return replace(self, scale=alike(self.scale), zero_point=alike(self.zero_point))
+
+    @abstractmethod
+    def _integers(self, values: Array) -> Array: ...
+
+    def compute(self, values: Array) -> Array:
+        return np.asarray((self._integers(values) - self.zero_point) * self.scale, np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Rounding(OnGrid):
+    """To the nearest value that the grid can represent."""
+
+    is_relu: bool = False
+
+    def _integers(self, values: Array) -> Array:
+        return self.levels.nearest(values, self.scale, self.zero_point)
+
+    def as_read(self) -> Operation:
+        return Activation(Relu()) if self.is_relu else Reshape()
+
+
+class IntegerInput(OnGrid):
+    """The model takes the integers themselves. The network that it approximates takes what they stand for."""
+
+    def _integers(self, values: Array) -> Array:
+        return values.astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitingShape:
+    """A rounding or an integer input, until the shape of its tensor is known."""
+
+    kind: type[Rounding | IntegerInput]
+    grid: Grid
+
+    def for_shape(self, shape: Shape) -> Quantization:
+        scale, zero_point = self.grid.spread(shape)
+        if not (np.isfinite(scale) & (scale > 0)).all():
+            raise NetcapError(
+                f"the scale {self.grid.scale.name!r} is not positive and finite", "Calibrate and quantize again."
+            )
+        return self.kind(scale, zero_point, self.grid.levels)
+
+    def compute(self, values: Array) -> Array:
+        return self.for_shape(values.shape[1:]).compute(values)
+
+
+class DynamicRounding(Quantization):
+    """To 256 levels that span 0 and the values of each example."""
+
+    def compute(self, values: Array) -> Array:
+        rows = values.reshape(len(values), -1).astype(np.float32)
+        low, high = np.minimum(rows.min(1, keepdims=True), 0), np.maximum(rows.max(1, keepdims=True), 0)
+        levels = Levels.of(np.dtype(np.uint8))
+        scale = np.where(high == low, np.float32(1), (high - low) / np.float32(levels.high))
+        zero_point = levels.nearest(-low, scale, np.zeros((), np.float32))
+        return Rounding(scale, zero_point, levels).compute(rows).reshape(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockRounding(Quantization):
+    """Each block along the last axis is scaled so that its largest magnitude is 127, and rounded."""
+
+    block: int
+
+    def compute(self, values: Array) -> Array:
+        width = values.shape[-1]
+        largest = np.maximum.reduceat(np.abs(values), np.arange(0, width, self.block), axis=-1)
+        scale = np.where(largest > 0, largest / 127, 1.0).take(np.arange(width) // self.block, -1)
+        return np.asarray(np.rint(values / scale) * scale)
+
+
+@operator(f"{OWN_DOMAIN}.{ROUNDING}")
+def lower_rounding(context: OperatorContext, x: Node, *, rounding: Quantization | AwaitingShape) -> Node:
+    return context.builder.add(rounding.for_shape(x.shape), Role.VIEW, [x], x.shape)

@@ -1,0 +1,124 @@
+"""Writes calls in place of others, and holds the table of the operators that stand for several plain ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import helper
+
+from netcap.errors import NetcapError
+from netcap.graph.nodes import Node
+from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
+from netcap.loaders.onnx.file import EXPORT_AGAIN
+from netcap.loaders.onnx.known import KnownValues, moved_order
+from netcap.loaders.onnx.operators.registry import OperatorContext, operator
+from netcap.weights.tensors import ArrayTensor, Tensor
+
+# The opset of the calls that are written.
+_OPSET = 21
+
+
+class Unsupported(Exception):
+    """A valid use of an operator that netcap does not read. The text follows the operator's name in a refusal."""
+
+
+class Names:
+    """Gives tensors names that the model does not use."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self._taken, self._numbers = taken, count(1)
+
+    def after(self, stem: str) -> str:
+        candidates: Iterator[str] = (f"{stem}#{number}" for number in self._numbers)
+        return next(name for name in candidates if name not in self._taken)
+
+
+class Writer:
+    """Collects the calls that replace one call. Each method returns the name of its result."""
+
+    def __init__(self, stem: str, names: Names, known: KnownValues) -> None:
+        self.stem, self.names, self.known = stem, names, known
+        self.calls: list[Call] = []
+
+    def add(self, operator: str, /, *inputs: str, opset: int = _OPSET, **attributes: Any) -> str:
+        """An attribute that is None or an empty list is left out."""
+        given = {name: helper.make_attribute(name, v) for name, v in attributes.items() if v is not None and v != []}
+        return self._append(Call(operator, "", opset, inputs, (), given))
+
+    def own(self, operator: str, x: str, **settings: Any) -> str:
+        return self._append(Call(operator, OWN_DOMAIN, 1, (x,), (), {}, settings=settings))
+
+    def constant(self, value: Tensor | float) -> str:
+        tensor = value if isinstance(value, Tensor) else ArrayTensor(self.stem, np.array(value, np.float32))
+        return self._append(Call("Constant", "", _OPSET, (), (), {}, settings={"value": tensor}))
+
+    def like(self, value: float, x: str) -> str:
+        """A constant of x's type."""
+        return self.add("CastLike", self.constant(value), x)
+
+    def move_axis(self, x: str, source: int, destination: int) -> str:
+        if value := self.known.get(x):
+            return self.add("Transpose", x, perm=moved_order(len(value.shape), source, destination))
+        return self.own(MOVE_AXIS, x, source=source, destination=destination)
+
+    def value(self, name: str, otherwise: str) -> Tensor:
+        if tensor := self.known.get(name):
+            return tensor
+        raise Unsupported(otherwise)
+
+    def ending_in(self, result: str, output: str) -> list[Call]:
+        """The calls, with the result under the name that the replaced call gave it."""
+        if not self.calls or self.calls[-1].outputs != (result,):
+            self.add("Identity", result)
+        return [*self.calls[:-1], replace(self.calls[-1], outputs=(output,))]
+
+    def _append(self, call: Call) -> str:
+        self.calls.append(replace(call, outputs=(self.names.after(self.stem),)))
+        self.known.add(self.calls[-1])
+        return self.calls[-1].outputs[0]
+
+
+def unsupported(call: Call, why: object) -> Call:
+    """The same call under a name that no table holds. So it is refused by that name, unless it is cut off."""
+    return replace(call, operator=f"{call.operator} {why}")
+
+
+@operator(f"{OWN_DOMAIN}.{MOVE_AXIS}", any_type=True)
+def move_axis(context: OperatorContext, x: Node, *, source: int, destination: int) -> Node:
+    return context.builder.transpose(x, moved_order(len(x.shape), source, destination))
+
+
+Spelling = TypeVar("Spelling", bound=Callable[..., str])
+
+# A function takes a Writer, the names of the inputs, and the attributes as keywords. It returns its result's name.
+COMPOSITES: dict[str, Callable[..., str]] = {}
+
+
+def composite(*names: str) -> Callable[[Spelling], Spelling]:
+    def register(spell: Spelling) -> Spelling:
+        COMPOSITES.update(dict.fromkeys(names, spell))
+        return spell
+
+    return register
+
+
+def spelled_out(call: Call, writer: Writer) -> list[Call]:
+    spell, attributes = COMPOSITES[call.name], call.values()
+    signature = inspect.signature(spell)
+    try:
+        signature.bind(writer, *call.inputs, **attributes)
+    except TypeError:
+        raise NetcapError("it has other inputs or attributes than netcap knows", EXPORT_AGAIN) from None
+    if len(call.outputs) != 1:
+        raise NetcapError("it has the wrong number of outputs", EXPORT_AGAIN)
+    for name, value in attributes.items():
+        formal = signature.parameters.get(name)
+        expected = list if formal and isinstance(formal.default, tuple) else type(formal and formal.default)
+        if formal and formal.default is not None and not isinstance(value, expected):
+            raise NetcapError(f"the attribute {name!r} has the wrong type", EXPORT_AGAIN)
+    return writer.ending_in(spell(writer, *call.inputs, **attributes), call.outputs[0])

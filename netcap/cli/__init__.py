@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from netcap.cli import analyze, arch, certify, check, compare, rewrite, tensors
-from netcap.cli.options import MEASURES_HELP
+from netcap.cli.options import measures_help
 from netcap.cli.program import Program, debug_option
 from netcap.version import __version__
 
@@ -14,7 +14,7 @@ from netcap.version import __version__
     cls=Program,
     commands=[module.command for module in (analyze, arch, certify, check, compare, rewrite, tensors)],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=MEASURES_HELP
+    epilog=measures_help()
     + """
 \b
 Examples:

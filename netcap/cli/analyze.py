@@ -13,11 +13,12 @@ Examples:
   netcap analyze model.onnx
   netcap analyze model.onnx --p 2 --q 2 --samples 50000 --format json
   netcap analyze model.safetensors --arch resnet18
+  netcap analyze model.onnx --data validation.npz --measure all
   netcap analyze 'run/*.onnx' --format csv --jobs 4
 """
 
 
-@click.command("analyze", epilog=shared.MEASURES_HELP + _EXAMPLES)
+@click.command("analyze", epilog=shared.measures_help() + _EXAMPLES)
 @shared.series_options
 def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
     """Print a model's measures, bounds and layers.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from netcap.analyzers.measures import ALWAYS, ENTRIES
+from netcap.analyzers.measures.margins import OVER_MARGIN
 from netcap.cli.program import debug_option
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -15,16 +18,28 @@ Decorator = Callable[[Function], Function]
 
 FILE = click.Path(path_type=Path, readable=False)
 
-MEASURES_HELP = """\b
-Measures, where a unit's norm is the p-norm of its incoming weights:
-  mu           the q-norm of all units' norms
-  gamma        the product, over the levels, of the q-norm of their units
-  phi          the p-norm, over all paths, of the product of their weights
-  phi_max      phi of the single output where it is largest
-  *_with_bias  the same four, with each bias as one more weight
-  lipschitz    an upper bound on the slope, from max norm to max norm
-  nu           at depth 2, the sum of |outgoing weight| x norm over units
-"""
+
+def measures_help() -> str:
+    usual = {key: ENTRIES[key].meaning for key in ALWAYS if not key.endswith("_with_bias")}
+    usual["*_with_bias"] = "the same, with each bias as one more weight"
+    further = {
+        key: entry.meaning + "".join(f"; needs --{need}" for need in entry.needs)
+        for key, entry in ENTRIES.items()
+        if key not in ALWAYS and not key.endswith(OVER_MARGIN)
+    }
+    further[f"*{OVER_MARGIN}"] = "any measure, divided by the margin"
+    return _listing("Measures, where a unit's norm is the p-norm of its incoming weights:", usual) + _listing(
+        "Further measures, for --measure and for budgets:", further
+    )
+
+
+def _listing(title: str, meanings: Mapping[str, str]) -> str:
+    width = max(map(len, meanings))
+    entries = (
+        textwrap.fill(meaning, 76, initial_indent=f"  {key:{width}}  ", subsequent_indent=" " * (width + 4))
+        for key, meaning in meanings.items()
+    )
+    return "\n".join(["\b", title, *entries, "", ""])
 
 
 def _together(*options: Decorator[Any]) -> Decorator[Any]:

@@ -87,15 +87,16 @@ class Output:
                     continue
             elif isinstance(result, Report):
                 self.reports.append(result)
-                self.warn_of_guess(result)
+                self.warn_beside_csv(result)
             elif not result.passed:
                 self.status = max(self.status, EXCEEDED)
             yield result
 
-    def warn_of_guess(self, report: Report) -> None:
-        """Every other format says so itself."""
-        if report.assumption and self.format == "csv":
-            self.warning(f"{report.path}: {report.assumption}")
+    def warn_beside_csv(self, report: Report) -> None:
+        """Every other format has these among the notes."""
+        if self.format == "csv":
+            for text in filter(None, (report.assumption, *report.warnings, report.input_box_warning)):
+                self.warning(f"{report.path}: {text}")
 
     def warning(self, text: str) -> None:
         self._clear()

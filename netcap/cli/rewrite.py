@@ -61,7 +61,7 @@ def command(
     request = Request.parse(form, options.p, options.q, c, hidden_layers)
     with Output(output_format, "Rewriting") as output:
         result = rewrite_to_file(model, request, target, force, options, output.progress)
-        output.warn_of_guess(result.before)
+        output.warn_beside_csv(result.before)
         output.show(RewriteView(), result)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, Never, Unpack
 
+from netcap.analyzers.measures import chosen
 from netcap.commands.models import Outcome, lost_worker, outcome, report_of
 from netcap.errors import NetcapError, as_netcap_error
 from netcap.loaders import Source, label
@@ -53,6 +54,7 @@ def analyze_many(
     if isinstance(models, str | os.PathLike):
         raise NetcapError("analyze_many takes several models, not one path", "Put it in a list, or call analyze.")
     options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
+    chosen(options)
     if executor is None:
         return (outcome(model, options) for model in models)
     return _collected([(label(m), executor.submit(_afresh, m, options, uuid.uuid4().hex)) for m in models])

@@ -8,11 +8,13 @@ from functools import partial
 from typing import TypeVar
 
 from netcap.analyzers.analysis import analyze_model
+from netcap.analyzers.measures import chosen
 from netcap.errors import NetcapError, concerning
 from netcap.files import matches
+from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
-from netcap.options import Options
+from netcap.options import InMemory, Options
 from netcap.report import Report
 
 Outcome = Report | NetcapError
@@ -38,14 +40,27 @@ def only_match(model: Source) -> Source:
 
 def report_of(model: Source, options: Options, progress: Progress | None = None) -> Report:
     with concerning(label(model)):
-        return analyze_model(label(model), load(model, options), options, progress)
+        return analyze_model(label(model), load(model, options), options, progress, _initial_model(options))
+
+
+def _initial_model(options: Options) -> Model | None:
+    if options.init is None:
+        return None
+    source = options.init.value if isinstance(options.init, InMemory) else options.init
+    with concerning(f"--init {label(source)}"):
+        return load(source, options)
 
 
 def outcome(model: Source, options: Options, progress: Progress | None = None) -> Outcome:
+    """An error stands in the model's place, so it names the model even if the fault lies in another file."""
     try:
         return report_of(model, options, progress)
     except NetcapError as error:
-        return error
+        if error.file == label(model):
+            return error
+        named = NetcapError(f"{error.file}: {error.cause}", error.remedy, label(model))
+        named.__cause__ = error
+        return named
 
 
 def outcomes(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Outcome]:
@@ -55,6 +70,9 @@ def outcomes(jobs: Sequence[Job], processes: int, progress: Progress | None) -> 
         if progress:
             progress((done + share) / len(jobs))
 
+    # A measure that cannot be had is one error, and not one for each model.
+    for _, options in jobs:
+        chosen(options)
     if min(processes, len(jobs)) <= 1:
         for done, job in enumerate(jobs):
             yield outcome(*job, partial(advance, done))

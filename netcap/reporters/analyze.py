@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from netcap.analyzers.measures import ALWAYS, ENTRIES
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import Report
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
-from netcap.reporters.pages import assumptions, cell, exponents, opening
-from netcap.reporters.records import report_csv
+from netcap.reporters.pages import assumptions, cell, exponents, further_measures, opening
+from netcap.reporters.records import report_csv, with_logs
 from netcap.reporters.series import DIGITS, SHOWN, Outcomes, series
 
 _MOST_LAYERS = 80
@@ -23,14 +24,6 @@ _AGAINST_THE_MARGIN = (
     "A bound means something only against the margin: scaling the scores down shrinks both, and changes no "
     "prediction. `netcap certify` weighs the two."
 )
-_MEANINGS = {
-    "mu": "the units' norms, joined in one q-norm",
-    "gamma": "the product of the levels' norms",
-    "phi": "the p-norm over all input-output paths",
-    "phi_max": "phi of the largest single output",
-    "lipschitz": "bounds the slope, in the max norm",
-    "nu": "the norm as a convex neural net",
-}
 
 
 @dataclass(frozen=True)
@@ -45,39 +38,50 @@ class AnalysisView(View[Outcomes]):
             yield from _page(report)
 
     def csv(self, outcomes: Outcomes) -> Iterator[str]:
-        return report_csv(outcomes)
+        return report_csv(outcomes, after_error=with_logs(*(entry.key for entry in further_measures(self.options))))
 
 
 def _overview(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Iterator[Block]:
+    names = [*SHOWN, *(entry.key for entry in further_measures(options))]
+
     def cells(report: Report) -> list[str]:
         bound = report.bounds[report.tightest_bound] if report.tightest_bound else None
         values = [
-            *(report.measures[name] for name in SHOWN),
+            *(report.measures[name] for name in names),
             (bound.rademacher or bound.coefficient) if bound else None,
         ]
         return [cell(value, DIGITS) for value in values]
 
     bound = f"value for {options.samples:,} examples" if options.samples else "coefficient, to be divided by sqrt(m)"
     legend = f"{exponents(options)}. The last column is the tightest bound's {bound}. {_AGAINST_THE_MARGIN}"
-    yield from series(paths, outcomes, lambda first: legend, "bound", cells, lambda reports: ())
+    yield from series(paths, outcomes, lambda first: legend, [*names, "bound"], cells, lambda reports: ())
 
 
 def _page(report: Report) -> Iterator[Block]:
     yield from opening(report)
     yield Paragraph(_tightest_bound(report))
     if report.tightest_bound:
+        if report.input_box_warning:
+            yield Paragraph(report.input_box_warning, "warning")
         yield Paragraph(_AGAINST_THE_MARGIN)
-    yield Table(
-        [Column("measure"), Column("weights only", True), Column("with bias", True), Column("meaning")],
-        [
-            [name, cell(report.measures[name]), cell(report.measures.get(f"{name}_with_bias")), meaning]
-            for name, meaning in _MEANINGS.items()
-            if report.measures[name]
-        ],
-    )
+    yield from _measures(report)
     yield from _bounds(report)
     yield from _layers(report)
     yield assumptions(report)
+
+
+def _measures(report: Report) -> Iterator[Block]:
+    values = report.measures
+    yield Table(
+        [Column("measure"), Column("weights only", True), Column("with bias", True), Column("meaning")],
+        [
+            [key, cell(values[key]), cell(values.get(f"{key}_with_bias")), ENTRIES[key].meaning]
+            for key in ALWAYS
+            if values[key] is not None and not key.endswith("_with_bias")
+        ],
+    )
+    if rows := [[entry.key, cell(values[entry.key]), entry.meaning] for entry in further_measures(report.options)]:
+        yield Table([Column("measure"), Column("value", True), Column("meaning")], rows)
 
 
 def _examples_needed(coefficient: Quantity) -> str:

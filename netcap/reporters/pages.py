@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import Report
@@ -16,6 +17,11 @@ def cell(quantity: Quantity | None, digits: int = 6) -> str:
 
 def exponents(options: Options) -> str:
     return f"p = {options.p:g}, q = {options.q:g}"
+
+
+def further_measures(options: Options) -> list[Measure]:
+    """Those beyond the ones that every report has."""
+    return [entry for entry in chosen(options) if entry.key not in ALWAYS]
 
 
 def counted(count: int, noun: str) -> str:

@@ -14,14 +14,14 @@ from netcap.files import write_whole
 from netcap.quantity import Quantity
 from netcap.report import Report
 from netcap.reporters.document import printable
-from netcap.reporters.pages import exponents
+from netcap.reporters.pages import exponents, further_measures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PLOTTED = ("mu", "gamma", "phi", "phi_with_bias", "lipschitz")
-_MARKERS = "osD^v"
-_MOST_TICKS, _LONGEST_LABEL = 24, 28
+_MARKERS = "osD^v<>"
+_MOST_TICKS, _MOST_MODELS_NAMED, _LONGEST_LABEL = 24, 10, 32
 # Names are text, not formulas, and the same reports give the same bytes.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "netcap", "svg.fonttype": "none"}
 
@@ -50,12 +50,13 @@ def plot_layers(reports: Sequence[Report], path: Path) -> None:
     else:
         lines = [(report.path, [layer.norm for layer in report.layers]) for report in reports]
     title = f"{_label(longest.path, 60) if len(reports) == 1 else 'Weights only'}: each layer's norm"
-    _draw(path, title, reports, [layer.name for layer in longest.layers], lines)
+    _draw(path, title, reports, [layer.name for layer in longest.layers], lines, _MOST_MODELS_NAMED)
 
 
 def plot_run(reports: Sequence[Report], path: Path) -> None:
-    lines = [(name, [report.measures[name] for report in reports]) for name in _PLOTTED]
-    _draw(path, "Measures along the run", reports, [report.path for report in reports], lines)
+    names = [*_PLOTTED, *(entry.key for entry in further_measures(reports[0].options))]
+    lines = [(name, [report.measures[name] for report in reports]) for name in names]
+    _draw(path, "Measures along the run", reports, [report.path for report in reports], lines, len(lines))
 
 
 def _label(name: str, longest: int = _LONGEST_LABEL) -> str:
@@ -69,7 +70,9 @@ def _draw(
     reports: Sequence[Report],
     ticks: Sequence[str],
     lines: Sequence[tuple[str, Sequence[Quantity | None]]],
+    most_named: int,
 ) -> None:
+    """With more lines than the legend names, their colours form a gradient."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -81,7 +84,7 @@ def _draw(
         handles = []
         for i, (_, values) in enumerate(lines):
             logs = [math.nan if value is None or value.log10 is None else value.log10 for value in values]
-            colour = matplotlib.colormaps["viridis"](i / len(lines)) if len(lines) > 10 else f"C{i}"
+            colour = matplotlib.colormaps["viridis"](i / len(lines)) if len(lines) > most_named else f"C{i}"
             marker = _MARKERS[i % len(_MARKERS)] if len(values) <= 100 else None
             handles += axes.plot(logs, color=colour, marker=marker, markersize=4, fillstyle="none")
         assumed = ", graph assumed" * any(report.assumption for report in reports)
@@ -89,9 +92,12 @@ def _draw(
         shown = _spread(len(ticks), _MOST_TICKS)
         axes.set_xticks(shown, [_label(ticks[i]) for i in shown], rotation=45, ha="right", fontsize="small")
         _logarithmic_ticks(axes)
-        named = _spread(len(lines), 10)
+        named = _spread(len(lines), most_named)
         figure.legend(
-            [handles[i] for i in named], [" " + _label(lines[i][0]) for i in named], loc="outside right upper"
+            [handles[i] for i in named],
+            [" " + _label(lines[i][0]) for i in named],
+            loc="outside right upper",
+            fontsize="x-small" if len(named) > 20 else None,
         )
         picture, kind = io.BytesIO(), path.suffix.lower()[1:]
         figure.savefig(picture, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else {"Software": None})

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from netcap.analyzers.measures import ALWAYS
 from netcap.errors import NetcapError
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, MEASURES, Json, Report, error_json, number_json
+from netcap.report import BOUNDS, Json, Report, error_json, number_json
 from netcap.reporters.document import printable
 
 Row = Mapping[str, Any]
@@ -65,8 +66,11 @@ def error_row(error: NetcapError) -> Row:
     return {"model": error.file, "error": error.explanation}
 
 
-def report_csv(outcomes: Iterable[Report | NetcapError], extra: Sequence[str] = ()) -> Iterator[str]:
-    header = ["model", "p", "q", *with_logs(*MEASURES, *BOUNDS), *extra, "error"]
+def report_csv(
+    outcomes: Iterable[Report | NetcapError], extra: Sequence[str] = (), after_error: Sequence[str] = ()
+) -> Iterator[str]:
+    """Scripts count on the place of each column up to `error`, so any further one belongs in `after_error`."""
+    header = ["model", "p", "q", *with_logs(*ALWAYS, *BOUNDS), *extra, "error", *after_error]
     return csv_lines(
         header, (error_row(each) if isinstance(each, NetcapError) else _report_row(each) for each in outcomes)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from netcap.report import MEASURES, RewriteReport
+from netcap.report import RewriteReport
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, opening
@@ -19,7 +19,7 @@ class RewriteView(View[RewriteReport]):
             f"Wrote the form {result.form} to {result.output}. On {result.probes} seeded inputs, its outputs differ "
             f"from the original's by at most {result.largest_difference:.3g}."
         )
-        rows = [[name, cell(before.measures[name]), cell(after.measures[name])] for name in MEASURES]
+        rows = [[name, cell(before.measures[name]), cell(after.measures[name])] for name in before.measures]
         rows.append(["depth", *(str(report.network.depth) for report in (before, after))])
         rows.append(["units", *(f"{sum(layer.units for layer in report.layers):,}" for report in (before, after))])
         yield Table(

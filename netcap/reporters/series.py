@@ -27,7 +27,7 @@ def series(
     paths: Sequence[str],
     outcomes: Outcomes,
     legend: Callable[[Report | NetcapError], str],
-    last_title: str,
+    titles: Sequence[str],
     cells: Callable[[Report], list[str]],
     closing: Callable[[Sequence[Report]], Iterable[Block]],
 ) -> Iterator[Block]:
@@ -37,7 +37,7 @@ def series(
     def rows() -> Iterator[list[str]]:
         for outcome in chain([first], outcomes):
             if isinstance(outcome, NetcapError):
-                yield [outcome.file or "", "error", *[""] * len(SHOWN)]
+                yield [outcome.file or "", "error", *[""] * (len(titles) - 1)]
             else:
                 reports.append(outcome)
                 yield [outcome.path + " (assumed)" * bool(outcome.assumption), *cells(outcome)]
@@ -47,7 +47,7 @@ def series(
         yield guess_warning(assumption)
     yield Paragraph(legend(first))
     width = max(len(printable(path)) for path in paths) + len(" (assumed)") * bool(assumption)
-    numbers = [Column(title, True, _NUMBER_WIDTH) for title in (*SHOWN, last_title)]
+    numbers = [Column(title, True, _NUMBER_WIDTH) for title in titles]
     yield Table([Column("model", width=width), *numbers], rows())
     yield from closing(reports)
     yield from shared_notes([(report.path, report.notes) for report in reports])

@@ -7,13 +7,14 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, tee
 
 import click
 from rich.cells import cell_len, chop_cells
 
 from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table, Tone, printable
 
-_PROSE_WIDTH = 80
+_PROSE_WIDTH, _LEAST_TEXT_WIDTH = 80, 22
 _GAP = "  "
 _COLOURS = {"good": "green", "warning": "yellow", "bad": "red"}
 
@@ -38,7 +39,7 @@ def render(blocks: Iterable[Block]) -> Iterator[str]:
                 yield _styled(title, "strong")
                 yield from (line for item in items for line in _wrapped(item, prose, "- "))
             case Table():
-                yield from _table(block, width)
+                yield from _table_in_parts(block, width)
 
 
 def _styled(line: str, tone: Tone) -> str:
@@ -59,17 +60,44 @@ def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
     )
 
 
-def _table(table: Table, width: int) -> Iterator[str]:
+def _widths(table: Table) -> list[int]:
     titles = [column.title for column in table.columns]
     known = [titles, *table.rows] if isinstance(table.rows, list) else [titles]
-    widths = [
+    return [
         max(column.width, *(cell_len(printable(row[i])) for row in known)) for i, column in enumerate(table.columns)
     ]
-    # The first column holds names, and gives way.
-    widths[0] = max(len(titles[0]), min(widths[0], width - sum(widths[1:]) - len(_GAP) * len(widths[1:])))
+
+
+def _table_in_parts(table: Table, width: int) -> Iterator[str]:
+    """Columns of numbers that do not fit follow in a table of their own, beside the same names."""
+    widths = _widths(table)
+    ends = accumulate((len(_GAP) + size for size in widths[1:]), initial=min(widths[0], _LEAST_TEXT_WIDTH))
+    fitting = max(2, sum(end <= width for end in ends))
+    if fitting >= len(widths) or not all(column.numeric for column in table.columns[1:]):
+        yield from _table(table, widths, width)
+        return
+    now, later = tee(table.rows)
+    yield from _table(Table(table.columns[:fitting], (row[:fitting] for row in now)), widths[:fitting], width)
+    yield ""
+    rest = Table([table.columns[0], *table.columns[fitting:]], [[row[0], *row[fitting:]] for row in later])
+    yield from _table_in_parts(rest, width)
+
+
+def _table(table: Table, widths: list[int], width: int) -> Iterator[str]:
+    def left_for(column: int) -> int:
+        return width - (sum(widths) - widths[column]) - len(_GAP) * (len(widths) - 1)
+
+    # A last column of words is wrapped, and then the first, which holds names, gives way.
+    titles, ends_in_words = [column.title for column in table.columns], not table.columns[-1].numeric
+    if ends_in_words:
+        widths[-1] = min(widths[-1], max(left_for(-1), _LEAST_TEXT_WIDTH))
+    widths[0] = max(len(titles[0]), min(widths[0], left_for(0)))
 
     def lines(row: Sequence[str]) -> Iterator[str]:
         name, *cells = map(printable, row)
+        overflow: list[str] = []
+        if ends_in_words and cell_len(cells[-1]) > widths[-1]:
+            cells[-1], *overflow = _wrapped(cells[-1], widths[-1])
         padded = (
             " " * (size - cell_len(cell)) + cell if column.numeric else cell + " " * (size - cell_len(cell))
             for cell, column, size in zip(cells, table.columns[1:], widths[1:], strict=True)
@@ -80,6 +108,7 @@ def _table(table: Table, width: int) -> Iterator[str]:
             yield from chop_cells(name, width)
             name = ""
         yield (name + " " * (room - cell_len(name)) + rest).rstrip()
+        yield from (" " * (sum(widths[:-1]) + len(_GAP) * len(cells)) + line for line in overflow)
 
     yield from (_styled(line, "strong") for line in lines(titles))
     for row in table.rows:

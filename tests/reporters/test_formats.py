@@ -9,11 +9,12 @@ import pytest
 from markdown_it import MarkdownIt
 from safetensors.numpy import save_file
 
-from netcap.report import BOUNDS, MEASURES
+from netcap.analyzers.measures import ALWAYS
+from netcap.report import BOUNDS
 from tests.support.commands import FIXTURES, PROGRAM, command, json_of, refusal, saved
 from tests.support.nets import chain
 
-CHAIN = FIXTURES / "chain.onnx"
+CHAIN, XOR = FIXTURES / "chain.onnx", FIXTURES / "xor.onnx"
 NAMES = ["=1+1", "[red]x", "a|b", "two\nlines", "<b>*x*_y_`z`", "$\\frac$", "\x1b[31m", "a,b::%0A"]
 
 
@@ -87,7 +88,7 @@ def test_a_plot_that_cannot_be_made_is_refused_before_any_work(tmp_path, monkeyp
 
 def test_csv_has_each_quantity_and_a_row_for_an_error():
     good, bad = csv.DictReader(io.StringIO(command("analyze", CHAIN, "gone.onnx", "--format", "csv").stdout))
-    names = [*MEASURES, *BOUNDS]
+    names = [*ALWAYS, *BOUNDS]
     assert list(good) == ["model", "p", "q", *names, *(f"{name}_log10" for name in names), "error"]
     assert float(good["phi"]) == json_of("analyze", CHAIN)["measures"]["phi"]["value"]
     assert (good["q"], good["nu"], good["error"], bad["model"], bad["phi"]) == ("inf", "", "", "gone.onnx", "")
@@ -121,6 +122,8 @@ def test_tables_fit_a_terminal_of_80_columns_whatever_the_names(tmp_path, monkey
         ["tensors", FIXTURES / "cnn.safetensors"],
         ["certify", FIXTURES / "xor.onnx", "--data", FIXTURES / "xor.npz"],
         ["analyze", "--help"],
+        ["analyze", *[XOR] * 2, "--data", FIXTURES / "xor.npz", "--measure", "phi_max_with_bias_over_margin"],
+        ["analyze", XOR, "--data", FIXTURES / "xor.npz", "--measure", "phi_max_with_bias_over_margin"],
     ]:
         assert max(map(len, command(*arguments).stdout.splitlines())) <= 80, arguments
 

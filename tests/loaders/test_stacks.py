@@ -49,7 +49,9 @@ def test_shapes_give_the_order_if_only_one_fits():
         (["fc3", "fc2", "fc1"], layers, "do not form one chain"),
         (["fc1", "fc_1", "fc2"], LAYERS, "neither names nor shapes"),
     ]:
-        with pytest.raises(NetcapError, match=f"{words}.*--arch.*netcap arch.*netcap tensors"):
+        with pytest.raises(
+            NetcapError, match=f"(?s){words}.*--arch graph.onnx.*optimize=False.*netcap arch.*netcap tensors"
+        ):
             netcap.analyze(state_of(names, own))
 
 

@@ -1,13 +1,15 @@
-"""The safetensors loader. Every source of a graph gives an Architecture, which one function lowers."""
+"""The safetensors loader. Every source of a graph but an ONNX file gives an Architecture, which one function lowers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
+from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
 from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
@@ -21,11 +23,18 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
     checkpoint = open_checkpoint(source)
     checkpoint.require_whole()
     store = Store(checkpoint.tensors, options.prefix, options.ignore)
+    file_format = "safetensors" if isinstance(source, Path) else "state_dict"
+    if options.arch and is_onnx(Path(options.arch)):
+        from netcap.loaders.safetensors.onnx_graph import load_into_graph
+
+        model = load_into_graph(Path(options.arch), checkpoint, store, options)
+        graph_source = "assumed" if model.assumption else "arch"
+        return replace(model, format=file_format, graph_source=graph_source, files=(*checkpoint.files, *model.files))
     architecture = _architecture(checkpoint, store, options.arch)
     graph, notes = lower(architecture, store, options.input_shapes)
     return Model(
         graph,
-        "safetensors" if isinstance(source, Path) else "state_dict",
+        file_format,
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
         tuple(dict.fromkeys([*architecture.notes, *checkpoint.notes, *store.notes, *notes])),
         architecture.assumption,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ _ML_TYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
-_PARAMETER_LEAF = re.compile(r"(weight|bias|kernel)(_orig|_[guv])?|original[01]?")
+_PARAMETER_LEAF = re.compile(r"(weight|bias|kernel)(_orig|_[guv])?|original[01]?|running_(mean|var)")
 _AGAIN = "Download or save it again."
 
 
@@ -50,15 +51,18 @@ class Checkpoint:
     files: list[StoredFile] = field(default_factory=list)
     # The entries of the metadata whose value is the name of a stored tensor.
     references: dict[str, str] = field(default_factory=dict)
+    # For each tensor of a state dict, the first one that lies in the same memory.
+    shared: dict[str, str] = field(default_factory=dict)
 
     @property
     def tied(self) -> dict[str, str]:
         """For each weight that was saved only once, the stored tensor that it equals."""
-        return {
-            alias: name
-            for alias, name in self.references.items()
-            if _leaf(alias) == _leaf(name) or _PARAMETER_LEAF.fullmatch(_leaf(alias))
-        }
+        references = self.references.items()
+        return {alias: name for alias, name in references if _leaf(alias) == _leaf(name) or is_parameter(alias)}
+
+    def first_name(self, name: str) -> str:
+        """The same for all names of one tied weight."""
+        return self.references.get(name) or self.shared.get(name, name)
 
     @property
     def notes(self) -> list[str]:
@@ -91,6 +95,11 @@ def _leaf(name: str) -> str:
     return plain(name).rpartition(".")[2]
 
 
+def is_parameter(name: str) -> bool:
+    """Whether it ends as the tensors of PyTorch's, Flax's and Keras's layers do."""
+    return bool(_PARAMETER_LEAF.fullmatch(_leaf(name)))
+
+
 class _Opaque(Tensor):
     """An entry that netcap can name but not read."""
 
@@ -107,7 +116,7 @@ class _Opaque(Tensor):
 
 def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
     if isinstance(source, Mapping):
-        return Checkpoint({tensor.name: tensor for tensor in _state_tensors(source, "")})
+        return _open_state_dict(source)
     main = StoredFile(source)
     with main.opened():
         expected, metadata = read_index(source) if is_index(source) else ({}, {})
@@ -164,17 +173,34 @@ def _tensor(name: str, entry: Any, file: StoredFile, data_start: int) -> Tensor:
     return FileTensor(name, shape, dtype, file, data_start + entry["data_offsets"][0])
 
 
-def _state_tensors(state: Mapping[Any, Any], prefix: str) -> Iterator[Tensor]:
+def _open_state_dict(state: Mapping[Any, Any]) -> Checkpoint:
+    entries = dict(_entries(state, ""))
+    first_at: dict[Hashable, str] = {}
+    shared = {name: first_at.setdefault(_memory_of(value), name) for name, value in entries.items()}
+    return Checkpoint({name: _state_tensor(name, value) for name, value in entries.items()}, shared=shared)
+
+
+def _entries(state: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     """Nested mappings, such as Flax's, give dotted names."""
     for key, value in state.items():
-        name = f"{prefix}{key}"
         if isinstance(value, Mapping):
-            yield from _state_tensors(value, f"{name}.")
-            continue
-        try:
-            yield ArrayTensor(name, np.asarray(_as_array(value), order="C"))
-        except (TypeError, ValueError, RuntimeError):
-            yield _Opaque(name, (), type(value).__name__)
+            yield from _entries(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _memory_of(value: Any) -> Hashable:
+    """PyTorch's state dict has a new object for each name of a tied weight."""
+    with suppress(AttributeError, RuntimeError):
+        return value.device, value.data_ptr(), value.shape, value.stride()
+    return id(value)
+
+
+def _state_tensor(name: str, value: Any) -> Tensor:
+    try:
+        return ArrayTensor(name, np.asarray(_as_array(value), order="C"))
+    except (TypeError, ValueError, RuntimeError):
+        return _Opaque(name, (), type(value).__name__)
 
 
 def _as_array(value: Any) -> Array:

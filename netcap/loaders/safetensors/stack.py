@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 
 from netcap.errors import NetcapError, listed
 from netcap.loaders.safetensors import modules
+from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
 from netcap.loaders.safetensors.config import Config, other_activation
 from netcap.loaders.safetensors.names import Store, numbering
 from netcap.loaders.safetensors.order import only_order
 
 _REMEDY = (
-    "Describe the graph with --arch FILE; `netcap arch MODEL` prints a starter file. --prefix and --ignore choose "
-    "among the tensors. For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
+    f"{GIVE_A_GRAPH} --prefix and --ignore choose among the tensors. "
+    "For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
 )
 
 

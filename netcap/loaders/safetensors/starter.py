@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 from netcap.errors import NetcapError
 from netcap.loaders.safetensors import families, modules
+from netcap.loaders.safetensors.advice import EXPORT_LINES
 from netcap.loaders.safetensors.architecture import UNDECIDED, Step
 from netcap.loaders.safetensors.file import open_checkpoint
 from netcap.loaders.safetensors.names import Store
@@ -19,13 +21,18 @@ from netcap.loaders.safetensors.order import only_order
 from netcap.loaders.safetensors.stack import Placement, place_norm
 from netcap.options import Options
 
+_EXPORT = f"Export the graph once, and give it with --arch graph.onnx:\n{EXPORT_LINES}"
+_EXPORT_COMMENT = f"""\
+# From PyTorch you need no such file, and cannot forget a skip.
+{textwrap.indent(_EXPORT, "# ")}
+#"""
 _HEADER = """\
 # A starter architecture. Hold it against the model's forward pass, replace
 # each "?", and give it to netcap with --arch FILE.
 #
 # A step { op = "?" } stands for whatever lies between two layers. Replace it
 # with one or more of these, or delete it:
-#   { op = "relu" }, or relu6, elu, tanh, sigmoid, leaky_relu with a slope
+#   { op = "relu" }, or gelu, silu, tanh, leaky_relu with a slope, and others
 #   { op = "max_pool", kernel = 2 }, or avg_pool; both take stride and padding
 #   { op = "global_avg_pool" }
 #   { op = "add", inputs = ["a", "b"] }, or concat, of steps with name = "a"
@@ -45,9 +52,12 @@ def starter(path: Path, options: Options) -> str:
     norms = [module for module in shapes if modules.is_batch_norm(store, module)]
     shapes = {module: shape for module, shape in shapes.items() if len(shape) >= 2 and module not in norms}
     if not shapes:
-        raise NetcapError("the checkpoint has no dense or convolutional layer", "`netcap tensors` lists what it holds.")
+        raise NetcapError(
+            "no tensor is named like the weight of a dense or convolutional layer",
+            f"{_EXPORT}\n`netcap tensors` lists what the checkpoint holds.",
+        )
     convolutions, dense = ({m: s[:2] for m, s in shapes.items() if (len(s) > 2) == wanted} for wanted in (True, False))
-    comments = [_HEADER]
+    comments = [_EXPORT_COMMENT, _HEADER]
     layers = _ordered(convolutions, comments) + _ordered(dense, comments)
     steps = _steps(store, layers, _norms_after(store, norms, layers))
     if unused := store.unused():

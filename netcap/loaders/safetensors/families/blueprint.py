@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netcap.errors import NetcapError, listed
+from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
 from netcap.loaders.safetensors.config import Config
 from netcap.loaders.safetensors.names import Store
@@ -13,11 +14,9 @@ from netcap.options import parse_shape
 
 Build = Callable[[Store, Config], Architecture]
 
-DESCRIBE_IT = "Describe the graph with --arch FILE; `netcap arch` prints a starter file."
-
 
 def variant_refusal(what: str) -> NetcapError:
-    return NetcapError(f"config.json describes a variant that netcap does not know: {what}", DESCRIBE_IT)
+    return NetcapError(f"config.json describes a variant that netcap does not know: {what}", GIVE_A_GRAPH)
 
 
 class Blueprint:
@@ -63,16 +62,16 @@ class Blueprint:
         for name, expected in self.shapes.items():
             if not store.has(name):
                 raise NetcapError(
-                    f"this is not {self.title}: tensor {name!r} is missing", f"Try --prefix. {DESCRIBE_IT}"
+                    f"this is not {self.title}: tensor {name!r} is missing", f"Try --prefix. {GIVE_A_GRAPH}"
                 )
             shape = store.take(name).shape
             if len(shape) != len(expected) or any(n not in (None, m) for n, m in zip(expected, shape, strict=True)):
                 wanted = ", ".join("any" if size is None else str(size) for size in expected)
                 raise NetcapError(
                     f"this is not {self.title}: tensor {name!r} has the shape {list(shape)}, not [{wanted}]",
-                    DESCRIBE_IT,
+                    GIVE_A_GRAPH,
                 )
         if unused := store.unused():
             raise NetcapError(
-                f"{self.title} has no tensors {listed(unused)}", f"Leave them out with --ignore. {DESCRIBE_IT}"
+                f"{self.title} has no tensors {listed(unused)}", f"Leave them out with --ignore. {GIVE_A_GRAPH}"
             )

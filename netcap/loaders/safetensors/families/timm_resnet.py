@@ -6,9 +6,10 @@ import re
 from functools import partial
 
 from netcap.errors import NetcapError
+from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture
 from netcap.loaders.safetensors.config import Config, other_activation
-from netcap.loaders.safetensors.families.blueprint import DESCRIBE_IT, Build, variant_refusal
+from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
 from netcap.loaders.safetensors.families.resnet import Names, ResNet
 from netcap.loaders.safetensors.names import Store
 
@@ -57,7 +58,7 @@ def _refuse_variants(name: str, config: Config) -> None:
         spelled = re.sub(r"[-_ ]", "", stated.partition(".")[0].lower())
         names_a_model = "pretrained_cfg" in config or any(stem in spelled for stem in _STEMS)
         if names_a_model and spelled not in (name, "resnet"):
-            raise NetcapError(f"config.json has architecture = {stated!r}, not {name}", DESCRIBE_IT)
+            raise NetcapError(f"config.json has architecture = {stated!r}, not {name}", GIVE_A_GRAPH)
     arguments = config.get("model_args") or {}
     if not isinstance(arguments, dict):
         raise variant_refusal(f"model_args = {arguments!r}")

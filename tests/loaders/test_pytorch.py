@@ -1,0 +1,218 @@
+"""Live modules and PyTorch's exports."""
+
+import copy
+import random
+import textwrap
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import netcap
+from netcap import NetcapError
+from netcap.graph.walk import run
+from netcap.loaders import load_init
+from netcap.loaders.pytorch import export
+from netcap.loaders.safetensors.advice import EXPORT_LINES
+from netcap.options import Options
+from tests.support.nets import agree, graph_of, values_of
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+nn = torch.nn
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+SHAPE = (1, 1, 6, 6)
+
+
+class Residual(nn.Module):
+    def __init__(self, seed=0):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.stem = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
+        self.branch = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.Dropout(0.3))
+        self.head = nn.Linear(64, 3, bias=False)
+
+    def forward(self, x):
+        x = self.stem(x)
+        return self.head((x + self.branch(x)).relu().flatten(1))
+
+
+def trained(after_backward=lambda model: None, seed=0):
+    model = Residual(seed)
+    model.stem[1].eval()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    for _ in range(3):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(torch.randn(8, *SHAPE[1:])), torch.randint(3, (8,))).backward()
+        after_backward(model)
+        optimizer.step()
+    return model
+
+
+def assert_runs_like(module, graph, *inputs, tolerance=1e-5):
+    inputs = inputs or [torch.randn(5, *graph.inputs[0].shape[1:])]
+    expected = module.eval()(*inputs).detach().double().numpy()
+    assert agree(run(graph, [x.double().numpy() for x in inputs])[0][:, 0], expected, tolerance)
+
+
+@pytest.fixture
+def older_exporter(monkeypatch):
+    """As without onnxscript. It is also much faster."""
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
+
+
+@pytest.fixture(params=["newer", "older"])
+def each_exporter(request):
+    if request.param == "older":
+        request.getfixturevalue("older_exporter")
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_logging_from_a_training_loop_changes_nothing(capfd, recwarn):
+    log = []
+    logged = trained(lambda model: log.append(netcap.analyze(model, input_shape=SHAPE).to_flat_dict()))
+    plain = trained()
+    assert all(torch.equal(values, plain.state_dict()[name]) for name, values in logged.state_dict().items())
+    assert [each.training for each in logged.modules()] == [each.training for each in plain.modules()]
+    assert len({entry["phi"] for entry in log}) == 3
+    assert all(type(value) is float for value in log[0].values())
+    assert (capfd.readouterr(), recwarn.list) == (("", ""), [])
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_forward_pass_with_side_effects_leaves_no_trace():
+    class Restless(nn.Linear):
+        def forward(self, x):
+            self.calls += 1
+            self.seen.append((random.random(), np.random.random(), torch.rand(1)))
+            self.last = super().forward(x)
+            return self.last
+
+    model = Restless(3, 2)
+    model.seen = []
+    model.register_buffer("calls", torch.zeros(()))
+    weight, pending = model.weight, nn.Linear.forward(model, torch.ones(1, 3, requires_grad=True)).sum()
+    states = random.getstate(), np.random.get_state()[1:3], torch.get_rng_state()
+    assert netcap.analyze(model, input_shape=(1, 3)).measures["phi"].value == pytest.approx(weight.abs().sum().item())
+    np.testing.assert_equal((random.getstate(), np.random.get_state()[1:3]), states[:2])
+    assert torch.equal(torch.get_rng_state(), states[2])
+    assert (model.calls, model.seen, hasattr(model, "last"), model.weight is weight) == (0, [], False, True)
+    pending.backward()
+    assert torch.equal(weight.grad, torch.ones(2, 3))
+
+
+@pytest.mark.parametrize(
+    "line", textwrap.dedent(EXPORT_LINES).split("or, with the older exporter:"), ids=["new", "old"]
+)
+def test_the_export_of_an_untrained_model_serves_a_trained_checkpoint(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    exec(textwrap.dedent(line), {"torch": torch, "model": Residual(), "x": torch.zeros(SHAPE)})
+    model = trained(seed=1)
+    save_file({name: values.numpy() for name, values in model.state_dict().items()}, "m.safetensors")
+    assert_runs_like(model, graph_of("m.safetensors", arch="graph.onnx"))
+
+
+def test_an_export_that_merged_equal_tensors_is_refused_as_a_graph(tmp_path):
+    torch.onnx.export(
+        Residual().eval(), (torch.zeros(SHAPE),), tmp_path / "graph.onnx", dynamo=False, do_constant_folding=False
+    )
+    with pytest.raises(NetcapError, match="folded or merged"):
+        netcap.analyze(trained().state_dict(), arch=tmp_path / "graph.onnx")
+
+
+def test_a_module_and_its_export_give_the_same_numbers():
+    model = trained()
+    assert_runs_like(copy.deepcopy(model), graph_of(model, input_shape=SHAPE))
+    program = torch.onnx.export(model.eval(), (torch.zeros(SHAPE),), dynamo=True, verbose=False)
+    live = netcap.analyze(model, input_shape=(4, *SHAPE[1:]))
+    assert values_of(netcap.analyze(program)) == pytest.approx(values_of(live), rel=1e-5)
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize(
+    "wrap",
+    [nn.DataParallel, lambda model: torch.compile(model, backend="eager"), torch.jit.script],
+    ids=["parallel", "compiled", "script"],
+)
+def test_a_wrapped_module(wrap):
+    model = trained()
+    wrapped = wrap(model)
+    assert_runs_like(copy.deepcopy(model), graph_of(wrapped, input_shape=SHAPE))
+    assert [each.training for each in wrapped.modules()].count(False) == 1
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.03), (torch.float64, 1e-9)])
+def test_other_types_and_derived_weights(dtype, tolerance):
+    torch.manual_seed(0)
+    derivations = nn.utils.weight_norm, nn.utils.parametrizations.weight_norm, nn.utils.parametrizations.spectral_norm
+    model = nn.Sequential(*(part for derive in derivations for part in (nn.ReLU(), derive(nn.Linear(4, 4))))).to(dtype)
+    x = torch.randn(5, 4, dtype=dtype)
+    assert_runs_like(model, graph_of(model, input_shape=(1, 4)), x, tolerance=tolerance)
+
+
+class TwoInputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(2, 3), nn.Linear(2, 3)
+
+    def forward(self, state, action):
+        return self.a(state) + self.b(action)
+
+
+@pytest.mark.usefixtures("older_exporter")
+def test_inputs_go_to_the_arguments_of_their_names():
+    model = TwoInputs()
+    graph = graph_of(model, input_shape={"action": (1, 2), "state": (1, 2)})
+    assert [port.name for port in graph.input_ports] == ["state", "action"]
+    assert_runs_like(model, graph, *torch.randn(2, 5, 2))
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize(
+    ("model", "shapes"),
+    [(Residual(), {"x": SHAPE[1:]}), (nn.DataParallel(TwoInputs()), {"action": (2,), "state": (2,)})],
+)
+def test_data_gives_the_input_shapes(model, shapes):
+    torch.manual_seed(0)
+    inputs, y = {name: torch.randn(40, *shape) for name, shape in shapes.items()}, torch.randint(3, (40,))
+    report = netcap.analyze(model, data=(inputs.get("x", inputs), y))
+    error = (model.eval()(**inputs).argmax(1) != y).double().mean().item()
+    assert report.measures["sample_error"].value == pytest.approx(error)
+
+
+@pytest.mark.usefixtures("older_exporter")
+def test_a_state_dict_as_init_has_the_modules_graph():
+    model, start = trained(), Residual()
+    assert_runs_like(start, load_init(model, Options.parse(input_shape=SHAPE, init=start.state_dict())).graph)
+    assert torch.equal(model.head.weight, trained().head.weight)
+    with pytest.raises(NetcapError, match="differ from the module's in name or shape"):
+        load_init(model, Options.parse(input_shape=SHAPE, init=start.stem.state_dict()))
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_branch_on_values_is_refused(capfd):
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) if x.sum() <= 0 else 100 * super().forward(x)
+
+    model = Branching(2, 2)
+    with pytest.raises(NetcapError, match="PyTorch cannot export the module"):
+        netcap.analyze(model, input_shape=(1, 2))
+    assert (model.training, capfd.readouterr()) == (True, ("", ""))
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "words"),
+    [
+        (nn.Linear(2, 2), None, "Give input_shape"),
+        (nn.Linear(2, 2), (1, 3), r"does not run on inputs of shape \[\[1, 3\]\]"),
+        (nn.Linear(2, 2, device="meta"), (1, 2), "meta device"),
+        (nn.LazyLinear(2), (1, 2), "lazy layer"),
+        (TwoInputs(), {"state": (1, 2), "act": (1, 2)}, "not the first arguments"),
+    ],
+)
+def test_a_module_that_cannot_be_measured(model, shape, words):
+    with pytest.raises(NetcapError, match=words):
+        netcap.analyze(model, input_shape=shape)
+    assert all(type(each) is not torch.Tensor and each.requires_grad for each in model.parameters())

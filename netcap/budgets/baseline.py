@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.entry import UPDATE, Entry
 from netcap.budgets.lock import locked
+from netcap.budgets.reference import UPDATE, Reference
 from netcap.errors import NetcapError
 from netcap.files import natural_key, read_text, relative_path, write_whole
 from netcap.report import SCHEMA_VERSION, Json, Report
@@ -26,26 +26,19 @@ class Baseline:
 
     def __init__(self, file: Path, root: Path) -> None:
         self.file, self.root = file, root
-        self.entries = [Entry(file, report) for report in _saved_reports(file)]
-        self.by_path: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self.entries:
-            saved_path = entry.content["model"]["path"].replace("\\", "/")
-            self.by_path[relative_path(root / saved_path, root)].append(entry)
+        self.reports = _saved_reports(file)
+        self.by_path: dict[str, list[Json]] = defaultdict(list)
+        for saved in self.reports:
+            self.by_path[relative_path(root / saved["model"]["path"].replace("\\", "/"), root)].append(saved)
 
-    def entry_for(self, report: Report, serves_any: bool) -> Entry:
-        path, current = relative_path(report.path, self.root), report.to_dict()
-        entries = self.entries
-        if not (serves_any and len(entries) == 1):
-            entries = [entry for entry in self.by_path.get(path, ()) if _prefix(entry.content) == _prefix(current)]
-        if not entries:
+    def reference_for(self, report: Report, serves_any: bool) -> Reference:
+        if serves_any and len(self.reports) == 1:
+            return Reference(self.file, self.reports, report)
+        path, prefix = relative_path(report.path, self.root), _plain(report.options.prefix)
+        own = [saved for saved in self.by_path.get(path, ()) if _plain(saved.get("prefix")) == prefix]
+        if not own:
             raise NetcapError(f"the baseline {self.file} has no report for {path}", UPDATE)
-        fitting = [entry for entry in entries if not entry.difference_from(current)]
-        if not fitting:
-            raise NetcapError(f"the baseline {self.file} has {entries[0].difference_from(current)}", UPDATE)
-        first, *others = (entry.content.get("measures") for entry in fitting)
-        if not all(_agree(first, other) for other in others):
-            raise NetcapError(f"the baseline {self.file} has different reports for {path}", UPDATE)
-        return fitting[0]
+        return Reference(self.file, own, report)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -75,8 +68,8 @@ def _saved_reports(path: Path) -> list[Json]:
     return reports
 
 
-def _prefix(report: Json) -> str:
-    return str(report.get("prefix") or "").replace("/", ".").strip(".")
+def _plain(prefix: object) -> str:
+    return str(prefix or "").replace("/", ".").strip(".")
 
 
 def _agree(first: Any, second: Any) -> bool:
@@ -92,8 +85,7 @@ def _agree(first: Any, second: Any) -> bool:
 
 def _updated(file: Path, root: Path, reports: Sequence[Report]) -> bytes:
     """One report on each line, by path. Other models keep their entries, and so does a model that is unchanged."""
-    saved = Baseline(file, root).by_path if os.path.exists(file) else {}
-    old = {path: [entry.content for entry in entries] for path, entries in saved.items()}
+    old = Baseline(file, root).by_path if os.path.exists(file) else {}
     new: dict[str, list[Json]] = defaultdict(list)
     for report in reports:
         path, content = relative_path(report.path, root), report.to_dict()

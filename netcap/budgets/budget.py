@@ -4,24 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from netcap.analyzers.measures import ALWAYS, ENTRIES, chosen, lookup
 from netcap.errors import NetcapError, suggestion
 from netcap.options import Options
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, MEASURES
+from netcap.report import BOUNDS
 
-KINDS = ("max", "max_ratio")
+KINDS = ("max", "min", "max_ratio", "min_ratio")
+# In a ratio, this name stands for each layer's norm with bias.
+LAYERS = "layers"
+# Enough for a limit that was copied from the six digits of a table, and far above what machines differ by.
+TOLERANCE = 5e-6
 
 
 @dataclass(frozen=True)
 class Limit:
     kind: str
     name: str
-    most: Quantity
+    value: Quantity
+
+    @property
+    def is_lower(self) -> bool:
+        return self.kind.startswith("min")
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.kind.endswith("_ratio")
+
+    def admits(self, value: Quantity) -> bool:
+        smaller, larger = (self.value, value) if self.is_lower else (value, self.value)
+        return smaller.ln <= larger.ln + math.log1p(TOLERANCE)
 
 
 @dataclass(frozen=True)
@@ -38,15 +56,23 @@ class Budget:
     def __post_init__(self) -> None:
         if not self.limits:
             raise NetcapError("the budget sets no limit", "Add one, like max = { phi_with_bias = 1e4 }.")
-        if self.baseline is None and any(limit.kind == "max_ratio" for limit in self.limits):
+        if self.baseline is None and any(limit.is_ratio for limit in self.limits):
             raise NetcapError(
                 "a ratio needs a baseline", 'Give --baseline FILE, or baseline = "baselines.jsonl" in the budget.'
             )
+        # This refuses a measure that lacks its data or its initial model.
+        chosen(self.analysis)
+
+    @cached_property
+    def analysis(self) -> Options:
+        """The options, with the measures that the limits name."""
+        named = {limit.name for limit in self.limits} - {*ALWAYS, *BOUNDS, LAYERS}
+        return replace(self.options, measures=tuple(sorted({*self.options.measures, *named})))
 
 
 def parse_limit(kind: str, name: str, value: Any) -> Limit:
-    if name not in (*MEASURES, *BOUNDS):
-        raise NetcapError(f"{name!r} is no measure and no bound", suggestion(name, (*MEASURES, *BOUNDS)))
+    if name not in (*BOUNDS, LAYERS) and not lookup(name):
+        raise NetcapError(f"{name!r} is no measure and no bound", suggestion(name, (*ENTRIES, *BOUNDS, LAYERS)))
     try:
         number = Decimal(str(value))
     except ArithmeticError:
@@ -55,7 +81,10 @@ def parse_limit(kind: str, name: str, value: Any) -> Limit:
         raise NetcapError(
             f"the limit {value} for {name} is not a finite number of at least 0", "Write it like 120, 1.2 or 1e726."
         )
-    return Limit(kind, name, Quantity(float(number.ln()) if number else -math.inf))
+    limit = Limit(kind, name, Quantity(float(number.ln()) if number else -math.inf))
+    if name == LAYERS and not limit.is_ratio:
+        raise NetcapError(f"{LAYERS} can be limited only in a ratio", f"Use {kind}_ratio, with a baseline.")
+    return limit
 
 
 def limits_from_tables(tables: Mapping[str, Any]) -> list[Limit]:
@@ -64,7 +93,7 @@ def limits_from_tables(tables: Mapping[str, Any]) -> list[Limit]:
     for kind in KINDS:
         if not isinstance(table := tables.get(kind, {}), Mapping):
             raise NetcapError(f"{kind} is not a table", f"Write {kind} = {{ phi_with_bias = 1.2 }}.")
-        limits += [parse_limit(kind, name, value) for name, value in table.items()]
+        limits += [parse_limit(kind, str(name), value) for name, value in table.items()]
     return limits
 
 

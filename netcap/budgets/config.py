@@ -13,7 +13,7 @@ from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
 from netcap.options import Options, texts
 
-_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "output", "input_shape", "input_bound", "input_norm")
+_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "output", "data", "init", "input_shape", "input_bound", "input_norm")
 _KEYS = ("models", "baseline", *KINDS, *_OPTIONS)
 _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
 
@@ -23,7 +23,8 @@ def configured_budgets(config: Path | None, flags: Mapping[str, Any], baseline: 
     path, settings = (config, _settings(config)) if config else _nearest()
     if not isinstance(settings, dict):
         raise NetcapError(f"{path} has no table [tool.netcap]", _EXAMPLE)
-    for key in (key for key in settings if key != "budget"):
+    if unknown := [key for key in settings if key != "budget"]:
+        key = unknown[0]
         remedy = "Put it under a [[budget]]." if key in _KEYS else suggestion(key, ["budget"])
         raise NetcapError(f"{path}: unknown key {key!r}", remedy)
     tables = settings.get("budget")
@@ -53,7 +54,7 @@ def _nearest() -> tuple[Path, Any]:
                 return path, settings
     raise NetcapError(
         "there is no budget: none on the command line, and no netcap.toml or [tool.netcap] here or above",
-        "Give one like --max phi_with_bias=1e4, or write a netcap.toml; `netcap check --help` shows one.",
+        "Write one with `netcap budget GOOD_MODEL > netcap.toml`, or give a limit like --max phi_with_bias=1e4.",
     )
 
 
@@ -66,8 +67,8 @@ def _path(key: str, value: Any) -> str:
 
 
 def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baseline: Path | None) -> Budget:
-    for key in (key for key in table if key not in _KEYS):
-        raise NetcapError(f"unknown key {key!r}", suggestion(key, _KEYS))
+    if unknown := [key for key in table if key not in _KEYS]:
+        raise NetcapError(f"unknown key {unknown[0]!r}", suggestion(unknown[0], _KEYS))
     patterns = _paths("models", table.get("models", []))
     if not patterns or not all(patterns):
         raise NetcapError("it names no models", _EXAMPLE)
@@ -77,11 +78,15 @@ def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baselin
     if "arch" in own:
         arch = _path("arch", own["arch"])
         own["arch"] = arch if arch.isidentifier() and not os.path.isfile(root / arch) else str(root / arch)
+    own |= {key: str(root / _path(key, own[key])) for key in ("data", "init") if key in own}
     options = Options.parse(**{**flags, **own})
-    if options != Options.parse(**{**own, **flags}):
-        raise NetcapError(
-            f"the command line contradicts its {' or '.join(sorted(own.keys() & flags.keys()))}",
-            "Leave out the option.",
-        )
+    if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
+        raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")
     configured = root / _path("baseline", table["baseline"]) if "baseline" in table else None
     return Budget(root, patterns, options, limits, baseline or configured, baseline_is_configured=baseline is None)
+
+
+def _same(key: str, configured: Any, given: Any) -> bool:
+    if key in ("arch", "data", "init") and isinstance(given, str | os.PathLike):
+        return bool(os.path.realpath(configured) == os.path.realpath(given))
+    return Options.parse(**{key: configured}) == Options.parse(**{key: given})

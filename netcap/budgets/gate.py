@@ -12,8 +12,9 @@ from typing import Any
 
 from netcap.budgets.baseline import Baseline, update_baselines
 from netcap.budgets.budget import Budget
-from netcap.budgets.entry import Entry
-from netcap.budgets.verdict import Verdict, judge, require_checkable
+from netcap.budgets.judge import judge, require_checkable
+from netcap.budgets.reference import Reference
+from netcap.budgets.verdict import Verdict
 from netcap.errors import NetcapError, as_netcap_error, concerning
 from netcap.files import matches, relative_path
 from netcap.options import Options
@@ -23,7 +24,7 @@ Checks = list[tuple[Budget, Report]]
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Candidate:
     """A model to check: the name that reports give it, and its path or the model itself."""
 
     name: str
@@ -31,21 +32,26 @@ class Subject:
 
 
 class Gate:
-    def __init__(self, budgets: Sequence[Budget], named: Sequence[Subject]) -> None:
+    def __init__(self, budgets: Sequence[Budget], named: Sequence[Candidate]) -> None:
         """With no model named, every model that a budget's pattern matches is checked."""
         self.updated: list[Path] = []
+        self.warnings: list[str] = []
         here = Path()
         matched: dict[str, dict[int, Budget]] = defaultdict(dict)
-        for number, budget in enumerate(budgets):
+        for number, budget in enumerate(budgets, start=1):
             for pattern in budget.patterns:
-                for path in matches(pattern, budget.root) or ([] if named else [pattern]):
-                    matched[relative_path(str(budget.root / path), here)][number] = budget
+                paths = matches(pattern, budget.root)
+                if named and not paths:
+                    self.warnings.append(f"The pattern {pattern!r} of budget {number} matches no file.")
+                # With no model named, such a pattern fails like any missing file.
+                for path in paths or ([] if named else [pattern]):
+                    matched[relative_path(budget.root / path, here)][number] = budget
         everywhere = [budget for budget in budgets if not budget.patterns]
         # A file that is named twice is checked once.
-        subjects = {each.source if isinstance(each.source, str) else each: each for each in named}.values()
+        candidates = {each.source if isinstance(each.source, str) else each: each for each in named}.values()
         self.models = {
-            subject: [*matched[relative_path(subject.name, here)].values(), *everywhere]
-            for subject in subjects or [Subject(path, path) for path in matched]
+            candidate: [*matched[relative_path(candidate.name, here)].values(), *everywhere]
+            for candidate in candidates or [Candidate(path, path) for path in matched]
         }
 
     def jobs(self) -> list[tuple[Any, Options]]:
@@ -53,7 +59,7 @@ class Gate:
 
     def verdicts(self, outcomes: Iterator[Report | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
         """From the outcomes of `jobs`, in their order."""
-        checked: Iterable[Checks | NetcapError] = (self._checks(subject, outcomes) for subject in self.models)
+        checked: Iterable[Checks | NetcapError] = (self._checks(candidate, outcomes) for candidate in self.models)
         if update:
             checked = list(checked)
             if errors := [each for each in checked if isinstance(each, NetcapError)]:
@@ -62,31 +68,32 @@ class Gate:
             self.updated = _update([check for checks in checked if isinstance(checks, list) for check in checks])
         read = cache(Baseline)
 
-        def baseline(budget: Budget, report: Report) -> Entry | None:
+        def reference(budget: Budget, report: Report) -> Reference | None:
             if budget.baseline is None:
                 return None
-            return read(budget.baseline, budget.root).entry_for(report, not budget.baseline_is_configured)
+            return read(budget.baseline, budget.root).reference_for(report, not budget.baseline_is_configured)
 
-        for subject, checks in zip(self.models, checked, strict=True):
+        for candidate, checks in zip(self.models, checked, strict=True):
             try:
-                with concerning(subject.name):
+                with concerning(candidate.name):
                     if isinstance(checks, NetcapError):
                         raise checks
-                    verdict = judge([(budget, report, baseline(budget, report)) for budget, report in checks])
+                    verdict = judge([(*check, reference(*check)) for check in checks], self.warnings)
                 yield verdict
             except NetcapError as error:
                 yield error
 
-    def _checks(self, subject: Subject, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
-        path, budgets = subject.name, self.models[subject]
+    def _checks(self, candidate: Candidate, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
+        path, budgets = candidate.name, self.models[candidate]
         options = _distinct_options(budgets)
         reports = [next(outcomes) for _ in options]
         if not budgets:
-            cause = "no budget's pattern matches this model" if os.path.exists(path) else "no such file"
+            missing = isinstance(candidate.source, str | os.PathLike) and not os.path.exists(path)
+            cause = "no such file" if missing else "no budget's pattern matches this model"
             return NetcapError(cause, "Check the path, and the `models` of the budgets.", path)
         checks = []
         for budget in budgets:
-            report = reports[options.index(budget.options)]
+            report = reports[options.index(budget.analysis)]
             if isinstance(report, NetcapError):
                 return report
             try:
@@ -98,7 +105,7 @@ class Gate:
 
 
 def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:
-    options = [budget.options for budget in budgets]
+    options = [budget.analysis for budget in budgets]
     return [each for i, each in enumerate(options) if each not in options[:i]]
 
 

@@ -10,26 +10,33 @@ from netcap.errors import NetcapError, as_netcap_error
 
 _EXAMPLES = """\b
 Examples:
-  netcap check model.onnx --max phi_with_bias=1e4 --max path_norm=1e9
-  netcap check model.onnx --baseline last.json --max-ratio phi_with_bias=1.2
+  netcap check model.onnx --min phi_with_bias=3e3 --max phi_with_bias=1e4
+  netcap check model.onnx --data validation.npz --max sample_error=0.1
+  netcap check model.onnx --baseline last.json --max-ratio layers=1.2
   netcap check --update-baseline
 
 \b
-A netcap.toml:
+A netcap.toml, which `netcap budget` starts for you:
   [[budget]]
   models = "models/*.onnx"
   max = { phi_with_bias = 1e4 }
   baseline = "baselines.jsonl"
-  max_ratio = { phi_with_bias = 1.2 }
+  min_ratio = { phi_with_bias = 0.8 }
 
 Exit status: 0 every budget holds, 1 one is exceeded, 2 could not evaluate.
 """
 
 
+def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
+    return click.option(name, metavar="NAME=LIMIT", multiple=True, help=text)
+
+
 @click.command("check", epilog=_EXAMPLES)
 @click.argument("models", metavar="[MODEL...]", nargs=-1)
-@click.option("--max", metavar="NAME=LIMIT", multiple=True, help="Limit a measure or a bound's coefficient.")
-@click.option("--max-ratio", metavar="NAME=LIMIT", multiple=True, help="Limit its ratio to the baseline.")
+@_limit_option("--max", "An upper limit on a measure or a bound's coefficient.")
+@_limit_option("--min", "A lower limit.")
+@_limit_option("--max-ratio", "An upper limit on its ratio to the baseline. The name `layers` limits each layer.")
+@_limit_option("--min-ratio", "A lower limit on that ratio.")
 @click.option("--baseline", type=shared.FILE, metavar="FILE", help="Saved JSON reports to compare with.")
 @click.option("--update-baseline", is_flag=True, help="First record the models in the baseline.")
 @click.option("--config", type=shared.FILE, metavar="FILE", help="Default: the nearest netcap.toml or pyproject.toml.")
@@ -55,6 +62,9 @@ def command(models: tuple[str, ...], update_baseline: bool, output_format: str, 
         try:
             limits = [limit for kind in KINDS for limit in limits_from_flags(kind, flags.pop(kind))]
             gate = prepare_gate(models, limits, **{key: None if value == () else value for key, value in flags.items()})
+            if output_format in ("json", "csv"):
+                for text in gate.warnings:
+                    output.warning(text)
             keep_errors = len(gate.models) > 1 or output_format in ("markdown", "github")
             results = verdicts(gate, update_baseline, jobs, output.progress)
             output.show(VerdictsView(), output.watched(results, keep_errors))

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from netcap.budgets.budget import Budget, Limit, limits_from_tables
 from netcap.budgets.config import configured_budgets
-from netcap.budgets.gate import Gate, Subject
+from netcap.budgets.gate import Candidate, Gate
 from netcap.budgets.verdict import Verdict
 from netcap.commands.models import all_or_raise, expanded, outcomes
 from netcap.errors import NetcapError
@@ -30,7 +30,9 @@ def check(
     q: float | str | None = None,
     *,
     max: Limits | None = None,
+    min: Limits | None = None,
     max_ratio: Limits | None = None,
+    min_ratio: Limits | None = None,
     baseline: PathLike | None = None,
     update_baseline: bool = False,
     config: PathLike | None = None,
@@ -41,7 +43,8 @@ def check(
 
     With no limit given, the budgets come from the configuration. The other keywords are those of `analyze`.
     """
-    limits = limits_from_tables({"max": max or {}, "max_ratio": max_ratio or {}})
+    tables = {"max": max, "min": min, "max_ratio": max_ratio, "min_ratio": min_ratio}
+    limits = limits_from_tables({kind: table for kind, table in tables.items() if table is not None})
     gate = prepare_gate(models, limits, baseline, config, p=p, q=q, **keywords)
     return all_or_raise(verdicts(gate, update_baseline, jobs))
 
@@ -56,7 +59,7 @@ def prepare_gate(
     **keywords: Any,
 ) -> Gate:
     options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
-    named = [Subject(label(model), model) for model in expanded(models)]
+    named = [Candidate(label(model), model) for model in expanded(models)]
     baseline_file = None if baseline is None else Path(baseline)
     if not limits:
         given = {key: value for key, value in {"p": p, "q": q, **keywords}.items() if value is not None}

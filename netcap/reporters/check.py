@@ -10,6 +10,7 @@ from pathlib import Path
 from netcap.budgets.verdict import Finding, Verdict
 from netcap.errors import NetcapError
 from netcap.files import relative_path
+from netcap.quantity import Quantity
 from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph, Table, printable
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell
@@ -21,73 +22,100 @@ Verdicts = Iterator[Verdict | NetcapError]
 
 class VerdictsView(View[Verdicts]):
     def blocks(self, verdicts: Verdicts) -> Iterator[Block]:
-        return _blocks(verdicts)
+        counts, notes = Counter[str](), []
+        for verdict in verdicts:
+            counts[_status(verdict)] += 1
+            if isinstance(verdict, NetcapError):
+                yield from (Heading(verdict.file or ""), Paragraph(f"ERROR: {verdict.cause}", "bad"))
+            else:
+                notes.append((verdict.path, [note for note in verdict.notes if note not in verdict.warnings]))
+                yield from _blocks(verdict)
+        yield from shared_notes(notes)
+        if counts:
+            yield Paragraph(f"Models: {_summary(counts)}.", "good" if set(counts) == {"passed"} else "bad")
 
     def csv(self, verdicts: Verdicts) -> Iterator[str]:
-        return _csv(verdicts)
+        header = ["model", "p", "q", "name", "kind", *with_logs("value", "limit"), "passed", "error"]
+        return csv_lines([*header, "layer", "warnings"], (row for verdict in verdicts for row in _rows(verdict)))
 
     def annotations(self, verdicts: Verdicts) -> Iterator[str]:
-        return _annotations(verdicts)
+        counts = Counter[str]()
+        for verdict in verdicts:
+            counts[_status(verdict)] += 1
+            yield from _annotations(verdict)
+        yield f"netcap: {_summary(counts)}."
 
 
 def _subject(finding: Finding) -> str:
-    return finding.limit.name + " / baseline" * (finding.limit.kind == "max_ratio")
+    return finding.limit.name + " / baseline" * finding.limit.is_ratio
 
 
-def _excess(finding: Finding) -> str:
-    factor = finding.value and finding.value.ratio_to(finding.limit.most)
+def _miss(finding: Finding) -> str:
+    """Which way a limit is missed, by how much, and where."""
+    value, limit = finding.value, finding.limit
+    factor, way = value and value.ratio_to(limit.value), "under" if limit.is_lower else "over"
     if factor is None:
-        return "above a limit of 0" if finding.value else "up from 0"
-    return f"{100 * (factor.value - 1):.3g}% over" if factor.value < 2 else f"x{factor.text(3)} over"
-
-
-def _summary(counts: Counter[str]) -> str:
-    return f"{counts['passed']} passed, {counts['failed']} over budget, {counts['error']} could not be checked"
+        amount = "above a limit of 0" if value else "up from 0"
+    elif factor.log10 is None:
+        amount = "down to 0"
+    elif 0.5 < factor.value < 2:
+        amount = f"{100 * abs(factor.value - 1):.3g}% {way}"
+    else:
+        amount = f"x{Quantity(abs(factor.ln)).text(3)} {way}"
+    return amount if finding.layer is None else f"{amount}, in {finding.layer}"
 
 
 def _status(verdict: Verdict | NetcapError) -> str:
-    return "error" if isinstance(verdict, NetcapError) else "passed" if verdict.passed else "failed"
+    if isinstance(verdict, NetcapError):
+        return "error"
+    missed = [finding.limit for finding in verdict.findings if not finding.passed]
+    return "passed" if not missed else "under" if all(limit.is_lower for limit in missed) else "over"
 
 
-def _blocks(verdicts: Verdicts) -> Iterator[Block]:
-    counts, notes = Counter[str](), []
-    columns = [Column("budget"), Column("p, q"), Column("value", True), Column("limit", True), Column("result")]
-    for verdict in verdicts:
-        counts[_status(verdict)] += 1
-        if isinstance(verdict, NetcapError):
-            yield from (Heading(verdict.file or ""), Paragraph(f"ERROR: {verdict.cause}", "bad"))
-            continue
-        notes.append((verdict.path, verdict.notes))
-        yield Heading(verdict.path)
-        rows = [
-            [
-                _subject(f),
-                f"{f.p:g}, {f.q:g}",
-                cell(f.value),
-                cell(f.limit.most),
-                "ok" if f.passed else f"FAIL: {_excess(f)}",
-            ]
-            for f in verdict.findings
+def _summary(counts: Counter[str]) -> str:
+    under = f"{counts['under']} under a lower limit, " if counts["under"] else ""
+    return f"{counts['passed']} passed, {counts['over']} over budget, {under}{counts['error']} could not be checked"
+
+
+def _blocks(verdict: Verdict) -> Iterator[Block]:
+    yield Heading(verdict.path)
+    columns = [Column("budget"), Column("p, q"), Column("value", True), Column("limit"), Column("result")]
+    rows = [
+        [
+            _subject(finding),
+            f"{finding.p:g}, {finding.q:g}",
+            cell(finding.value),
+            f"{'min' if finding.limit.is_lower else 'max'} {cell(finding.limit.value)}",
+            "ok" if finding.passed else f"FAIL: {_miss(finding)}",
         ]
-        yield Table(columns, rows)
-        if verdict.moved and not verdict.passed:
-            yield Bullets("Layers whose norm moved most since the baseline", [moved_text([m]) for m in verdict.moved])
-    yield from shared_notes(notes)
-    if counts:
-        yield Paragraph(f"Models: {_summary(counts)}.", "good" if set(counts) == {"passed"} else "bad")
+        for finding in verdict.findings
+    ]
+    yield Table(columns, rows)
+    yield from (Paragraph(f"Warning: {text}", "warning") for text in verdict.warnings)
+    if verdict.moved and not verdict.passed:
+        yield Bullets("Layers whose norm moved most since the baseline", [moved_text([m]) for m in verdict.moved])
 
 
-def _csv(verdicts: Verdicts) -> Iterator[str]:
-    def rows() -> Iterator[Row]:
-        for verdict in verdicts:
-            if isinstance(verdict, NetcapError):
-                yield error_row(verdict)
-                continue
-            for finding in verdict.findings:
-                cells = quantity_cells({"value": finding.value, "limit": finding.limit.most})
-                yield {"model": verdict.path, **finding.to_dict(), **cells}
+def _rows(verdict: Verdict | NetcapError) -> Iterator[Row]:
+    if isinstance(verdict, NetcapError):
+        yield error_row(verdict)
+        return
+    for finding in verdict.findings:
+        cells = quantity_cells({"value": finding.value, "limit": finding.limit.value})
+        yield {"model": verdict.path, **finding.to_dict(), **cells, "warnings": " ".join(verdict.warnings)}
 
-    return csv_lines(["model", "p", "q", "name", "kind", *with_logs("value", "limit"), "passed", "error"], rows())
+
+def _annotations(verdict: Verdict | NetcapError) -> Iterator[str]:
+    if isinstance(verdict, NetcapError):
+        yield annotation("error", str(verdict), verdict.file)
+        return
+    moved = f" Layers that moved most: {moved_text(verdict.moved)}." if verdict.moved else ""
+    for finding in verdict.findings:
+        if not finding.passed:
+            limit = f"the {'lower ' * finding.limit.is_lower}limit is {cell(finding.limit.value)}"
+            text = f"{_subject(finding)} is {cell(finding.value)}, and {limit} ({_miss(finding)}).{moved}"
+            yield annotation("error", f"{verdict.path}: {text}", verdict.path)
+    yield from (annotation("warning", f"{verdict.path}: {text}", verdict.path) for text in verdict.warnings)
 
 
 def annotation(level: str, message: str, file: str | None = None) -> str:
@@ -99,17 +127,3 @@ def annotation(level: str, message: str, file: str | None = None) -> str:
         file = relative_path(file, Path(workspace))
     place = f"file={data(file).replace(':', '%3A').replace(',', '%2C')}," if file else ""
     return f"::{level} {place}title=netcap::{data(message)}"
-
-
-def _annotations(verdicts: Verdicts) -> Iterator[str]:
-    counts = Counter[str]()
-    for verdict in verdicts:
-        counts[_status(verdict)] += 1
-        if isinstance(verdict, NetcapError):
-            yield annotation("error", str(verdict), verdict.file)
-            continue
-        moved = f" Layers that moved most: {moved_text(verdict.moved)}." if verdict.moved else ""
-        for finding in (finding for finding in verdict.findings if not finding.passed):
-            numbers = f"{_subject(finding)} is {cell(finding.value)}, and the limit is {cell(finding.limit.most)}"
-            yield annotation("error", f"{verdict.path}: {numbers} ({_excess(finding)}).{moved}", verdict.path)
-    yield f"netcap: {_summary(counts)}."

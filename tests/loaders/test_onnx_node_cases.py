@@ -61,6 +61,7 @@ def verdicts():
         if len(case.model.graph.node) == 1
         and case.model.graph.node[0].op_type in OPERATORS
         and all(value.type.HasField("tensor_type") for value in case.model.graph.input)
+        and as_array(case.data_sets[0][0][0]).size
     }
 
 

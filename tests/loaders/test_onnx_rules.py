@@ -77,7 +77,7 @@ def test_all_unsupported_operators_are_listed_at_once():
 
 def test_control_flow_that_captures_an_input_is_refused():
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]> g (float[1,2] x) => (y, z) {
-        z = Relu(x)  c = Constant<value = bool {1}>()
+        z = Relu(x)  s = ReduceSum<keepdims = 0>(x)  c = Cast<to = 9>(s)
         y = If(c) <then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Relu(x) }> }""")
     with pytest.raises(NetcapError, match="unsupported operators: If"):
         netcap.analyze(model)

@@ -2,29 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnx import ModelProto
 
-from netcap.errors import listed
+from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
-from netcap.loaders.onnx.file import open_model
-from netcap.loaders.onnx.inputs import lower_one_example
+from netcap.loaders.heads import Unreadable, output_flags
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.file import OnnxFile, open_model
+from netcap.loaders.onnx.inputs import FreeAxes, lower_one_example
 from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.plan import make_plan
+from netcap.loaders.onnx.offers import outputs_without
+from netcap.loaders.onnx.plain import plain_calls
+from netcap.loaders.onnx.plan import Wiring, find_wiring, make_plan
+from netcap.loaders.onnx.predictions import follow_predictions
+from netcap.loaders.onnx.quantized.reading import read_roundings
 from netcap.loaders.padding import check_infinite_padding
-from netcap.options import Options, Shape
+from netcap.options import Options
+
+# Each attempt to find outputs that can be measured may meet one more cause of refusal.
+_MOST_ATTEMPTS = 4
 
 
-def load_onnx(source: Path | ModelProto, options: Options | Mapping[str, Shape]) -> Model:
-    if not isinstance(options, Options):
-        options = Options(input_shapes=options)
+def load_onnx(source: Path | ModelProto | OnnxFile, options: Options) -> Model:
     file = open_model(source)
-    plan = make_plan(file.proto)
+    calls = plain_calls(file, options)
+    wiring = find_wiring(file, calls, options.outputs)
+    try:
+        return _read(file, wiring, options)
+    except Unreadable as error:
+        offer = _measurable_outputs(file, calls, wiring, options, error.tensors)
+        way_out = f"To measure the rest of the network, give {output_flags(offer)}" if offer else ""
+        raise NetcapError(error.cause, f"{error.remedy} {way_out}".strip(), error.file) from None
+
+
+def _read(file: OnnxFile, wiring: Wiring, options: Options) -> Model:
+    plan = make_plan(wiring)
     lowering = Lowering(file, plan)
     graph, notes = lower_one_example(lowering, plan, options.input_shapes)
+    graph, rounding_notes = read_roundings(graph, plan.calls)
     check_infinite_padding(graph)
-    if unused := [repr(port.name) for port in graph.input_ports if port.node is None]:
+    dropped = [port.name for port in graph.input_ports if port.node is None]
+    if unused := [repr(name) for name in dropped if name not in wiring.passed_inputs]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")
-    return Model(graph, "onnx", "file", (*plan.notes, *lowering.notes, *notes), files=tuple(file.files.values()))
+    predictions = follow_predictions(lowering, graph)
+    return Model(
+        graph,
+        "onnx",
+        "file",
+        (*plan.cut.notes, *wiring.notes, *lowering.notes, *notes, *rounding_notes),
+        files=tuple(file.files.values()),
+        warnings=tuple(plan.cut.warnings),
+        prediction_fault=predictions.fault,
+        head=predictions.head,
+        label_entries=predictions.label_entries,
+        passed_inputs=tuple(wiring.passed_inputs),
+    )
+
+
+def _measurable_outputs(
+    file: OnnxFile, calls: Sequence[Call], wiring: Wiring, options: Options, culprits: Sequence[str]
+) -> list[str]:
+    """Outputs that avoid the culprits. They are offered only if the graph was really read up to them."""
+    for _ in range(_MOST_ATTEMPTS):
+        outputs = outputs_without(wiring, culprits)
+        if not outputs:
+            break
+        try:
+            _read(file, find_wiring(file, calls, outputs), options)
+        except Unreadable as error:
+            culprits = [*culprits, *error.tensors]
+            continue
+        except FreeAxes:
+            pass
+        except NetcapError:
+            break
+        return outputs
+    return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,12 @@ from netcap.options import Shape
 _PROBE = 11
 _MOST_BAKED_SIZES = 4
 
+Axes = tuple[int | str, ...]
 ShapesAt = Callable[[int], Mapping[str, Shape]]
+
+
+class FreeAxes(NetcapError):
+    """The graph can be read once the user has given its input shapes."""
 
 
 def lower_one_example(lowering: Lowering, plan: Plan, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
@@ -30,12 +36,15 @@ def lower_one_example(lowering: Lowering, plan: Plan, given: Mapping[str, Shape]
 
     def shapes(first: int | None) -> dict[str, Shape]:
         """With this size for the free first axes, or with what the user gave."""
-        return {name: _shape(name, sizes, first, given.get(name), len(axes) > 1) for name, sizes in axes.items()}
+        sizes = {name: _with_first(own, first, given.get(name)) for name, own in axes.items()}
+        if free := [name for name, own in sizes.items() if str in map(type, own)]:
+            raise _free_axes({name: axes[name] for name in free}, bool(first), len(axes) > 1)
+        return {name: tuple(map(int, own)) for name, own in sizes.items()}
 
     def unbatched(why: str) -> tuple[Graph, list[str]]:
         whole = shapes(None)
-        for name in (name for name, shape in whole.items() if given.get(name, shape) != shape):
-            raise _conflict(name, axes[name], given[name])
+        if wrong := [name for name, shape in whole.items() if given.get(name, shape) != shape]:
+            raise _conflict(wrong[0], axes[wrong[0]], given[wrong[0]])
         return lowering.graph(whole, 1), [f"The inputs are one example as a whole: {why}."]
 
     if not may_be_batch:
@@ -91,17 +100,19 @@ def _named(given: Mapping[str, Shape], plan: Plan) -> dict[str, Shape]:
                 "Repeat it as --input-shape NAME=1,3,224,224.",
             )
         shapes[plan.read_inputs[0]] = shapes.pop("")
-    for name in (name for name in shapes if name not in plan.inputs):
-        raise NetcapError(f"--input-shape names {name!r}, which is no input", suggestion(name, plan.inputs))
+    if unknown := [name for name in shapes if name not in plan.wiring.inputs]:
+        raise NetcapError(
+            f"--input-shape names {unknown[0]!r}, which is no input", suggestion(unknown[0], plan.wiring.inputs)
+        )
     return shapes
 
 
-def _axes(name: str, plan: Plan, given: Shape | None) -> tuple[int | str, ...]:
+def _axes(name: str, plan: Plan, given: Shape | None) -> Axes:
     """The declared axes, with the user's sizes for all but the first."""
-    value = plan.inputs[name]
+    value = plan.wiring.inputs[name]
     if not value.type.tensor_type.HasField("shape"):
         if given is None:
-            raise NetcapError(f"input {name!r} has no declared shape", "Give it, like --input-shape 1,3,224,224.")
+            raise FreeAxes(f"input {name!r} has no declared shape", "Give it, like --input-shape 1,3,224,224.")
         return ("", *given[1:])
     declared = declared_axes(value)
     if given is None:
@@ -113,27 +124,29 @@ def _axes(name: str, plan: Plan, given: Shape | None) -> tuple[int | str, ...]:
     return (declared[0], *given[1:])
 
 
-def _shape(name: str, axes: tuple[int | str, ...], first: int | None, given: Shape | None, several: bool) -> Shape:
+def _with_first(axes: Axes, first: int | None, given: Shape | None) -> Axes:
     first = first or (given[0] if given else None)
-    sizes = (first, *axes[1:]) if first and axes and isinstance(axes[0], str) else axes
-    shape = tuple(size for size in sizes if isinstance(size, int))
-    if len(shape) < len(sizes):
-        example = [
-            str(size) if isinstance(size, int) else "SIZE" for size in (*((1,) if first else axes[:1]), *axes[1:])
-        ]
-        raise NetcapError(
-            f"input {name!r} has the shape {_shown(axes)}, and the measures depend on the size of its free axes",
-            f"Give the sizes: --input-shape {f'{name}=' if several else ''}{','.join(example)}",
-        )
-    return shape
+    return (first, *axes[1:]) if first and axes and isinstance(axes[0], str) else axes
 
 
-def _conflict(name: str, axes: tuple[int | str, ...], given: Shape) -> NetcapError:
+def _free_axes(inputs: Mapping[str, Axes], has_batch: bool, several: bool) -> FreeAxes:
+    def flag(name: str, axes: Axes) -> str:
+        sizes = [str(size) if isinstance(size, int) else "SIZE" for size in ((1, *axes[1:]) if has_batch else axes)]
+        return f"--input-shape {shlex.quote((f'{name}=' if several else '') + ','.join(sizes))}"
+
+    shapes = ", ".join(f"input {name!r} has the shape {_shown(axes)}" for name, axes in inputs.items())
+    return FreeAxes(
+        f"{shapes}, and the measures depend on the size of {'their' if len(inputs) > 1 else 'its'} free axes",
+        f"Give the sizes: {' '.join(flag(name, axes) for name, axes in inputs.items())}",
+    )
+
+
+def _conflict(name: str, axes: Axes, given: Shape) -> NetcapError:
     return NetcapError(
         f"--input-shape {','.join(map(str, given))} does not fit input {name!r} of shape {_shown(axes)}",
         "Give every axis, the batch too, and change only the free ones.",
     )
 
 
-def _shown(axes: tuple[int | str, ...]) -> str:
+def _shown(axes: Axes) -> str:
     return f"[{', '.join(str(size or '?') for size in axes)}]"

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto
 
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import Graph, Node, Port
+from netcap.loaders.heads import Unreadable
+from netcap.loaders.onnx import shape_only
 from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.constants import ConstantFolder, placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators import OPERATORS
 from netcap.loaders.onnx.operators.registry import OperatorContext
 from netcap.loaders.onnx.plan import Plan
+from netcap.loaders.onnx.wires import CASTS
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
+
+_CHECK_SHAPE = "Check --input-shape if you gave one, or export the model again."
 
 
 def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
@@ -30,11 +35,15 @@ def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
 
 
 @contextmanager
-def _at(place: object) -> Iterator[None]:
+def _at(call: Call) -> Iterator[None]:
+    """Names the call in an error. Measuring less is no remedy for shapes that do not fit, or for diverged training."""
     try:
         yield
     except NetcapError as error:
-        raise error.within(str(place), "Check --input-shape if you gave one, or export the model again.") from None
+        located = error.within(str(call), _CHECK_SHAPE)
+        if isinstance(error, ShapeError) or "NaN" in error.cause or error.remedy == EXPORT_AGAIN:
+            raise located from None
+        raise Unreadable(located.cause, located.remedy, located.file).at(call.writes) from None
 
 
 def _require_real(name: str, dtype: np.dtype[Any]) -> None:
@@ -43,87 +52,119 @@ def _require_real(name: str, dtype: np.dtype[Any]) -> None:
 
 
 class Lowering:
+    """What is the same for all input shapes, of which several may have to be tried."""
+
     def __init__(self, file: OnnxFile, plan: Plan) -> None:
         self.file, self.plan = file, plan
         self.notes: dict[str, None] = {}
         read = {name for call in plan.calls for name in call.reads}
-        stored = {text(proto.name): proto for proto in file.proto.graph.initializer}
-        self.constants = {name: file.tensor(proto, name) for name, proto in stored.items() if name in read}
-        # What no input's shape affects is folded once, however many shapes are tried.
+        self.constants = {name: file.tensor(proto, name) for name, proto in file.initializers.items() if name in read}
         self.remaining: list[Call] = []
         folder = ConstantFolder(file)
         for call in plan.calls:
-            if all(name in self.constants for name in call.reads):
+            if call.writes[0] not in plan.wiring.computed and all(name in self.constants for name in call.reads):
                 with _at(call):
                     results = folder.fold(call, [self.constants[name] if name else None for name in call.inputs])
                 self.constants.update(zip(call.outputs, results, strict=False))
             else:
                 self.remaining.append(call)
+        # Those of the last graph that was built.
+        self.tensors = Tensors(self, 1)
 
     def graph(self, shapes: Mapping[str, Shape], examples: int) -> Graph:
         """The graph at these shapes. Sizes are held against the limits for each of the examples."""
-        builder, folder = Builder(examples), ConstantFolder(self.file, examples)
-        constants, nodes = dict(self.constants), dict[str, Node]()
-        types: dict[str, np.dtype[Any]] = {}
+        tensors, values = Tensors(self, examples), self.plan.wiring.inputs
         for name, shape in shapes.items():
-            builder.name = name
-            with _at(f"input {name!r}"):
-                nodes[name] = builder.input(shape)
-                types[name] = element_type(self.plan.inputs[name].type.tensor_type.elem_type)
-                _require_real(name, types[name])
-
-        def constant(name: str) -> Tensor | None:
-            if name in nodes:
-                return placeholder(name, nodes[name].shape, types[name])
-            return constants[name] if name else None
-
+            try:
+                tensors.add_input(name, shape, element_type(values[name].type.tensor_type.elem_type))
+                _require_real(name, tensors.types[name])
+            except NetcapError as error:
+                raise error.within(f"input {name!r}", _CHECK_SHAPE) from None
         for call in self.remaining:
-            with _at(call):
-                if call.writes[0] not in self.plan.computed:
-                    results = folder.fold(call, [constant(name) for name in call.inputs])
-                    constants.update(zip(call.outputs, results, strict=False))
-                    continue
-                dtype = self._result_type(call, types, constants)
-                builder.name = call.writes[0]
-                outputs = self._lower(call, builder, [nodes.get(name) or constant(name) for name in call.inputs])
-                for name, node in zip(call.outputs, outputs, strict=False):
-                    if name:
-                        nodes[name], types[name] = node, dtype
-
+            tensors.add(call)
+        self.tensors = tensors
+        nodes = tensors.nodes
         inputs = [
-            Port(name, nodes.get(name), _type_name(value), declared_axes(value))
-            for name, value in self.plan.inputs.items()
+            Port(name, nodes.get(name), _type_name(value), declared_axes(value)) for name, value in values.items()
         ]
-        ports = [Port(name, nodes[name], types[name].name) for name in self.plan.outputs]
-        return Graph(tuple(builder.nodes), tuple(inputs), tuple(ports)).pruned()
+        outputs = [Port(name, nodes[name], tensors.types[name].name) for name in self.plan.cut.outputs]
+        return Graph(tuple(tensors.builder.nodes), tuple(inputs), tuple(outputs)).pruned()
 
-    def _lower(self, call: Call, builder: Builder, inputs: list[Node | Tensor | None]) -> list[Node]:
+
+class Tensors:
+    """The tensors of a graph at one set of input shapes, by their names."""
+
+    def __init__(self, lowering: Lowering, examples: int) -> None:
+        self.plan, self.notes = lowering.plan, lowering.notes
+        self.builder, self.folder = Builder(examples), ConstantFolder(lowering.file, examples)
+        self.constants = dict(lowering.constants)
+        self.nodes: dict[str, Node] = {}
+        self.types: dict[str, np.dtype[Any]] = {}
+
+    def add_input(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+        """Also stands in for a tensor of which only the shape and the type are needed."""
+        self.builder.name = name
+        self.nodes[name], self.types[name] = self.builder.input(shape), dtype
+
+    def add(self, call: Call) -> None:
+        with _at(call):
+            if call.writes[0] not in self.plan.wiring.computed:
+                results = self.folder.fold(call, [self.tensor(name) if name else None for name in call.inputs])
+                self.constants.update(zip(call.outputs, results, strict=False))
+            elif shape_only.needs_only_shape(call, self.plan.valued):
+                call.schema()
+                shape = shape_only.result_shape(call, [self.tensor(name).shape for name in call.reads])
+                self.add_input(call.outputs[0], shape, self.result_type(call))
+            else:
+                self._lower(call)
+
+    def tensor(self, name: str) -> Tensor:
+        """A constant, or a placeholder with the shape and type of a computed tensor."""
+        if name in self.nodes:
+            return placeholder(name, self.nodes[name].shape, self.types[name])
+        return self.constants[name]
+
+    def result_type(self, call: Call) -> np.dtype[Any]:
+        if call.name == "Cast":
+            return element_type(call.attributes["to"].i)
+        if call.name in ("CastLike", "Where"):
+            return self.tensor(call.inputs[1]).dtype
+        if call.name in shape_only.COMPARISONS:
+            return np.dtype(np.bool_)
+        if call.operator == "Scaler":
+            return np.dtype(np.float32)
+        return self._source_type(call)
+
+    def _source_type(self, call: Call) -> np.dtype[Any]:
+        return next(self.types[name] for name in call.inputs if name in self.types)
+
+    def _lower(self, call: Call) -> None:
         operator, schema = OPERATORS[call.name], call.schema()
-        for name in (name for name in call.attributes if name not in operator.parameters):
-            raise NetcapError(f"netcap does not handle the attribute {name!r}", "Export with an older opset.")
+        if unknown := [name for name in call.attributes if name not in operator.parameters]:
+            raise NetcapError(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
+        dtype = self.result_type(call)
+        if not self.plan.valued.isdisjoint(call.writes):
+            _check_types(call, self._source_type(call), dtype)
+        inputs = [self.nodes.get(name) or self.constants.get(name) for name in call.inputs]
         for tensor in inputs:
             if isinstance(tensor, Tensor):
                 _require_real(tensor.name, tensor.dtype)
-        context = OperatorContext(builder, schema.since_version, call.outputs, self.notes)
+        self.builder.name = call.writes[0]
+        context = OperatorContext(self.builder, schema.since_version, call.outputs, self.notes)
         result = operator.lower(context, *inputs, **call.values())
-        return result if isinstance(result, list) else [result]
+        for name, node in zip(call.outputs, result if isinstance(result, list) else [result], strict=False):
+            if name:
+                self.nodes[name], self.types[name] = node, dtype
 
-    def _result_type(
-        self, call: Call, types: Mapping[str, np.dtype[Any]], constants: Mapping[str, Tensor]
-    ) -> np.dtype[Any]:
-        source = next(types[name] for name in call.inputs if name in types)
-        if call.operator not in ("Cast", "CastLike"):
-            if not is_float(source) and not OPERATORS[call.name].any_type:
-                raise NetcapError(f"it computes in {source}, not in floats", "Export the model with float tensors.")
-            return np.dtype(np.float32) if call.operator == "Scaler" else source
-        call.schema()
-        if call.operator == "Cast":
-            target = element_type(call.attributes["to"].i)
-        else:
-            target = types[call.inputs[1]] if call.inputs[1] in types else constants[call.inputs[1]].dtype
-        if target != source and not (is_float(target) and target.itemsize > 1):
-            raise NetcapError(f"a cast from {source} to {target} is not supported", "Export the unquantized model.")
-        return target
+
+def _check_types(call: Call, source: np.dtype[Any], result: np.dtype[Any]) -> None:
+    if not is_float(source) and not OPERATORS[call.name].any_type:
+        raise NetcapError(f"it computes in {source}, not in floats", "Export the model with float tensors.")
+    if call.name in CASTS and result != source and not (is_float(result) and result.itemsize > 1):
+        raise NetcapError(
+            f"a cast from {source} to {result} is not supported",
+            "Such a cast changes values in steps, and the measures are not defined for that.",
+        )
 
 
 def _type_name(value: ValueInfoProto) -> str:

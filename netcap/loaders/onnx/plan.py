@@ -2,54 +2,59 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from onnx import ModelProto, ValueInfoProto
+from onnx import ValueInfoProto
 
-from netcap.errors import NetcapError, listed
-from netcap.loaders.heads import Wire, cut_heads
-from netcap.loaders.onnx.calls import Call, ordered_calls, text
-from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
-from netcap.loaders.onnx.file import EXPORT_AGAIN
-from netcap.loaders.onnx.operators import OPERATORS
+from netcap.errors import NetcapError, listed, suggestion
+from netcap.loaders.heads import Cut, Wire, find_heads, output_note
+from netcap.loaders.onnx.calls import Call, text
+from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
+from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.refusals import refuse_unsupported
+from netcap.loaders.onnx.wires import computed_tensors, wires_of
 from netcap.loaders.reach import reaching
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+@dataclass(frozen=True)
+class Wiring:
+    """The part of a file that reaches the outputs that were asked for, heads included."""
+
+    calls: list[Call]
+    # The tensors that depend on an input's values, and the calls that compute them.
+    computed: set[str]
+    wires: list[Wire]
+    inputs: dict[str, ValueInfoProto]
+    outputs: list[str]
+    # Those that were dropped, together with the outputs that are views of them.
+    passed_inputs: list[str]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Plan:
-    # Those that reach an output, in order.
+    wiring: Wiring
+    cut: Cut
+    # Those that are needed for the scores, in order.
     calls: list[Call]
-    # The tensors that depend on an input's values.
-    computed: set[str]
-    inputs: dict[str, ValueInfoProto]
+    # The computed tensors whose values reach the scores. Of any other, only the shape is needed.
+    valued: set[str]
     read_inputs: list[str]
-    outputs: list[str]
-    notes: list[str]
 
 
-def make_plan(model: ModelProto) -> Plan:
-    calls = ordered_calls(model)
-    stored = {text(tensor.name) for tensor in model.graph.initializer}
-    inputs = {text(value.name): value for value in model.graph.input if text(value.name) not in stored}
-    declared = list(dict.fromkeys(text(value.name) for value in model.graph.output))
-    if model.graph.sparse_initializer:
-        raise NetcapError("the model holds sparse initializers", "Export it with dense weights.")
-    if len(stored) < len(model.graph.initializer):
-        raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
+def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) -> Wiring:
+    inputs = {text(value.name): value for value in file.proto.graph.input if text(value.name) not in file.initializers}
+    given = {*file.initializers, *inputs}
+    _check_chosen(chosen, calls, inputs)
+    declared = list(dict.fromkeys(chosen or (text(value.name) for value in file.proto.graph.output)))
     connected = reaching(calls, declared)
-    _check_names(connected, declared, stored | set(inputs))
+    _check_names(connected, declared, given)
+    notes = [output_note(declared)] if chosen else []
 
-    computed, wires = set(inputs), []
-    for call in connected:
-        sources = [name for name in value_inputs(call) if name in computed]
-        if sources or call.operator.startswith(_RANDOM):
-            computed.update(call.writes)
-            wires.append(Wire(call.operator, sources, call.writes))
-    outputs, notes = cut_heads(wires, [name for name in declared if name in computed])
+    computed = computed_tensors(connected, inputs)
+    wires = wires_of(connected, computed, KnownValues(file, connected))
+    outputs = [name for name in declared if name in computed]
     if not outputs:
         raise NetcapError("no output depends on an input", "Export the model with its inputs.")
     if constant := [repr(name) for name in declared if name not in computed]:
@@ -57,15 +62,36 @@ def make_plan(model: ModelProto) -> Plan:
     if len(connected) < len(calls):
         notes.append(f"Nodes that reach no output were dropped: {len(calls) - len(connected)}.")
 
-    live = reaching(connected, outputs)
-    read = {name for call in live for name in call.reads} | set(outputs)
-    if faults := Counter(fault for call in live for fault in _unsupported(call, computed, read)):
-        raise NetcapError(
-            "unsupported operators: " + listed((f"{fault} ({n})" for fault, n in faults.items()), 40),
-            "The measures are defined for float networks of affine maps, activations and pools. "
-            "`netcap tensors` lists the norm of each stored tensor.",
+    passed = _passed_through(wires, inputs, outputs)
+    passed_inputs = list(dict.fromkeys(passed.values()))
+    if passed:
+        notes.append(
+            f"Inputs that are only passed through were dropped: {listed(map(repr, passed_inputs))}. "
+            f"So were the outputs that repeat them: {listed(map(repr, passed))}."
         )
-    return Plan(live, computed, inputs, [name for name in inputs if name in read], outputs, notes)
+    outputs = [name for name in outputs if name not in passed]
+    return Wiring(
+        reaching(connected, outputs), computed, reaching(wires, outputs), inputs, outputs, passed_inputs, notes
+    )
+
+
+def make_plan(wiring: Wiring) -> Plan:
+    cut = find_heads(wiring.wires, wiring.outputs)
+    live = reaching(wiring.calls, cut.outputs)
+    valued = {name for wire in reaching(wiring.wires, cut.outputs) for name in wire.reads} | set(cut.outputs)
+    refuse_unsupported(live, wiring.wires, wiring.computed, valued)
+    read = {name for call in live for name in call.reads} | valued
+    return Plan(wiring, cut, live, valued, [name for name in wiring.inputs if name in read])
+
+
+def _check_chosen(chosen: Sequence[str], calls: Sequence[Call], inputs: Collection[str]) -> None:
+    computed = computed_tensors(calls, inputs) if chosen else set()
+    if unknown := [name for name in chosen if name not in computed]:
+        choices = [name for call in reversed(calls) for name in call.writes if name in computed]
+        raise NetcapError(
+            f"--output names {unknown[0]!r}, which is no tensor that the graph computes from its inputs",
+            suggestion(unknown[0], choices),
+        )
 
 
 def _check_names(calls: Sequence[Call], outputs: Sequence[str], given: set[str]) -> None:
@@ -76,17 +102,14 @@ def _check_names(calls: Sequence[Call], outputs: Sequence[str], given: set[str])
         raise NetcapError(f"tensor {min(missing)!r} is used but missing from the graph", EXPORT_AGAIN)
 
 
-def _unsupported(call: Call, computed: Collection[str], read: Collection[str]) -> Iterator[str]:
-    name = call.name
-    if call.writes[0] not in computed:
-        if name not in FOLDABLE:
-            yield name
-    elif name not in OPERATORS:
-        yield name
-    else:
-        operator = OPERATORS[name]
-        positions = {i for i, source in enumerate(value_inputs(call)) if source in computed}
-        if not operator.accepts(positions):
-            yield f"{name} {operator.otherwise}"
-        if not operator.many_outputs and any(output in read for output in call.outputs[1:]):
-            yield f"the second output of {name}"
+def _passed_through(wires: Sequence[Wire], inputs: Collection[str], outputs: Sequence[str]) -> dict[str, str]:
+    """The outputs that are views of an input which reaches nothing else, each with that input."""
+    behind = {name: name for name in inputs}
+    used: set[str] = set()
+    for wire in reaching(wires, outputs):
+        if wire.view and len(wire.reads) == 1 and wire.reads[0] in behind:
+            behind[wire.writes[0]] = behind[wire.reads[0]]
+        else:
+            used.update(behind[name] for name in wire.reads if name in behind)
+    passed = {name: behind[name] for name in outputs if name in behind and behind[name] not in used}
+    return passed if len(passed) < len(outputs) else {}

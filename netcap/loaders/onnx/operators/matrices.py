@@ -32,22 +32,27 @@ def gemm(
     if context.version < 7 and isinstance(a, Node) and len(a.shape) > 2 and set(a.shape[1:-1]) == {1} and not transA:
         context.note("A Gemm reads an input with extra axes of size 1 as a matrix, as old MATLAB exports mean it.")
         a = builder.reshape(a, (a.shape[0], a.shape[-1]))
-    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[0 if transA else 1] != b.shape[1 if transB else 0]:
+    # Since opset 29, A may have any rank: transA swaps its last two axes, and leaves a vector as it is.
+    swaps_a = bool(transA) and len(a.shape) > 1
+    ranks_fit = len(b.shape) == 2 and (len(a.shape) == 2 or (context.version >= 29 and len(a.shape) > 0))
+    if not ranks_fit or a.shape[-2 if swaps_a else -1] != b.shape[1 if transB else 0]:
         raise ShapeError(f"the shapes {list(a.shape)} and {list(b.shape)} do not fit a matrix product")
     product: Value
-    if isinstance(b, Node):
-        assert isinstance(a, Tensor)
-        product = builder.transpose(
-            builder.dense(b if transB else builder.transpose(b, (1, 0)), a, bool(transA)), (1, 0)
-        )
-    elif isinstance(a, Node):
-        product = builder.dense(builder.transpose(a, (1, 0)) if transA else a, b, not transB)
-    else:
-        shape = (a.shape[1 if transA else 0], b.shape[0 if transB else 1])
-        limits.CONSTANT_BYTES.check(8 * math.prod(shape), "the constant")
-        limits.CONSTANT_WORK.check(a.size * shape[1], "the product")
+    if isinstance(a, Node):
+        assert isinstance(b, Tensor)
+        product = builder.dense(builder.move_axis(a, -1, -2) if swaps_a else a, b, not transB)
+    elif isinstance(b, Tensor):
+        inner, columns = b.shape[::-1] if transB else b.shape
+        limits.CONSTANT_BYTES.check(8 * a.size // max(inner, 1) * columns, "the constant")
+        limits.CONSTANT_WORK.check(a.size * columns, "the product")
         left, right = (np.broadcast_to(factor.finite(), factor.shape) for factor in (a, b))
-        product = ArrayTensor(a.name, (left.T if transA else left) @ (right.T if transB else right))
+        product = ArrayTensor(a.name, (left.swapaxes(-1, -2) if swaps_a else left) @ (right.T if transB else right))
+    elif len(a.shape) == 2:
+        product = builder.transpose(builder.dense(b if transB else builder.transpose(b, (1, 0)), a, swaps_a), (1, 0))
+    else:
+        swapped = (*a.shape[:-2], *a.shape[:-3:-1])
+        weight = RearrangedTensor(a, swapped, lambda w: w.swapaxes(-1, -2)) if swaps_a else a
+        product = matmul(context, weight, builder.transpose(b, (1, 0)) if transB else b)
     if c and broadcast_shape(product.shape, c.shape) != product.shape:
         raise ShapeError(f"the shape {list(c.shape)} does not fit the product's {list(product.shape)}")
     return weighted_sum(context, [(alpha, product), *([(beta, c)] if c else [])])

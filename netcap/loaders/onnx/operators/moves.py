@@ -106,6 +106,8 @@ def pad(
     padded = list(range(len(x.shape))) if axes is None else axes_of(axes, len(x.shape))
     if len(amounts) != 2 * len(padded):
         raise ShapeError(f"the pads {amounts} do not fit the shape {list(x.shape)}")
+    if not any(amounts):
+        return x
     for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
         x = context.builder.take(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
         before, after = max(before, 0), max(after, 0)
@@ -176,4 +178,5 @@ def tile(context: OperatorContext, x: Node, repeats: Tensor) -> Node:
 @operator("Expand", any_type=True)
 def expand(context: OperatorContext, x: Node, shape: Tensor) -> Node:
     target = broadcast_shape(x.shape, tuple(integers(shape)))
-    return _repeated(context, context.builder.reshape(x, (1,) * (len(target) - len(x.shape)) + x.shape), target)
+    x = context.builder.reshape(x, (1,) * (len(target) - len(x.shape)) + x.shape)
+    return x if x.shape == target else _repeated(context, x, target)

@@ -1,0 +1,127 @@
+"""Decides whether the scores decide the file's own predictions, by following them through what was cut off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.errors import NetcapError, listed
+from netcap.graph.nodes import Graph, Port
+from netcap.loaders.heads import prediction_fault
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
+from netcap.loaders.onnx.lowering import Lowering
+from netcap.loaders.onnx.predictions.labels import above_middle, largest
+from netcap.loaders.onnx.predictions.meanings import Function, Labels, Meaning, NotKnownToKeep, Scores, require
+from netcap.loaders.onnx.predictions.rules import RULES, Step
+from netcap.weights.tensors import Array
+
+
+@dataclass(frozen=True)
+class Predictions:
+    fault: NetcapError | None = None
+    # Where the head rounds: from the scores, as (examples, outputs), to 1 for the class that the file gives, else -1.
+    head: Function | None = None
+    # Of the label tables that are no arithmetic progression.
+    label_entries: int = 0
+
+
+def follow_predictions(lowering: Lowering, graph: Graph) -> Predictions:
+    plan = lowering.plan
+    if not plan.cut.removed:
+        return Predictions()
+    scores = plan.cut.outputs
+    if len(graph.outputs) > 1:
+        return Predictions(prediction_fault(f"it reads several tensors of scores, {listed(map(repr, scores))}", scores))
+
+    tail = _Tail(lowering)
+    for port in graph.output_ports:
+        tail.start(port, alone=len(graph.output_ports) == 1)
+    live = set(plan.calls)
+    calls = [call for call in plan.wiring.calls if call not in live]
+    for call in calls:
+        tail.follow(call)
+
+    decided = {name: labels for name in plan.wiring.outputs if (labels := tail.decision(name))}
+    faults = [tail.faults[name] for name in plan.wiring.outputs if name in tail.faults]
+    if faults or not decided:
+        why = faults[0] if faults else f"{calls[-1]} names no class"
+        return Predictions(prediction_fault(why, [*decided, *scores]))
+    # A label that the file gives counts before what a reader would make of its probabilities.
+    own = [labels for name, labels in decided.items() if isinstance(tail.meanings[name], Labels)]
+    tables = {tuple(each.table) for each in own if each.looked_up and not each.is_progression}
+    head = _as_scores([*own, *decided.values()][0]) if any(call.is_rounding for call in calls) else None
+    return Predictions(None, head, sum(map(len, tables)))
+
+
+def _as_scores(labels: Labels) -> Function:
+    def head(scores: Array) -> Array:
+        classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else 1
+        return np.where(labels.compute(scores)[:, None] == classes, 1.0, -1.0)
+
+    return head
+
+
+class _Tail:
+    def __init__(self, lowering: Lowering) -> None:
+        self.file, self.tensors = lowering.file, lowering.tensors
+        self.computed = lowering.plan.wiring.computed
+        # What the tail's own operators note does not concern the network.
+        self.tensors.notes = {}
+        self.meanings: dict[str, Meaning] = {}
+        # For a tensor of which nothing is known, the first operator on the way to it that is to blame.
+        self.faults: dict[str, str] = {}
+
+    def start(self, port: Port, alone: bool) -> None:
+        assert port.node is not None
+        classes, outer = port.node.size, port.batch.outer if port.batch else 1
+        examples = self.tensors.nodes[port.name].size // classes
+        # Two views of scores with several axes may hold the classes in different orders.
+        if outer in (1, classes) and (alone or max(port.node.shape, default=1) == classes):
+            marks = np.array([-math.inf, 0.0, math.inf])
+            self.meanings[port.name] = Scores(classes, examples if outer > 1 else 1, marks, lambda scores: scores)
+        else:
+            self.faults[port.name] = f"the classes of {port.name!r} lie along several axes"
+
+    def follow(self, call: Call) -> None:
+        if earlier := [self.faults[name] for name in call.reads if name in self.faults]:
+            self.faults.update(dict.fromkeys(call.writes, earlier[0]))
+            return
+        try:
+            self.meanings.update(self._results(call))
+        except (NotKnownToKeep, NetcapError):
+            self.faults.update(dict.fromkeys(call.writes, f"{call} is not known to keep them"))
+
+    def _results(self, call: Call) -> Mapping[str, Meaning]:
+        for name in call.reads:
+            if name in self.file.initializers and name not in self.tensors.constants:
+                self.tensors.constants[name] = self.file.tensor(self.file.initializers[name], name)
+        require(all(name in self.tensors.constants or name in self.tensors.nodes for name in call.reads))
+        if call.writes[0] not in self.computed:
+            require(call.name in FOLDABLE)
+            self.tensors.add(call)
+            return {}
+        call.schema()
+        require(call.operator in RULES)
+        require(all(name in self.meanings for name in value_inputs(call) if name in self.computed))
+        results = RULES[call.operator](Step(call, self.tensors, self.meanings))
+        require(not any(call.outputs[len(results) :]))
+        return dict(zip(call.outputs, results, strict=False))
+
+    def decision(self, output: str) -> Labels | None:
+        """The class that an output names. A single score does so by its sign, or as a probability."""
+        meaning = self.meanings.get(output)
+        if not isinstance(meaning, Scores):
+            return meaning if isinstance(meaning, Labels) else None
+        if not meaning.rises:
+            self.faults[output] = f"{meaning.turned_by} reverses their order"
+        elif meaning.classes > 1:
+            return largest(meaning)
+        elif not meaning.shifted or meaning.middle == 0 or list(meaning.marks) == [0, 0.5, 1]:
+            return above_middle(meaning, np.arange(2))
+        else:
+            self.faults[output] = f"an Add or Sub on the way to {output!r} moves the threshold"
+        return None

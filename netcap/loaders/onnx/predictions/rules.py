@@ -1,0 +1,261 @@
+"""The operators that are known to keep predictions. Each rule gives the meaning of a result, or declines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from netcap.engine.special import logistic, softplus
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.file import is_float
+from netcap.loaders.onnx.lowering import Tensors
+from netcap.loaders.onnx.operators.registry import axis_of, integers
+from netcap.loaders.onnx.predictions.meanings import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
+from netcap.loaders.onnx.quantized.rounding import OnGrid
+from netcap.loaders.onnx.wires import RESHAPES
+from netcap.options import Shape
+from netcap.weights.tensors import Array
+
+Kind = TypeVar("Kind", Scores, Labels, Summary)
+# With less of their size between the least and the largest value, float32 would make ties of different scores.
+_LEAST_SPREAD = 1e-2
+_SMALLEST, _LARGEST = 1e-20, 1e20
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call after a head, with what is known of its inputs."""
+
+    call: Call
+    tensors: Tensors
+    meanings: Mapping[str, Meaning]
+
+    def __getitem__(self, position: int) -> Meaning | None:
+        return self.meanings.get(self.call.inputs[position])
+
+    def operand(self, position: int, kind: type[Kind]) -> Kind:
+        meaning = self[position]
+        if not isinstance(meaning, kind):
+            raise NotKnownToKeep
+        return meaning
+
+    def shape(self, position: int = 0) -> Shape:
+        return self.tensors.tensor(self.call.inputs[position]).shape
+
+    def constant(self, position: int) -> Array:
+        require(self.call.inputs[position] in self.tensors.constants)
+        return self.tensors.constants[self.call.inputs[position]].whole()
+
+    def number(self, position: int) -> float:
+        """The same for all classes."""
+        values = self.constant(position)
+        require(values.size and values.dtype.kind not in "OUSc" and (values == values.flat[0]).all())
+        return float(values.flat[0])
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.call.values().get(name, default)
+
+    def same_shape(self, meaning: Meaning) -> list[Meaning]:
+        """For an operator whose shape the lowering can work out."""
+        sizes = {self.tensors.nodes[name].size for name in self.call.reads if name in self.meanings}
+        self.tensors.add(self.call)
+        require(self.tensors.nodes[self.call.outputs[0]].size == max(sizes))
+        return [meaning]
+
+    def result(self, meaning: Meaning, shape: Shape, dtype: Any = np.float32, position: int = 0) -> Meaning:
+        if name := self.call.outputs[position]:
+            self.tensors.add_input(name, shape, np.dtype(dtype))
+        return meaning
+
+
+Rule = Callable[[Step], list[Meaning]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*operators: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def first_meaning(step: Step) -> Meaning:
+    meaning = step[0]
+    if meaning is None:
+        raise NotKnownToKeep
+    return meaning
+
+
+def reduced(shape: Shape, axis: int, keep: int) -> Shape:
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *((1,) if keep else ()), *shape[axis + 1 :])
+
+
+@rule(*RESHAPES, "Expand")
+def reshape(step: Step) -> list[Meaning]:
+    return step.same_shape(first_meaning(step))
+
+
+@rule("Transpose")
+def transpose(step: Step) -> list[Meaning]:
+    meaning, shape = first_meaning(step), step.shape()
+    step.same_shape(meaning)
+    order = step.attribute("perm") or range(len(shape))[::-1]
+    long_axes = [axis for axis in order if shape[axis] > 1]
+    if long_axes == sorted(long_axes):
+        return [meaning]
+    scores = step.operand(0, Scores)
+    require(len(long_axes) == 2 and any(scores.lie_along(shape, axis) for axis in long_axes))
+    return [replace(scores, stride=shape[long_axes[1]] if scores.lie_along(shape, long_axes[0]) else 1)]
+
+
+@rule("Rounding")
+def rounding(step: Step) -> list[Meaning]:
+    require(step.call.is_rounding)
+    grid = step.call.settings["rounding"].for_shape(step.shape())
+    # A scale for each class would favour some of them.
+    require(not isinstance(grid, OnGrid) or grid.scale.size == grid.zero_point.size == 1)
+    return [step.result(step.operand(0, Scores).then(lambda x: grid.compute(x).reshape(x.shape)), step.shape())]
+
+
+@rule("Cast", "CastLike")
+def cast(step: Step) -> list[Meaning]:
+    meaning, dtype = first_meaning(step), step.tensors.result_type(step.call)
+    if isinstance(meaning, Labels):
+        is_text = meaning.table.dtype.kind in "OUS"
+        require(dtype.hasobject or not is_text)
+        return step.same_shape(meaning if dtype.hasobject else meaning.with_table(meaning.table.astype(dtype)))
+    require(is_float(dtype) and dtype.itemsize > 1)
+    return step.same_shape(meaning)
+
+
+def through(step: Step, meaning: Meaning | None, function: Function) -> Meaning:
+    """The function must strictly rise or strictly fall wherever it is defined."""
+    if isinstance(meaning, Labels):
+        require(meaning.table.dtype.kind in "iuf")
+        dtype = step.tensors.result_type(step.call)
+        return meaning.with_table(function(meaning.table.astype(np.float64)).astype(dtype))
+    if not isinstance(meaning, Scores):
+        raise NotKnownToKeep
+    marks = function(meaning.marks)
+    spread, size = abs(marks[2] - marks[0]), max(abs(marks[0]), abs(marks[2]))
+    is_open = np.isinf(meaning.marks).any() or step.call.operator == "Log"
+    require((is_open and spread == math.inf) or (_SMALLEST < spread < _LARGEST and spread >= _LEAST_SPREAD * size))
+    result = replace(meaning.then(function), marks=marks)
+    return result if result.rises == meaning.rises else replace(result, turned_by=str(step.call))
+
+
+_MONOTONE: dict[str, Function] = {
+    "Sigmoid": logistic,
+    "Tanh": np.tanh,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Exp": np.exp,
+    "Sqrt": np.sqrt,
+    "Softplus": softplus,
+    "Neg": np.negative,
+}
+
+
+@rule(*_MONOTONE)
+def monotone(step: Step) -> list[Meaning]:
+    return step.same_shape(through(step, step[0], _MONOTONE[step.call.operator]))
+
+
+@rule("Abs")
+def absolute(step: Step) -> list[Meaning]:
+    require(step.operand(0, Scores).least >= 0)
+    return step.same_shape(first_meaning(step))
+
+
+@rule("Add", "Sub", "Mul", "Div", "Pow")
+def arithmetic(step: Step) -> list[Meaning]:
+    operator, divisor = step.call.operator, step[1]
+    if operator == "Div" and isinstance(divisor, Summary):
+        scores, shape = step.operand(0, Scores), step.shape()
+        axes = [axis for axis in range(len(shape)) if scores.lie_along(shape, axis)]
+        require(divisor.positive and scores.least >= 0 and axes and step.shape(1) == reduced(shape, axes[0], 1))
+        return step.same_shape(normalized(scores))
+    position = 0 if step[0] else 1
+    meaning, number = step[position], step.number(1 - position)
+    require(math.isfinite(number) and (position == 0 or operator not in ("Div", "Pow")))
+    if operator == "Pow":
+        require(step.operand(0, Scores).least >= 0 and 0 < number <= 4)
+    ufunc = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power}[operator]
+    result = through(step, meaning, lambda x: ufunc(number, x) if position else ufunc(x, number))
+    if isinstance(result, Scores) and operator in ("Add", "Sub") and number:
+        result = replace(result, shifted=True)
+    return step.same_shape(result)
+
+
+def normalized(scores: Scores) -> Scores:
+    return _between(scores, 0.0, 1.0).then(lambda x: x / x.sum(axis=1, keepdims=True))
+
+
+def _between(scores: Scores, low: float, high: float) -> Scores:
+    return replace(scores, marks=np.array([low, math.nan, high] if scores.rises else [high, math.nan, low]))
+
+
+def softmax_of(scores: Scores, logarithm: bool = False) -> Scores:
+    def log_softmax(x: Array) -> Array:
+        return np.asarray(x - np.logaddexp.reduce(x, axis=1, keepdims=True))
+
+    if logarithm:
+        return _between(scores, -math.inf, 0.0).then(log_softmax)
+    return _between(scores, 0.0, 1.0).then(lambda x: np.exp(log_softmax(x)))
+
+
+@rule("Softmax", "LogSoftmax")
+def softmax(step: Step) -> list[Meaning]:
+    scores, shape = step.operand(0, Scores), step.shape()
+    if step.call.opset >= 13:
+        require(scores.lie_along(shape, step.attribute("axis", -1)))
+    else:
+        # The older form works on all axes from this one on.
+        require(scores.lie_along((math.prod(shape[axis_of(step.attribute("axis", 1), len(shape)) :]),), 0))
+    return step.same_shape(softmax_of(scores, step.call.operator == "LogSoftmax"))
+
+
+@rule("Normalizer")
+def normalizer(step: Step) -> list[Meaning]:
+    scores = step.operand(0, Scores)
+    require(scores.lie_along(step.shape(), -1) and scores.least >= 0)
+    order = {"L1": 1, "L2": 2, "MAX": math.inf}.get(step.attribute("norm", "MAX"))
+    require(order)
+    result = _between(scores, 0.0, 1.0).then(lambda x: x / np.linalg.norm(x, order, axis=1, keepdims=True))
+    return [step.result(result, step.shape())]
+
+
+@rule("ReduceSum", "ReduceMax")
+def summary(step: Step) -> list[Meaning]:
+    scores, axes = step.operand(0, Scores), step.attribute("axes")
+    if len(step.call.reads) > 1:
+        axes = integers(step.tensors.constants.get(step.call.inputs[1]))
+    require(axes and len(axes) == 1 and scores.lie_along(step.shape(), axes[0]))
+    shape = reduced(step.shape(), axes[0], step.attribute("keepdims", 1))
+    return [step.result(Summary(positive=scores.least >= 0 and step.call.operator == "ReduceSum"), shape)]
+
+
+@rule("Concat")
+def pair(step: Step) -> list[Meaning]:
+    """[1 - p, p] from a single score."""
+    parts = [step.operand(position, Scores) for position in range(len(step.call.inputs))]
+    if len(parts) == 1:
+        return step.same_shape(parts[0])
+    no, yes, *others = parts
+    shape, axis = step.shape(), axis_of(step.attribute("axis"), len(step.shape()))
+    require(not others and no.classes == yes.classes == shape[axis] == 1 and shape == step.shape(1))
+    require(yes.rises and not no.rises and no.middle == yes.middle)
+    ends = [*no.marks, *yes.marks]
+    both = Scores(
+        2,
+        math.prod(shape[axis + 1 :]),
+        np.array([min(ends), math.nan, max(ends)]),
+        lambda scores: np.hstack([no.compute(scores), yes.compute(scores)]),
+    )
+    return [step.result(both, (*shape[:axis], 2, *shape[axis + 1 :]))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from netcap.cli import analyze, arch, certify, check, compare, rewrite, tensors
+from netcap.cli import analyze, arch, budget, certify, check, compare, rewrite, tensors
 from netcap.cli.options import measures_help
 from netcap.cli.program import Program, debug_option
 from netcap.version import __version__
@@ -12,7 +12,7 @@ from netcap.version import __version__
 
 @click.group(
     cls=Program,
-    commands=[module.command for module in (analyze, arch, certify, check, compare, rewrite, tensors)],
+    commands=[module.command for module in (analyze, arch, budget, certify, check, compare, rewrite, tensors)],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=measures_help()
     + """
@@ -20,7 +20,8 @@ from netcap.version import __version__
 Examples:
   netcap analyze model.onnx --p 2 --q 2
   netcap compare 'run/*.onnx' --plot run.png
-  netcap check model.onnx --max phi_with_bias=1e4
+  netcap budget good.onnx --models 'models/*.onnx' > netcap.toml
+  netcap check
 
 Exit status: 0 done, 1 a budget is exceeded, 2 could not evaluate.
 """,

@@ -75,9 +75,10 @@ model_options = _together(
     selection_options,
     click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),
 )
+data_option = click.option("--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin.")
 measure_options = _together(
     click.option("--measure", metavar="NAME", multiple=True, help="Also compute this measure, or all. Repeatable."),
-    click.option("--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin."),
+    data_option,
     click.option("--init", metavar="MODEL", help="The model before training, for distances from it."),
 )
 input_options = _together(

@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from netcap.cli import options as shared
+from netcap.cli.program import debug_option
+
+_EXAMPLES = """\b
+Example:
+  netcap budget 'good/*.onnx' --models 'models/*.onnx' \\
+    --data validation.npz > netcap.toml
+  netcap check
+"""
+
+
+@click.command("budget", epilog=_EXAMPLES)
+@click.argument("good_models", metavar="GOOD_MODEL...", nargs=-1, required=True)
+@click.option(
+    "--models", metavar="PATTERN", multiple=True, help="The models to check, in quotes. Default: the first good one."
+)
+@shared.data_option
+@shared.model_options
+@shared.input_options
+@shared.jobs_option
+@debug_option
+def command(good_models: tuple[str, ...], models: tuple[str, ...], jobs: int, **flags: Any) -> None:
+    """Print a starter netcap.toml from good models.
+
+    Its limits are a band around their path norms and, with --data, a limit on the error. Paths stand as typed, so
+    save it in the current folder.
+    """
+    from netcap.cli.output import Output
+    from netcap.commands.budget import budget
+    from netcap.files import matches
+    from netcap.options import Options
+    from netcap.reporters.budget import configuration
+
+    with Output("toml") as output:
+        starter = budget(good_models, Options.parse(**flags), jobs, output.progress)
+        output.lines(configuration(starter, {"models": models or starter.reports[0].path, **flags}))
+        for report in starter.reports:
+            for text in report.warnings:
+                output.warning(f"{report.path}: {text}")
+        for pattern in models:
+            if not matches(pattern):
+                output.warning(f"{pattern} matches no file yet, and `netcap check` fails until it does")

@@ -12,7 +12,7 @@ from typing import Any, Never, Unpack
 from netcap.analyzers.measures import chosen
 from netcap.commands.models import Outcome, lost_worker, outcome, report_of
 from netcap.errors import NetcapError, as_netcap_error
-from netcap.loaders import Source, label
+from netcap.loaders import Source, is_one_model, label
 from netcap.options import AnalysisKeywords, Options, ShapeOption, parse_keywords
 from netcap.report import Report
 
@@ -51,8 +51,8 @@ def analyze_many(
     **keywords: Unpack[AnalysisKeywords],
 ) -> Iterator[Outcome]:
     """Yield a report or a NetcapError for each model, in order. The keywords are those of `analyze`."""
-    if isinstance(models, str | os.PathLike):
-        raise NetcapError("analyze_many takes several models, not one path", "Put it in a list, or call analyze.")
+    if is_one_model(models):
+        raise NetcapError("analyze_many takes several models, not one", "Put it in a list, or call analyze.")
     options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
     chosen(options)
     if executor is None:

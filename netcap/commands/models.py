@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from netcap.analyzers.analysis import analyze_model
 from netcap.analyzers.measures import chosen
@@ -13,7 +13,7 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import matches
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
-from netcap.loaders import Source, label, load
+from netcap.loaders import Source, is_one_model, label, load, load_init
 from netcap.options import InMemory, Options
 from netcap.report import Report
 
@@ -22,10 +22,10 @@ Job = tuple[Source, Options]
 Result = TypeVar("Result")
 
 
-def expanded(models: Iterable[Source] | str | os.PathLike[str]) -> list[Source]:
-    """A pattern that matches nothing stays, and fails in its place like any missing file."""
+def expanded(models: Any) -> list[Source]:
+    """From one model or several. A pattern that matches nothing stays, and fails in its place like any missing file."""
     sources: list[Source] = []
-    for model in [models] if isinstance(models, str | os.PathLike) else models:
+    for model in [models] if is_one_model(models) else models:
         found = matches(os.fspath(model)) if isinstance(model, str | os.PathLike) else []
         sources += found or [model]
     return sources
@@ -40,15 +40,15 @@ def only_match(model: Source) -> Source:
 
 def report_of(model: Source, options: Options, progress: Progress | None = None) -> Report:
     with concerning(label(model)):
-        return analyze_model(label(model), load(model, options), options, progress, _initial_model(options))
+        return analyze_model(label(model), load(model, options), options, progress, _initial_model(model, options))
 
 
-def _initial_model(options: Options) -> Model | None:
+def _initial_model(model: Source, options: Options) -> Model | None:
     if options.init is None:
         return None
     source = options.init.value if isinstance(options.init, InMemory) else options.init
     with concerning(f"--init {label(source)}"):
-        return load(source, options)
+        return load_init(model, options)
 
 
 def outcome(model: Source, options: Options, progress: Progress | None = None) -> Outcome:

@@ -83,6 +83,14 @@ class Call:
             raise NetcapError(f"the attribute {missing[0]!r} is missing", EXPORT_AGAIN)
         return schema
 
+    def as_node(self) -> NodeProto:
+        node = NodeProto(op_type=self.operator, domain=self.domain, input=self.inputs, output=self.outputs)
+        for name, attribute in self.attributes.items():
+            node.attribute.append(attribute)
+            # That of a function's argument has the argument's name.
+            node.attribute[-1].name = name
+        return node
+
     def values(self) -> dict[str, Any]:
         values = {name: helper.get_attribute_value(attribute) for name, attribute in self.attributes.items()}
         decoded = {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}

@@ -8,30 +8,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, ValueInfoProto, defs, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
+from netcap.loaders.onnx.folding import FOLDS, Form
 from netcap.loaders.onnx.operators.registry import integers
 from netcap.loaders.onnx.quantized.grid import Grid, dequantized, quantized
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
-# Operators whose cost can be bounded before they run.
-FOLDABLE = frozenset(
-    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum DequantizeLinear Div
-    Dropout Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual
-    Identity LeakyRelu Less LessOrEqual Log LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow
-    QuantizeLinear Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign Sin Size Slice Softmax Softplus
-    Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
-)
+# Beside those that are computed with arrays, these leave their data where it is.
+_LAZY = ("Constant", "ConstantOfShape", "DequantizeLinear", "Expand", "Identity", "QuantizeLinear", "Shape", "Size")
+FOLDABLE = frozenset((*FOLDS, *_LAZY))
+INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError)
 _SMALL_ENTRIES = 1024
-# The evaluator goes through the indices of these one by one.
-_LOOPS_IN_PYTHON, _COST_OF_A_LOOP = ("GatherND", "ScatterND", "ScatterElements"), 2**11
 
 
 def value_inputs(call: Call) -> tuple[str, ...]:
@@ -63,6 +57,8 @@ class ConstantFolder:
         schema = call.schema()
         if (result := self._without_evaluating(call, inputs)) is not None:
             return [result]
+        if call.operator == "CastLike" and inputs[1]:
+            inputs = [inputs[0], ArrayTensor(inputs[1].name, np.zeros(0, inputs[1].dtype))]
         given = {f"in{i}": tensor for i, tensor in enumerate(inputs) if tensor}
         for tensor in given.values():
             limits.CONSTANT_BYTES.check(tensor.size * tensor.dtype.itemsize, f"the constant {tensor.name!r}")
@@ -80,7 +76,9 @@ class ConstantFolder:
         x, other = inputs[0], inputs[-1]
         assert x is not None
         match call.operator:
-            case "Identity" | "Dropout" if len(call.writes) == 1:
+            case "Identity":
+                return x
+            case "Dropout" if len(call.outputs) == 1 and not any(inputs[2:]):
                 return x
             case "Shape":
                 sizes = x.shape[attributes.get("start", 0) : attributes.get("end")]
@@ -99,9 +97,9 @@ class ConstantFolder:
                 scale, zero_point = (*inputs, None)[1:3]
                 assert scale is not None
                 if call.operator == "QuantizeLinear":
-                    return quantized(x, Grid.of(scale, zero_point, attributes))
+                    return quantized(x, Grid.of(call, scale, zero_point))
                 dtype = element_type(attributes["output_dtype"]) if attributes.get("output_dtype") else scale.dtype
-                return dequantized(x, Grid.of(scale, zero_point, attributes, x.dtype), dtype)
+                return dequantized(x, Grid.of(call, scale, zero_point, x.dtype), dtype)
             case "ConstantOfShape":
                 value = self.file.tensor(attributes["value"], name).whole() if attributes else np.zeros(1, np.float32)
                 if value.size != 1:
@@ -130,33 +128,21 @@ class ConstantFolder:
         return ArrayTensor(name, np.broadcast_to(values, shape))
 
     def _evaluate(self, call: Call, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[Array]:
-        from onnx.reference import ReferenceEvaluator
-
-        node = NodeProto(
-            op_type=call.operator,
-            input=[f"in{i}" if name else "" for i, name in enumerate(call.inputs)],
-            output=[f"out{i}" for i in range(len(call.outputs))],
-        )
-        for name, attribute in call.attributes.items():
-            node.attribute.append(attribute)
-            node.attribute[-1].name = name
-        opset = call.opset
-        if call.operator == "Softmax" and opset < 13 and arrays["in0"].ndim != 2:
-            raise NetcapError("netcap folds this form only for matrices", "Export the model with constant folding.")
+        node = call.as_node()
+        node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(call.inputs)]
+        node.output[:] = [f"out{i}" for i in range(len(call.outputs))]
         try:
-            self._reserve(node, schema, arrays)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                inputs, outputs = ([ValueInfoProto(name=name) for name in names] for names in (arrays, node.output))
-                evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), opsets={"": opset})
-                return [np.asarray(result) for result in evaluator.run(None, arrays)]
-        except (NetcapError, MemoryError):
-            raise
-        except Exception as error:
+            form = Form(schema.since_version, self._reserve(node, schema, arrays))
+            inputs = [_widened(arrays[name]) if name else None for name in node.input]
+            with warnings.catch_warnings(action="ignore"):
+                result = FOLDS[call.operator](form, *inputs, **call.values())
+                results = zip(result if isinstance(result, list) else [result], form.types, strict=False)
+                return [np.asarray(values).astype(dtype, order="C", copy=False) for values, dtype in results]
+        except (ValueError, TypeError, LookupError, ArithmeticError, *INFERENCE_ERRORS) as error:
             raise ShapeError(f"its constant inputs do not fit it: {str(error).partition(chr(10))[0][:200]}") from None
 
-    def _reserve(self, node: NodeProto, schema: defs.OpSchema, arrays: dict[str, Array]) -> None:
-        """Check the size of the results before they are made."""
+    def _reserve(self, node: NodeProto, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[np.dtype[Any]]:
+        """Check the size of the results before they are made, and give their types."""
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in arrays.items()
@@ -164,30 +150,33 @@ class ConstantFolder:
         small = {name: numpy_helper.from_array(a, name) for name, a in arrays.items() if a.size <= _SMALL_ENTRIES}
         opsets = [helper.make_opsetid("", schema.since_version)]
         inferred = shape_inference.infer_node_outputs(schema, node, types, small, opset_imports=opsets)
-        size = 0.0
+        # onnx 1.19 infers nothing for GreaterOrEqual and LessOrEqual.
+        uninferred = np.dtype(bool) if schema.outputs[0].types == {"tensor(bool)"} else arrays["in0"].dtype
+        size, dtypes = 0.0, []
         for name in node.output:
-            tensor = inferred[name].tensor_type
+            tensor = inferred.get(name, TypeProto()).tensor_type
+            dtypes.append(element_type(tensor.elem_type) if tensor.elem_type else uninferred)
             if node.op_type == "Range":
                 start, stop, step = (float(array.item()) for array in arrays.values())
                 size += abs((stop - start) / step) * 8
             elif tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim):
-                entries = math.prod(abs(axis.dim_value) for axis in tensor.shape.dim)
-                size += entries * element_type(tensor.elem_type).itemsize
+                size += math.prod(abs(axis.dim_value) for axis in tensor.shape.dim) * dtypes[-1].itemsize
             elif node.op_type in ("Tile", "Pad"):
                 raise NetcapError("the size of its result is unknown", "Export the model with constant folding.")
             else:
                 size += sum(array.size * array.ndim * 8 for array in arrays.values())
         self._count(size)
-        if node.op_type in ("MatMul", "Gemm"):
-            inner = arrays["in0"].shape[0 if any(a.name == "transA" and a.i for a in node.attribute) else -1]
-            limits.CONSTANT_WORK.check(size / arrays["in0"].itemsize * inner, "the product")
-        if node.op_type in _LOOPS_IN_PYTHON:
-            limits.CONSTANT_WORK.check(arrays["in1"].size * _COST_OF_A_LOOP, "it")
+        return dtypes
 
     def _count(self, size: float) -> None:
         limits.CONSTANT_BYTES.check(size, "the constant")
         self.bytes += int(size)
         limits.ALL_CONSTANT_BYTES.check(self.bytes, "the total of folded constants")
+
+
+def _widened(values: Array) -> Array:
+    """Runtimes compute with floats of 16 bits in float32, and round once at the end."""
+    return values.astype(np.float32) if is_float(values.dtype) and values.itemsize == 2 else values
 
 
 def _spoilt(values: Array) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
+from onnx import TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
-from netcap.loaders.onnx.constants import FOLDABLE, ConstantFolder, placeholder, value_inputs
+from netcap.loaders.onnx.constants import FOLDABLE, INFERENCE_ERRORS, ConstantFolder, placeholder, value_inputs
 from netcap.loaders.onnx.file import OnnxFile, element_type, text
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
@@ -104,14 +104,11 @@ class KnownValues:
         if call.domain == OWN_DOMAIN:
             self._infer_own(call, types[call.inputs[0]])
             return
-        node = NodeProto(op_type=call.operator, domain=call.domain, input=call.inputs, output=call.outputs)
-        for name, attribute in call.attributes.items():
-            node.attribute.append(attribute)
-            node.attribute[-1].name = name
+        node = call.as_node()
         opsets = [helper.make_opsetid(call.domain, call.opset)]
         try:
             self._types.update(shape_inference.infer_node_outputs(call.schema(), node, types, small, None, opsets))
-        except (NetcapError, shape_inference.InferenceError, checker.ValidationError, ValueError):
+        except (NetcapError, ValueError, *INFERENCE_ERRORS):
             # The type stays unknown. If the call is measured, the lowering says what is wrong with it.
             return
 

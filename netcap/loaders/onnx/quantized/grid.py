@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from netcap.errors import ShapeError
+from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import element_type, is_float
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Levels:
     dtype: np.dtype[Any]
     low: float
     high: float
+    # The type in which a value is divided by the scale.
+    precision: np.dtype[Any] = _FLOAT32
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], saturate: bool = True) -> Levels:
@@ -35,9 +40,9 @@ class Levels:
         return cls(dtype, float(integers.min), float(integers.max))
 
     def nearest(self, values: Array, scale: Array, zero_point: Array) -> Array:
-        """In float32 as in a runtime, so that a value halfway between two levels goes the same way."""
+        """In the precision of a runtime, so that a value halfway between two levels goes the same way."""
         with np.errstate(all="ignore"):
-            steps = np.asarray(values.astype(np.float32) / scale)
+            steps = np.asarray(values.astype(self.precision) / scale.astype(self.precision), np.float32)
             if is_float(self.dtype):
                 return (
                     np.asarray(np.clip(steps + zero_point, self.low, self.high)).astype(self.dtype).astype(np.float32)
@@ -56,10 +61,9 @@ class Grid:
     block: int = 0
 
     @classmethod
-    def of(
-        cls, scale: Tensor, zero_point: Tensor | None, attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None
-    ) -> Grid:
-        """From what a QuantizeLinear is given, or a DequantizeLinear that reads integers of this type."""
+    def of(cls, call: Call, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any] | None = None) -> Grid:
+        """That of a QuantizeLinear, or of a DequantizeLinear that reads integers of this type."""
+        attributes = call.values()
         if dtype is None:
             code = attributes.get("output_dtype", 0)
             dtype = zero_point.dtype if zero_point else element_type(code) if code else np.dtype(np.uint8)
@@ -68,6 +72,9 @@ class Grid:
             if not tensor.size or not (is_float(tensor.dtype) or "int" in tensor.dtype.name):
                 raise ShapeError(f"tensor {tensor.name!r} is no scale or zero point")
         levels = Levels.of(dtype, bool(attributes.get("saturate", 1)))
+        if call.opset >= 23:
+            precision = element_type(attributes["precision"]) if attributes.get("precision") else scale.dtype
+            levels = replace(levels, precision=precision) if is_float(precision) and precision.itemsize > 1 else levels
         return cls(scale, zero_point, levels, attributes.get("axis", 1), attributes.get("block_size", 0))
 
     @property

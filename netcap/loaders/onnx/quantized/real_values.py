@@ -18,7 +18,7 @@ from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, text
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.operators.registry import number
-from netcap.loaders.onnx.quantized.grid import Grid, Levels
+from netcap.loaders.onnx.quantized.grid import Grid
 from netcap.loaders.onnx.quantized.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding
 from netcap.loaders.onnx.spelling import Names, Unsupported, Writer, unsupported
 from netcap.weights.tensors import ArrayTensor
@@ -129,7 +129,7 @@ class _Translation:
         scale, zero_point, *_ = [*map(self.known.get, given), None]
         if scale is None or (zero_point is None and len(given) > 1):
             raise Unsupported("with a computed scale or zero point")
-        return Grid.of(scale, zero_point, call.values(), dtype)
+        return Grid.of(call, scale, zero_point, dtype)
 
     def _is_uniform(self, name: str) -> bool:
         grid = self.grids[name]
@@ -180,7 +180,7 @@ class _Translation:
             low, high = number(bounds[0], grid.levels.low), number(bounds[1], grid.levels.high)
         if call.attributes or not low <= grid.numbers()[1] <= high:
             raise Unsupported(f"{_OF_INTEGERS} to a range without their zero point")
-        levels = Levels(grid.levels.dtype, max(low, grid.levels.low), min(high, grid.levels.high))
+        levels = replace(grid.levels, low=max(low, grid.levels.low), high=min(high, grid.levels.high))
         return self._rounded(call, write, call.inputs[0], replace(grid, levels=levels))
 
     def _moved(self, call: Call, write: Writer, integers: Sequence[str]) -> list[Call]:

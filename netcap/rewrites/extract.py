@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
-from netcap import limits
-from netcap.engine.arithmetic import Biases, Linear
-from netcap.engine.masses import LogMasses
+from netcap.engine.arithmetic import Linear
 from netcap.engine.runs import Runs
 from netcap.errors import NetcapError
 from netcap.graph.convolution import Convolution
-from netcap.graph.nodes import Node
+from netcap.graph.nodes import Graph, Node
 from netcap.graph.walk import walk
-from netcap.layering.chains import probe
 from netcap.layering.layers import Layering
+from netcap.rewrites.affine import affine_maps
 from netcap.rewrites.dense import Dense, DenseLayer, whole_layer
-from netcap.weights.tensors import Array
+from netcap.weights.tensors import Array, DerivedTensor
+
+_WIDER_THAN_FLOAT32 = ("float64", "int32", "uint32", "int64", "uint64")
 
 
 def extract(layering: Layering) -> Dense:
@@ -28,25 +29,26 @@ def extract(layering: Layering) -> Dense:
             "`netcap analyze` measures it as it is.",
         )
     graph = layering.graph
-    segments = {layer.node: layering.segment(layer.node) for layer in layering.computed}
-    size = sum(node.size * source.size for node, (sources, _) in segments.items() for source in sources)
-    limits.DENSE_WEIGHTS.check(size, "the network")
-
-    index = {node: i for i, node in enumerate([*graph.inputs, *segments])}
+    index = {node: i for i, node in enumerate([*graph.inputs, *(layer.node for layer in layering.computed)])}
+    maps = affine_maps(layering)
     layers = [DenseLayer(False, {}, np.zeros(node.size)) for node in graph.inputs]
-    for node, (sources, nodes) in segments.items():
-        # The pass of masses is what names a tensor that is not finite.
-        silent = {source: [Runs.shared(0.0, source.shape)] * 2 for source in sources}
-        bias, _ = walk(nodes, [Biases(), LogMasses(1.0)], [node], silent)[node]
-        weights = {index[source]: np.concatenate([*probe(source, sources, nodes)]).T for source in sources}
-        layers.append(DenseLayer(layering.layers[node].kind != "linear", weights, bias.full().reshape(-1)))
+    for layer in layering.computed:
+        weights = {index[source]: matrix for source, matrix in maps[layer.node].weights.items()}
+        layers.append(DenseLayer(layer.kind != "linear", weights, maps[layer.node].bias))
 
     units = np.concatenate([whole_layer(i, len(layer)) for i, layer in enumerate(layers)])
     first_id = dict(zip(index, accumulate(map(len, layers), initial=0), strict=False))
     distinct: dict[tuple[int, ...], int] = {}
     ports = [distinct.setdefault(tuple(ids), len(distinct)) for ids in _output_ids(layering, first_id)]
-    wide = any(port.dtype == "float64" for port in graph.output_ports)
-    return Dense(layers, [units[list(ids)] for ids in distinct], ports, np.dtype(np.float64 if wide else np.float32))
+    return Dense(layers, [units[list(ids)] for ids in distinct], ports, _precision(graph))
+
+
+def _precision(graph: Graph) -> np.dtype[Any]:
+    """float32, unless that cannot hold an input, an output or a stored matrix."""
+    matrices = [node.operation.matrix.tensor for node in graph.nodes if isinstance(node.operation, Convolution)]
+    types = {port.dtype for port in graph.ports if port.node}
+    types |= {tensor.type_name for tensor in matrices if not isinstance(tensor, DerivedTensor)}
+    return np.dtype(np.float32 if types.isdisjoint(_WIDER_THAN_FLOAT32) else np.float64)
 
 
 def _obstacles(layering: Layering) -> Iterator[str]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, defs, helper, numpy_helper
 
 from netcap.graph.nodes import Graph, Port
 from netcap.rewrites.dense import Dense, DenseLayer, out_of_range
 from netcap.version import __version__
 from netcap.weights.tensors import Array
 
-_OPSET, _IR_VERSION = 17, 8
+_OLDEST_OPSET = 17
 
 
 def write_onnx(network: Dense, original: Graph) -> ModelProto:
@@ -25,15 +25,25 @@ def write_onnx(network: Dense, original: Graph) -> ModelProto:
     selected = [writer.selection(entries, tensors) for entries in network.outputs]
     outputs = [writer.output(port, selected[i]) for port, i in zip(original.output_ports, network.ports, strict=True)]
     inputs = [_declaration(port.name, port.dtype, _input_axes(port)) for port in original.input_ports]
+    opsets = [helper.make_opsetid("", _opset_for(original))]
     model = helper.make_model(
         helper.make_graph(writer.nodes, "netcap", inputs, outputs, writer.initializers),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="netcap",
         producer_version=__version__,
     )
     checker.check_model(model)
     return model
+
+
+def _opset_for(original: Graph) -> int:
+    """The oldest whose Cast knows the types of all inputs and outputs. For float8 that is 19."""
+    names = {f"tensor({TensorProto.DataType.Name(_type_code(port.dtype)).lower()})" for port in original.ports}
+    for opset in range(_OLDEST_OPSET, defs.onnx_opset_version() + 1):
+        if names <= set(defs.get_schema("Cast", opset).type_constraints[0].allowed_type_strs):
+            return opset
+    return _OLDEST_OPSET
 
 
 def _type_code(dtype: str | np.dtype[Any]) -> int:
@@ -92,19 +102,30 @@ class _Writer:
         return x if port.node.shape == (1, port.node.size) else self._reshape(x, (-1, port.node.size))
 
     def layer(self, name: str, layer: DenseLayer, tensors: Sequence[str]) -> str:
-        """Each source has its own Gemm, which adds the total so far: a Concat could become a layer of its own."""
+        """One Gemm for each group of sources, which adds the total so far."""
+        groups = self._grouped(layer.weights)
         total = [self._weights(f"{name}.bias", layer.bias)] if layer.bias.any() else []
-        for count, (source, matrix) in enumerate(layer.weights.items(), start=1):
-            is_result = count == len(layer.weights) and not layer.relu
-            inputs = [tensors[source], self._weights(f"{name}.weight", matrix), *total]
+        for group in groups:
+            is_result = group is groups[-1] and not layer.relu
+            matrix = np.hstack([layer.weights[source] for source in group])
+            inputs = [self._joined(group, tensors), self._weights(f"{name}.weight", matrix), *total]
             total = [self._node("Gemm", inputs, name if is_result else f"{name}.sum", transB=1)]
         return self._node("Relu", total, name) if layer.relu else total[0]
+
+    def _grouped(self, sources: Collection[int]) -> list[list[int]]:
+        """Layers of ReLU units share a group. A linear layer stays alone, or the Concat would be read as the layer."""
+        relu = [source for source in sources if self.network.layers[source].relu]
+        return [[source] for source in sources if not self.network.layers[source].relu] + ([relu] if relu else [])
+
+    def _joined(self, layers: Sequence[int], tensors: Sequence[str]) -> str:
+        parts = [tensors[index] for index in layers]
+        return self._node("Concat", parts, "joined", axis=1) if len(parts) > 1 else parts[0]
 
     def selection(self, entries: Array, tensors: Sequence[str]) -> str:
         used = [int(index) for index in np.unique(entries[:, 0])]
         *firsts, width = accumulate((len(self.network.layers[index]) for index in used), initial=0)
         positions = np.array(firsts)[np.searchsorted(used, entries[:, 0])] + entries[:, 1]
-        x = self._node("Concat", [tensors[index] for index in used], "joined", axis=1) if used[1:] else tensors[used[0]]
+        x = self._joined(used, tensors)
         if np.array_equal(positions, np.arange(width)):
             return x
         return self._node("Gather", [x, self._constant("positions", positions.astype(np.int64))], "selected", axis=1)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
 from netcap.errors import NetcapError, suggestion
-from netcap.graph.nodes import Model
+from netcap.graph.nodes import Graph, Model
+from netcap.graph.on_data import DataOperation
 from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
-from netcap.loaders.onnx import load_onnx
+from netcap.loaders import load
+from netcap.loaders.provenance import record_assumption
 from netcap.options import Options, positive
 from netcap.rewrites.balanced import balanced
 from netcap.rewrites.deep import deep
@@ -23,9 +25,13 @@ from netcap.rewrites.extract import extract
 from netcap.rewrites.layered import layered
 from netcap.rewrites.scaling import normalized, unit
 from netcap.rewrites.tree import tree
-from netcap.rewrites.verify import largest_difference
+from netcap.rewrites.verify import Comparison, Differs
 from netcap.rewrites.writer import write_onnx
 
+_OTHER_PREDICTIONS = (
+    "The result ends at the scores. What followed them in the original may change the predictions, "
+    "so apply it to the result yourself."
+)
 _ANY_DAG = ("layered", "unit")
 _FORMS: dict[str, Callable[[Dense, Request, Progress], Dense]] = {
     "layered": lambda network, request, _: layered(network),
@@ -39,6 +45,8 @@ _FORMS: dict[str, Callable[[Dense, Request, Progress], Dense]] = {
 
 @dataclass(frozen=True)
 class Request:
+    """A form and its options, checked."""
+
     form: str
     p: float
     q: float
@@ -59,15 +67,20 @@ class Request:
 
 @dataclass(frozen=True)
 class Rewritten:
+    """A rewrite that has passed the comparison with its original."""
+
     proto: ModelProto
     # The result as netcap reads it back.
     model: Model
     largest_difference: float
     notes: tuple[str, ...]
+    # Why the result may not be the user's model. Each is also a note, of this or of the original.
+    warnings: tuple[str, ...]
 
 
 @np.errstate(all="ignore")
 def rewrite_model(model: Model, request: Request, progress: Progress = lambda share: None) -> Rewritten:
+    _require_same_on_data(model.graph)
     layering = find_layers(model.graph)
     original = extract(layering)
     if request.form not in _ANY_DAG and (reason := why_not_chain(layering)):
@@ -77,9 +90,39 @@ def rewrite_model(model: Model, request: Request, progress: Progress = lambda sh
         )
     network = original.cleaned()
     progress(0.2)
-    proto = write_onnx(_FORMS[request.form](network, request, progress), model.graph)
+    form = _FORMS[request.form](network, request, progress)
     progress(0.9)
-    written = load_onnx(proto, Options())
     dropped = original.units - network.units
     notes = [f"Hidden units that were constant, or reached no output, were removed: {dropped}."] if dropped else []
-    return Rewritten(proto, written, largest_difference(model.graph, written.graph, network.dtype), tuple(notes))
+    comparison = Comparison(model.graph, network)
+    try:
+        proto, written, difference = _checked(form, model, comparison)
+    except Differs:
+        if form.dtype == np.float64:
+            raise
+        proto, written, difference = _checked(replace(form, dtype=np.dtype(np.float64)), model, comparison)
+        notes.append("The result computes in float64, because in float32 it would be another function.")
+    model.require_unchanged()
+    tail = [_OTHER_PREDICTIONS] if model.prediction_fault else []
+    warnings = (*([model.assumption] if model.assumption else []), *model.warnings, *tail)
+    return Rewritten(proto, written, difference, (*notes, *tail), warnings)
+
+
+def _require_same_on_data(graph: Graph) -> None:
+    """A rewrite has only what the measures read, so it would lose whatever else the file does."""
+    if graph.rounds:
+        raise NetcapError(
+            "the model is quantized, and a rewrite would not round as it does", "Rewrite the float model instead."
+        )
+    if node := next((node for node in graph.nodes if isinstance(node.operation, DataOperation)), None):
+        raise NetcapError(
+            f"the model looks up categories or fills in missing values at {node.name!r}, which a rewrite would not do",
+            "Export the network without that step, so that it takes the encoded values.",
+        )
+
+
+def _checked(form: Dense, original: Model, comparison: Comparison) -> tuple[ModelProto, Model, float]:
+    proto = write_onnx(form, original.graph)
+    record_assumption(proto, original)
+    written = load(proto, Options())
+    return proto, written, comparison.largest_difference(written.graph, form.dtype)

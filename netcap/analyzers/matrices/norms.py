@@ -1,0 +1,108 @@
+"""The norms of a folded matrix, or of the difference of two, at any range. All results are logarithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netcap.analyzers.matrices.folding import FoldedMatrix
+from netcap.analyzers.matrices.spectral import largest_singular_value
+from netcap.engine.logs import log_abs, log_norm
+from netcap.errors import NetcapError
+from netcap.quantity import ln
+from netcap.weights.matrices import Tile
+from netcap.weights.tensors import BLOCK_ENTRIES, Array
+
+_LN_2 = math.log(2)
+# The exponent of a block of zeros, which is below any other.
+_NO_EXPONENT = -(2**30)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """values · 2^exponent, where the largest value lies between 1/2 and 1 in size."""
+
+    values: Array
+    exponent: int
+
+    @classmethod
+    def of(cls, values: Array, exponents: Array | int) -> _Block:
+        """From an exponent for each row, or one for all."""
+        peaks = np.abs(values).max(axis=1, keepdims=True)
+        exponent = int((np.frexp(peaks)[1] + exponents).max(initial=_NO_EXPONENT, where=peaks > 0))
+        return cls(np.ldexp(values, exponents - exponent), exponent)
+
+    def minus(self, other: _Block) -> _Block:
+        top = max(self.exponent, other.exponent)
+        return _Block.of(np.ldexp(self.values, self.exponent - top) - np.ldexp(other.values, other.exponent - top), top)
+
+
+class MatrixNorms:
+    """Of W, or of W − W⁰. Each is computed when it is first asked for, and no weights are kept."""
+
+    def __init__(self, matrix: FoldedMatrix, initial: FoldedMatrix | None = None) -> None:
+        self.matrix, self.initial = matrix, initial
+        self.shape = (matrix.shape[0], math.prod(matrix.shape[1:]))
+
+    @property
+    def frobenius(self) -> float:
+        return float(log_norm(self._rows, 2.0))
+
+    @property
+    def sum_of_rows(self) -> float:
+        """The (2,1)-norm."""
+        return float(log_norm(self._rows, 1.0))
+
+    @cached_property
+    def _rows(self) -> Array:
+        """The ℓ2 norm of each."""
+        squares = np.full(self.shape[0], -np.inf)
+        for tile, block in self._blocks():
+            own = log_abs(np.square(block.values).sum(axis=1)) + 2 * _LN_2 * block.exponent
+            squares[tile.rows] = np.logaddexp(squares[tile.rows], own)
+        return np.asarray(squares / 2)
+
+    @cached_property
+    def spectral(self) -> float:
+        # Rounding each entry to float32 moves the result by at most 6e-8 · √rank, and halves the memory.
+        whole = np.empty(self.shape, np.float64 if math.prod(self.shape) <= BLOCK_ENTRIES else np.float32)
+        placed = []
+        for tile, block in self._blocks():
+            whole[tile.rows, tile.columns] = block.values
+            placed.append((whole[tile.rows, tile.columns], block.exponent))
+        top = max(exponent for _, exponent in placed)
+        for part, exponent in placed:
+            part *= math.ldexp(1.0, exponent - top)
+        return ln(largest_singular_value(whole)) + _LN_2 * top
+
+    def _blocks(self) -> Iterator[tuple[Tile, _Block]]:
+        stored = self.matrix.stored()
+        tiles = stored.tiles(BLOCK_ENTRIES)
+        blocks = (_folded(self.matrix, tile, stored.read(tile)[0]) for tile in tiles)
+        if self.initial is None:
+            return zip(tiles, blocks, strict=True)
+        initial_blocks = _initial_blocks(self.initial, tiles, stored.transposed)
+        return zip(tiles, map(_Block.minus, blocks, initial_blocks), strict=True)
+
+
+def _initial_blocks(matrix: FoldedMatrix, tiles: list[Tile], transposed: bool) -> Iterator[_Block]:
+    try:
+        stored = matrix.stored()
+        # If one model stores rows and the other columns, a tile of the first is scattered all over the second.
+        whole = None if stored.transposed == transposed else stored.whole()[0]
+        for tile in tiles:
+            yield _folded(matrix, tile, stored.read(tile)[0] if whole is None else whole[tile.rows, tile.columns])
+    except NetcapError as error:
+        raise error.within("--init") from None
+
+
+def _folded(matrix: FoldedMatrix, tile: Tile, stored: Array) -> _Block:
+    values = stored.astype(np.float64)
+    if not np.isfinite(values).all():
+        raise matrix.convolution.matrix.tensor.not_finite()
+    values *= matrix.mantissas[tile.rows, None]
+    return _Block.of(values, matrix.exponents[tile.rows, None])

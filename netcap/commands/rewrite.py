@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import Unpack
 
@@ -37,7 +38,10 @@ def rewrite(
     options = parse_keywords(ModelKeywords, keywords, p=p, q=q)
     request = Request.parse(to, options.p, options.q, c, hidden_layers)
     with concerning(label(model)):
-        return rewrite_model(load(model, options), request).proto
+        rewritten = rewrite_model(load(model, options), request)
+    for text in rewritten.warnings:
+        warnings.warn(text, stacklevel=2)
+    return rewritten.proto
 
 
 def rewrite_to_file(

@@ -10,7 +10,7 @@ import pytest
 import netcap
 from netcap.analyzers.measures import ENTRIES, Measure
 from tests.support.commands import FIXTURES, command, json_of, saved
-from tests.support.nets import chain
+from tests.support.nets import Net, chain
 
 A, B = "models/a.onnx", "models/b.onnx"
 BASELINE = "--baseline", "baselines.jsonl"
@@ -206,3 +206,35 @@ def test_a_pattern_without_a_file_is_a_warning_when_a_model_is_named(project):
 
 def test_a_percentage_as_the_limit_on_the_error_is_a_warning(project, data):
     assert "write 5%" in json_of("check", A, "--data", "data.npz", "--max", "sample_error=5")["warnings"][0]
+
+
+def test_a_baseline_with_another_output_fails_closed(project):
+    project.configure('baseline = "baselines.jsonl"', "max_ratio = { phi = 9 }", 'output = "t1"')
+    assert status("--update-baseline") == 0
+    assert json.loads(project.baseline.read_text().splitlines()[0])["measures"]["phi"]["value"] == 3
+    project.configure('baseline = "baselines.jsonl"', "max_ratio = { phi = 9 }")
+    assert "another --output: t1, not none" in fails_closed()
+
+
+def test_a_tail_that_was_cut_off_is_a_warning(project):
+    net = Net()
+    probabilities = net.Softmax(net.dense(net.input(1, 2), [[1, 2], [3, 4]]))
+    assert warnings_shown(saved(".", net.model(probabilities)), "--max", "phi=99") == ""
+    assert "Neg" in warnings_shown(saved(".", net.model(net.Neg(probabilities))), "--max", "phi=99")
+
+
+@pytest.mark.parametrize(("step", "expected"), [(0.02, 0), (0.04, 1)])
+def test_a_float_baseline_gates_its_int8_twin(project, step, expected):
+    def rounded(values, scale):
+        zero = np.array(0, np.int8)
+        return net.DequantizeLinear(net.QuantizeLinear(values, scale, zero), scale, zero)
+
+    def weights(*integers):
+        return net.DequantizeLinear(np.array([integers], np.int8), step)
+
+    record(project, A)
+    net = Net()
+    hidden = net.Relu(net.dense(rounded(net.input(1, 2), 0.1), weights(50, 100)))
+    twin = saved(".", net.model(net.dense(rounded(hidden, 0.1), weights(100))))
+    result = json_of("check", twin, *BASELINE, "--max-ratio", "layers=1.01", "--min-ratio", "phi=0.99", status=expected)
+    assert not any("baseline" in warning for warning in result["warnings"])

@@ -56,3 +56,14 @@ def test_without_o_the_output_of_rewrite_is_its_file(tmp_path):
     assert json_of("rewrite", model, "--to", "unit", "--output", tmp_path / "unit.onnx")["form"] == "unit"
     assert netcap.analyze(tmp_path / "unit.onnx").measures["phi"].value == pytest.approx(9)
     assert "Give -o" in command("rewrite", model, "--to", "unit").stderr
+
+
+def test_with_o_the_output_of_rewrite_names_a_tensor(tmp_path):
+    model = saved(tmp_path, chain([[1, 2]], [[3]], [[5]]))
+    result = json_of("rewrite", model, "--to", "unit", "--output", "t2", "-o", tmp_path / "unit.onnx")
+    assert [result[side]["measures"]["phi"]["value"] for side in ("before", "after")] == pytest.approx([9, 9])
+
+
+def test_rewrite_warns_of_a_guess():
+    with pytest.warns(UserWarning, match="assumed"):
+        netcap.rewrite(FIXTURES / "chain.safetensors", "unit")

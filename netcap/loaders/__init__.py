@@ -73,7 +73,7 @@ def load(source: Source, options: Options) -> Model:
         from netcap.loaders.onnx import load_onnx
         from netcap.loaders.onnx.file import open_model
 
-        file: Any = open_model(located)
+        file = open_model(located)
         model, kind = with_recorded_assumption(load_onnx(file, options), file.proto), "an ONNX model"
     if options.arch or options.prefix or options.ignore:
         note = f"--arch, --prefix and --ignore were not applied: {kind} holds its own graph."

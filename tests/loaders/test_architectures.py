@@ -90,6 +90,40 @@ def test_outputs_ignore_prefix_and_input_shape(tmp_path):
     assert "Steps that reach no output were dropped: a." in report.notes
 
 
+def test_output_names_a_step_or_its_weights(tmp_path):
+    state = {"a.weight": np.full((2, 2), 2.0), "b.weight": np.full((1, 2), 3.0)}
+    first, last = ('op = "linear", weights = "a"', 'op = "relu", name = "hidden"'), 'op = "linear", weights = "b"'
+    arch = arch_file(tmp_path, *first, last)
+    for output, phi, kind in [("a", 8, "linear"), ("hidden", 8, "relu"), ("b #3", 24, "linear")]:
+        report = netcap.analyze(state, arch=arch, output=output)
+        assert (report.measures["phi"].value, report.layers[-1].kind) == (pytest.approx(phi), kind)
+        assert f"measured up to {output!r}" in " ".join(report.notes)
+    assert netcap.analyze(state, output=["a", "b"]).network.outputs == 3
+    with pytest.raises(NetcapError, match="Did you mean 'hidden'"):
+        netcap.analyze(state, arch=arch, output="hiden")
+    with pytest.raises(NetcapError, match="one of 'a #1', 'a #3'"):
+        netcap.analyze(state, arch=arch_file(tmp_path, *first, first[0], last), output="a")
+
+
+@pytest.mark.parametrize("tail", ['op = "normalize", std = -1', 'op = "abs"', 'op = "batch_norm", weights = "bn"'])
+def test_steps_after_a_head_may_change_the_predictions(tmp_path, tail):
+    state, data = {"fc.weight": np.eye(2)} | norm_state("bn", 2), (np.eye(2), np.arange(2))
+    steps, ignore = ('op = "linear", weights = "fc"', 'op = "tanh"'), [] if "bn" in tail else "bn.*"
+    plain = netcap.analyze(state, arch=arch_file(tmp_path, *steps, 'op = "flatten"'), ignore="bn.*", data=data)
+    assert (plain.measures["sample_error"].value, plain.warnings) == (0, ())
+    options = {"arch": arch_file(tmp_path, *steps, tail), "ignore": ignore}
+    assert "cut off, with what follows it" in netcap.analyze(state, **options).warnings[0]
+    with pytest.raises(NetcapError, match=r"may change the predictions.*--output 'fc #1'"):
+        netcap.analyze(state, data=data, **options)
+    assert netcap.analyze(state, data=data, output="fc #1", **options).measures["sample_error"].value == 0
+
+
+def test_a_scale_and_an_average_after_a_tanh_are_weights(tmp_path):
+    steps = 'op = "conv", weights = "c"', 'op = "tanh"', 'op = "normalize", std = [0.5, 0.25]', 'op = "global_avg_pool"'
+    arch = arch_file(tmp_path, *steps, input_shape=[1, 1, 3, 3])
+    assert netcap.analyze({"c.weight": np.ones((2, 1, 1, 1))}, arch=arch).measures["phi"].value == pytest.approx(6)
+
+
 @pytest.mark.parametrize(
     ("number", "step", "words"),
     [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from netcap.graph.nodes import Model
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
+from netcap.loaders.safetensors.config import other_activation
 from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
@@ -31,14 +33,16 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         graph_source = "assumed" if model.assumption else "arch"
         return replace(model, format=file_format, graph_source=graph_source, files=(*checkpoint.files, *model.files))
     architecture = _architecture(checkpoint, store, options.arch)
-    graph, notes = lower(architecture, store, options.input_shapes)
+    graph, cut, notes = lower(architecture, store, options)
     return Model(
         graph,
         file_format,
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
-        tuple(dict.fromkeys([*architecture.notes, *checkpoint.notes, *store.notes, *notes])),
+        tuple(dict.fromkeys([*architecture.notes, *architecture.warnings, *checkpoint.notes, *store.notes, *notes])),
         architecture.assumption,
         (*checkpoint.files, *architecture.files),
+        warnings=(*architecture.warnings, *cut.warnings),
+        prediction_fault=cut.fault_by_names(),
     )
 
 
@@ -47,7 +51,7 @@ def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Arc
         config = checkpoint.read_config()
         return families.from_config(config, store) or assumed_stack(store, config)
     if arch == "chain":
-        return confirmed_stack(store)
+        return replace(confirmed_stack(store), warnings=_contradiction(checkpoint))
     if arch in families.NAMED:
         return families.NAMED[arch](store, checkpoint.read_config())
     if not Path(arch).is_file():
@@ -55,3 +59,11 @@ def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Arc
             f"--arch {arch} is neither a file nor a known name", suggestion(arch, ["chain", *families.NAMED])
         )
     return read_architecture(Path(arch))
+
+
+def _contradiction(checkpoint: Checkpoint) -> list[str]:
+    """--arch chain has the last word, since a config.json may be about another part of the model, or be broken."""
+    with suppress(NetcapError, OSError):
+        if setting := other_activation(checkpoint.read_config()):
+            return [f"--arch chain puts ReLU between the layers, but config.json has {setting}."]
+    return []

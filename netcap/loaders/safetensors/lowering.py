@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
-from netcap.loaders.heads import Wire, cut_heads
+from netcap.loaders.heads import Cut, Wire, find_heads, output_note
 from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
@@ -17,18 +18,28 @@ from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.step_context import StepContext
 from netcap.loaders.safetensors.steps import STEPS
 from netcap.loaders.selection import plain
-from netcap.options import Shape, texts
+from netcap.options import Options, Shape, texts
 
 INPUT = "input"
 _WIRING = ("op", "name", "input", "inputs")
 _JOINS = ("add", "concat")
-_ONNX_NAMES = {"linear": "Gemm", "conv": "Conv", "tanh": "Tanh", "sigmoid": "Sigmoid", "add": "Add"}
+# The ops that matter to finding heads, which goes by the names of ONNX.
+_ONNX_NAMES = {
+    "linear": "Gemm",
+    "conv": "Conv",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "add": "Add",
+    "avg_pool": "AveragePool",
+    "global_avg_pool": "GlobalAveragePool",
+}
 
 
-def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
+def lower(architecture: Architecture, store: Store, options: Options) -> tuple[Graph, Cut, list[str]]:
+    """The graph, the heads that were cut off it, and notes."""
     store.ignore(architecture.ignore)
     store.used.clear()
-    lowering = _Lowering(store, _input_shape(architecture, store, given))
+    lowering = _Lowering(store, _input_shape(architecture, store, options.input_shapes))
     for number, step in enumerate(architecture.steps, start=1):
         try:
             lowering.add(step, number)
@@ -45,7 +56,9 @@ def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) 
         declared = [lowering.known(name) for name in architecture.outputs] or [lowering.last]
     except NetcapError as error:
         raise error.within(f"{architecture.origin}, outputs") from None
-    outputs, notes = cut_heads(lowering.wires, declared)
+    declared = [lowering.asked_for(name) for name in options.outputs] or declared
+    cut = find_heads(lowering.wires, declared)
+    notes = [output_note(options.outputs), *cut.notes] if options.outputs else cut.notes
     live = set(reaching(lowering.wires, declared))
     if dropped := [wire.writes[0] for wire in lowering.wires if wire not in live]:
         notes.append(f"Steps that reach no output were dropped: {listed(dropped)}.")
@@ -56,7 +69,7 @@ def lower(architecture: Architecture, store: Store, given: Mapping[str, Shape]) 
         node = lowering.nodes[name]
         return Port(name, node, dtype, batch=BatchLayout((-1, *node.shape[1:])))
 
-    return Graph(tuple(lowering.builder.nodes), (port(INPUT),), tuple(map(port, outputs))).pruned(), notes
+    return Graph(tuple(lowering.builder.nodes), (port(INPUT),), tuple(map(port, cut.outputs))).pruned(), cut, notes
 
 
 def _input_shape(architecture: Architecture, store: Store, given: Mapping[str, Shape]) -> Shape:
@@ -93,12 +106,25 @@ class _Lowering:
         self.channels_last = {INPUT: modules.has_kernels(store)}
         # The names that the file itself gives.
         self.named = [INPUT]
+        self.steps_with_weights: dict[str, list[str]] = defaultdict(list)
         self.wires: list[Wire] = []
 
     def known(self, name: str) -> str:
         if name not in self.nodes:
             raise NetcapError(f"no earlier step is named {name!r}", suggestion(name, self.named))
         return name
+
+    def asked_for(self, name: str) -> str:
+        """The step that --output means: by its name, or else by its weights."""
+        steps = [name] if name in self.nodes else self.steps_with_weights.get(_module(name), [])
+        if not steps:
+            choices = dict.fromkeys([*self.steps_with_weights, *self.nodes])
+            raise NetcapError(f"--output {name!r} names no step", suggestion(name, choices))
+        if len(steps) > 1:
+            raise NetcapError(
+                f"several steps use the weights {name!r}", f"Give --output one of {listed(map(repr, steps))}."
+            )
+        return steps[0]
 
     def add(self, step: Step, number: int) -> None:
         op, options = _checked(step)
@@ -108,10 +134,18 @@ class _Lowering:
             raise NetcapError(f"{op} takes {wanted}", 'Name earlier steps, like inputs = ["stem", "branch"].')
         name = self._name(step, f"{options.get('weights') or op} #{number}")
         self.builder.name = self.last = name
-        context = StepContext(self.builder, self.store, any(self.channels_last[source] for source in sources))
-        self.nodes[name] = STEPS[op](context, *(self.nodes[source] for source in sources), **options)
+        inputs = [self.nodes[source] for source in sources]
+        channels_last = any(self.channels_last[source] for source in sources)
+        context = StepContext(self.builder, self.store, channels_last)
+        self.nodes[name] = STEPS[op](context, *inputs, **options)
         self.channels_last[name] = context.channels_last
-        self.wires.append(Wire(_ONNX_NAMES.get(op, op), sources, [name]))
+        if "weights" in options:
+            self.steps_with_weights[options["weights"]].append(name)
+        # A flatten that puts channels last changes which score is which.
+        is_view = op == "flatten" and not (channels_last and 1 < inputs[0].shape[1] < inputs[0].size)
+        parameters = self.nodes[name].operation.parameters
+        scales = any(parameters[key].size > 1 for key in ("scale", "alpha") if key in parameters)
+        self.wires.append(Wire(_ONNX_NAMES.get(op, op), sources, [name], view=is_view, scales_entries=scales))
 
     def _name(self, step: Step, default: str) -> str:
         if "name" not in step:

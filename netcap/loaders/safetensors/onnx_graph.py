@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from onnx import SparseTensorProto, TensorProto
 
@@ -44,8 +43,7 @@ def load_into_graph(path: Path, checkpoint: Checkpoint, store: Store, options: O
     replacements = _replacements(graph, store)
     _require_all_used(path, checkpoint, store, replacements)
     kept = _own_numbers(path, graph, replacements)
-    refilled: Any = _Refilled(graph, replacements)
-    model = with_recorded_assumption(load_onnx(refilled, options), graph.proto)
+    model = with_recorded_assumption(load_onnx(_Refilled(graph, replacements), options), graph.proto)
     notes = [f"The graph is that of {path.name}, with {len(replacements)} tensors of the checkpoint in it."]
     if kept:
         notes.append(f"The checkpoint lacks these single numbers, which keep the graph's values: {listed(kept)}.")

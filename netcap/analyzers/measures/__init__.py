@@ -14,7 +14,7 @@ from netcap.options import Options
 __all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
 
 # Importing a module adds its measures. This is their order in a report.
-for _module in ("norms", "weights", "margins"):
+for _module in ("norms", "weights", "margins", "flatness"):
     import_module(f"{__name__}.{_module}")
 
 # The keys that every report has.
@@ -31,9 +31,13 @@ def lookup(key: str) -> Measure | None:
 
 
 def find(key: str) -> Measure:
+    from netcap.analyzers.measures.margins import OVER_MARGIN
+
     if entry := lookup(key):
         return entry
-    raise NetcapError(f"{key!r} is no measure", suggestion(key, [*ENTRIES, "all"]))
+    over_margins = [name + OVER_MARGIN for name in ENTRIES if not name.endswith(OVER_MARGIN)]
+    known = over_margins if "over" in key.lower() else [*ENTRIES, "all"]
+    raise NetcapError(f"{key!r} is no measure", suggestion(key, known))
 
 
 def chosen(options: Options) -> list[Measure]:

@@ -1,0 +1,26 @@
+"""The measures of how much noise the weights can take."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from netcap.analyzers.measures.entry import ENTRIES, measure
+from netcap.analyzers.measures.margins import has_labels
+from netcap.analyzers.measures.weights import distance
+
+if TYPE_CHECKING:
+    from netcap.analyzers.subject import Subject
+
+
+@measure("the weight noise that adds 0.1 to the error", needs=("data",), conditions=(has_labels,), slow=True)
+def flatness(subject: Subject) -> float:
+    from netcap.analyzers.flatness import log_flatness
+
+    return log_flatness(subject)
+
+
+@measure("the matrices' distance, over twice the flatness", needs=("data",), conditions=(has_labels,), slow=True)
+def pac_bayes(subject: Subject) -> float:
+    divisor = math.log(2) + subject.measure(ENTRIES["flatness"])
+    return distance(subject) - divisor

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from netcap.engine.logs import log_sum
 from netcap.engine.special import logistic
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph
+from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 # Shares of the largest score. Each narrow type gets about 16 of its steps.
@@ -17,9 +19,29 @@ _TOLERANCE = 1e-3
 _NARROW_TOLERANCES = {"float16": 0.016, "bfloat16": 0.125}
 _QUANTIZED_TOLERANCE = 0.05
 _REMEDY = (
-    "Look for a missing skip, another activation, or a scaling of the inputs that the graph lacks. "
-    "The scores must come from the same weights in inference mode: in PyTorch, after model.eval()."
+    "Look for a missing skip, another activation, or a scaling of the inputs that the graph lacks. The scores must "
+    "come from the same weights in inference mode: in PyTorch, after model.eval(), and without autocast or TF32."
 )
+
+
+@dataclass(frozen=True)
+class _Form:
+    """One way in which a framework may give the scores: as they are, or through an increasing function."""
+
+    name: str
+    scores: Array
+    squash: Callable[[Array], Array] | None = None
+
+    def difference(self, given: Array, slack: float = 0.0) -> float:
+        """The largest, if each score may be off by `slack` before it is squashed."""
+        if self.squash is None:
+            return float(np.abs(self.scores - given).max())
+        nearest = np.clip(given, self.squash(self.scores - slack), self.squash(self.scores + slack))
+        return float(np.abs(nearest - given).max())
+
+    def is_saturated(self, tolerance: float) -> bool:
+        """Much larger scores would give the same values."""
+        return self.squash is not None and self.difference(self.squash(1000 * self.scores)) <= tolerance
 
 
 @np.errstate(all="ignore")
@@ -32,37 +54,45 @@ def check_agreement(own: Array, given: Array, graph: Graph) -> str:
     if not np.isfinite(given).all():
         raise NetcapError("the scores in the data hold NaN or infinite values", "Save the scores before any softmax.")
     given = given.astype(np.float64)
-    largest = float(np.abs(given).max()) or 1.0
-    differences = {
-        form: float(np.abs(values - given).max()) / largest
-        for form, values in _forms(own)
-        if values.shape == given.shape
-    }
-    if not differences:
+    shape = next(port.node.shape for port in graph.output_ports if port.node)
+    forms = [form for form in _forms(own, shape) if form.scores.shape == given.shape]
+    if not forms:
         raise NetcapError(
             f"the graph is not this model's: it has {own.shape[1]} outputs, and the data {given.shape[1]} scores",
             "Check the graph, and pick the scores with --output.",
         )
-    form = min(differences, key=differences.__getitem__)
-    if differences[form] > tolerance:
+    # In a narrow type the rounding of a large score can move a probability far.
+    slack = tolerance * float(np.abs(own).max()) if tolerance > _TOLERANCE else 0.0
+    largest = float(np.abs(given).max()) or 1.0
+    fitting = [form for form in forms if form.difference(given, slack) <= tolerance * largest]
+    form = min(fitting or forms, key=lambda form: form.difference(given))
+    share = form.difference(given) / largest
+    if not fitting:
         raise NetcapError(
             f"the graph is not this model's: its outputs differ from the scores in the data by "
-            f"{differences[form]:.3g} of the largest score, where rounding explains {tolerance:g}",
+            f"{share:.3g} of the largest score, where rounding explains {tolerance:g}",
             _REMEDY,
         )
-    return (
-        f"The graph's outputs{form} agree with the scores in the data, "
-        f"to {differences[form]:.1g} of the largest, on {len(own):,} examples."
+    note = (
+        f"The graph's outputs{form.name} agree with the scores in the data, "
+        f"to {share:.1g} of the largest, on {len(own):,} examples."
     )
+    if form.is_saturated(tolerance):
+        return f"{note} But those are saturated, so they check only the predictions: save the scores before that step."
+    return note
 
 
-def _forms(scores: Array) -> Iterator[tuple[str, Array]]:
-    yield "", scores
-    yield ", after a sigmoid,", logistic(scores)
-    yield ", after a tanh,", np.tanh(scores)
+def _forms(scores: Array, shape: Shape) -> Iterator[_Form]:
+    yield _Form("", scores)
+    yield _Form(", after a sigmoid,", scores, logistic)
+    yield _Form(", after a tanh,", scores, np.tanh)
     if scores.shape[1] == 1:
-        yield ", as the probabilities of two classes,", logistic(np.hstack([-scores, scores]))
-    else:
-        logs = scores - log_sum(scores, axis=1)[:, None]
-        yield ", after a softmax,", np.exp(logs)
-        yield ", after a log-softmax,", logs
+        yield _Form(", as the probabilities of two classes,", np.hstack([-scores, scores]), logistic)
+    # A softmax may also run along one axis of several, as over the classes of each pixel.
+    shaped = scores.reshape(len(scores), *(size for size in shape if size > 1))
+    along = [(shaped, axis) for axis in range(1, shaped.ndim)] + ([(scores, 1)] if shaped.ndim > 2 else [])
+    for values, axis in along:
+        logs = (values - np.expand_dims(log_sum(values, axis), axis)).reshape(scores.shape)
+        # A softmax is the sigmoid of each class's log-odds.
+        yield _Form(", after a softmax,", logs - np.log(-np.expm1(logs)), logistic)
+        yield _Form(", after a log-softmax,", logs)

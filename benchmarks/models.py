@@ -49,7 +49,8 @@ class OnnxGraph:
     def save(self, path, shape, output):
         inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)]
         graph = helper.make_graph(self.nodes, "g", inputs, [onnx.ValueInfoProto(name=output)], self.tensors)
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path, "protobuf")
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+        onnx.save(model, path, "protobuf")
 
 
 def deep_chain(path, layers, width=16):
@@ -86,12 +87,54 @@ def resnet_onnx(path):
     graph.save(path, [1, 3, 224, 224], graph.add("Gemm", x, state["fc.weight"], state["fc.bias"], transB=1))
 
 
+def kernel(*shape):
+    return RANDOM.standard_normal(shape, np.float32) * np.float32(np.sqrt(2 / np.prod(shape[1:])))
+
+
+def small_cnn(path):
+    """The shape of CNTK's classifier for MNIST."""
+    graph, x = OnnxGraph(), "x"
+    for inputs, outputs, pool in ((1, 8, 2), (8, 16, 3)):
+        x = graph.add("Add", graph.add("Conv", x, kernel(outputs, inputs, 5, 5), pads=[2] * 4), weights(outputs, 1, 1))
+        x = graph.add("MaxPool", graph.add("Relu", x), kernel_shape=[pool] * 2, strides=[pool] * 2)
+    x = graph.add("MatMul", graph.add("Reshape", x, np.array([1, 256])), weights(256, 10))
+    graph.save(path, [1, 1, 28, 28], graph.add("Add", x, weights(1, 10)))
+
+
+def resnet20(path):
+    graph = OnnxGraph()
+
+    def conv_norm(x, inputs, outputs, size=3):
+        strides = [2 if outputs == 2 * inputs else 1] * 2
+        x = graph.add("Conv", x, kernel(outputs, inputs, size, size), strides=strides, pads=[size // 2] * 4)
+        ones = np.ones(outputs, np.float32)
+        return graph.add("BatchNormalization", x, 0.7 * ones, weights(outputs), weights(outputs), ones)
+
+    x, inputs = graph.add("Relu", conv_norm("x", 3, 16)), 16
+    for outputs in (16, 16, 16, 32, 32, 32, 64, 64, 64):
+        y = conv_norm(graph.add("Relu", conv_norm(x, inputs, outputs)), outputs, outputs)
+        skip = x if inputs == outputs else conv_norm(x, inputs, outputs, size=1)
+        x, inputs = graph.add("Relu", graph.add("Add", y, skip)), outputs
+    x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
+    graph.save(path, [1, 3, 32, 32], graph.add("Gemm", x, weights(10, 64), weights(10), transB=1))
+
+
+def images(path, *shape):
+    with path.open("wb") as file:
+        np.savez(file, x=RANDOM.random(shape, np.float32), y=RANDOM.integers(10, size=shape[0]))
+
+
 MODELS = {
     "resnet50": resnet_checkpoint,
     "resnet50.onnx": resnet_onnx,
     "dense.safetensors": lambda path: dense_chain(path, 8192),
     "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
     "deep_5000.onnx": lambda path: deep_chain(path, 5000),
+    "deep_2000.onnx": lambda path: deep_chain(path, 2000),
+    "small_cnn.onnx": small_cnn,
+    "small_cnn.npz": lambda path: images(path, 10_000, 1, 28, 28),
+    "resnet20.onnx": resnet20,
+    "resnet20.npz": lambda path: images(path, 1000, 3, 32, 32),
     "deep_500.onnx": lambda path: deep_chain(path, 500),
 }
 

@@ -24,6 +24,10 @@ class Operands(Protocol):
     @property
     def tensors(self) -> Sequence[Array]: ...
 
+    @property
+    def parts(self) -> Sequence[slice]:
+        """The outputs that belong to each arithmetic that shares the product."""
+
     def columns(self, padding: float) -> Array:
         """Of shape (groups, the matrix's columns, outputs)."""
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -45,9 +44,13 @@ class Masses(EdgesOnly):
         return masses.with_values(self.to_logs(masses.values))
 
     def uniform(self, log_norm: float, shape: Shape) -> Runs:
-        return Runs.shared(self.from_logs(np.array(log_norm)), shape)
+        return Runs.shared(self.from_logs(np.array(log_norm)) if log_norm else self._one, shape)
 
-    @property
+    @cached_property
+    def _one(self) -> Array:
+        return self.from_logs(np.zeros(()))
+
+    @cached_property
     def product_sharer(self) -> Arithmetic:
         return replace(self, pools_take_largest=False) if self.pools_take_largest else self
 
@@ -55,38 +58,36 @@ class Masses(EdgesOnly):
         return (np.max, self.zero) if self.pools_take_largest else super().pooling()
 
 
-@contextmanager
-def _in_range() -> Iterator[None]:
-    try:
-        with np.errstate(over="raise", under="raise"):
-            yield
-    except FloatingPointError:
-        raise OutOfRange from None
+def _leave_range(error: str, flag: int) -> None:
+    raise OutOfRange
+
+
+_in_range = np.errstate(over="call", under="call", call=_leave_range)
 
 
 class PlainMasses(Masses):
     zero = 0.0
 
+    @_in_range
     def from_logs(self, log_norms: Array) -> Array:
         if self.p >= ALMOST_INFINITE:
             raise OutOfRange
-        with _in_range():
-            return np.asarray(np.exp(self.p * log_norms))
+        return np.asarray(np.exp(self.p * log_norms))
 
     def to_logs(self, masses: Array) -> Array:
         return log_abs(masses) / self.p
 
+    @_in_range
     def add(self, first: Array, second: Array) -> Array:
-        with _in_range():
-            return np.asarray(first + second)
+        return np.asarray(first + second)
 
+    @_in_range
     def total(self, values: Array, axis: int) -> Array:
-        with _in_range():
-            return np.asarray(values.sum(axis))
+        return np.asarray(values.sum(axis))
 
+    @_in_range
     def weigh(self, values: Array, weights: Array) -> Array:
-        with _in_range():
-            return np.asarray(values * np.abs(weights) ** self.p)
+        return np.asarray(values * np.abs(weights) ** self.p)
 
     def product(self, operands: Operands, weights: Tensor) -> Product:
         # The BLAS does not report underflow, so it is ruled out beforehand, for the smallest weight of this type.
@@ -126,7 +127,7 @@ class LogMasses(Masses):
 
     def product(self, operands: Operands, weights: Tensor) -> Product:
         columns = operands.columns(self.zero)
-        return LargestProduct(columns) if self._takes_largest else LogProduct(columns, self.p)
+        return LargestProduct(columns, operands.parts) if self._takes_largest else LogProduct(columns, self.p)
 
     def check(self, product: Array, weights: Tensor) -> None:
         # Only a weight that is not finite can make a logarithm so.

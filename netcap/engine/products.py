@@ -16,6 +16,8 @@ from netcap.weights.tensors import BLOCK_ENTRIES, Array
 _TRUSTED_SUM = 1e-250
 _WORK_FOR_THREADS = 2**22
 _FEW_COLUMNS = 8
+_CANDIDATES = 24
+_LONG_COLUMN = 256
 _LARGEST_TILE = 2**20
 
 
@@ -39,7 +41,7 @@ class PowerProduct(Product):
     def __init__(self, columns: Array, p: float) -> None:
         self.columns, self.p = columns, p
         # For a few columns, the BLAS spends longer on repacking the weights than on one product for each column.
-        few = columns.shape[2] <= _FEW_COLUMNS and len(columns) == 1
+        few = columns.shape[2] <= _FEW_COLUMNS and len(columns) == 1 and columns.shape[1] >= _LONG_COLUMN
         self.vectors = np.ascontiguousarray(columns[0].T) if few else None
 
     def partial(self, weights: Array, tile: Tile) -> Array:
@@ -77,17 +79,52 @@ class LogProduct(Product):
 
 
 class LargestProduct(Product):
-    """log max |w| · mass: the sum at p = ∞."""
+    """log max |w| · mass: the sum at p = ∞. No BLAS does this, so it tries only the terms that can be the largest."""
 
     combine = np.maximum
     zero = -np.inf
 
+    def __init__(self, columns: Array, parts: Sequence[slice]) -> None:
+        """The columns of one part are about multiples of one another, which makes this quick but not less exact."""
+        self.columns, self.parts = columns, parts
+        self.peaks = peak(columns, axis=1)
+        self.ceilings = [(columns[:, :, part] - self.peaks[:, :, part]).max(axis=2) for part in parts]
+
     def partial(self, weights: Array, tile: Tile) -> Array:
         logs = log_abs(weights.astype(np.float64, order="C"))
-        columns = np.ascontiguousarray(self.columns[tile.groups, tile.columns].transpose(2, 0, 1))
-        step = max(1, BLOCK_ENTRIES // logs.size)
-        parts = [(logs + columns[i : i + step, :, None]).max(axis=3) for i in range(0, len(columns), step)]
-        return np.concatenate(parts).transpose(1, 2, 0)
+        results = []
+        for part, ceilings in zip(self.parts, self.ceilings, strict=True):
+            columns = self.columns[tile.groups, tile.columns, part]
+            if len(logs) > 1 or logs.shape[2] < 2 * _CANDIDATES or columns.shape[2] <= _FEW_COLUMNS:
+                results.append(_largest_of_all(logs, columns))
+                continue
+            best, limits = _largest_of_candidates(logs[0], columns[0], ceilings[tile.groups, tile.columns][0])
+            # NaN, from a weight that is not finite, fails this too.
+            doubtful = ~(best >= limits[:, None] + self.peaks[tile.groups, 0, part]).all(axis=1)
+            if doubtful.any():
+                best[doubtful] = _largest_of_all(logs[:, doubtful], columns)[0]
+            results.append(best[None])
+        return np.concatenate(results, axis=2)
+
+
+def _largest_of_all(logs: Array, columns: Array) -> Array:
+    columns = np.ascontiguousarray(columns.transpose(2, 0, 1))
+    step = max(1, BLOCK_ENTRIES // logs.size)
+    parts = [(logs + columns[i : i + step, :, None]).max(axis=3) for i in range(0, len(columns), step)]
+    return np.concatenate(parts).transpose(1, 2, 0)
+
+
+def _largest_of_candidates(logs: Array, columns: Array, ceilings: Array) -> tuple[Array, Array]:
+    """For each row, the largest of its most promising terms, and the most that any other term can promise."""
+    promises = logs + ceilings
+    ranked = np.argpartition(promises, -_CANDIDATES - 1, axis=1)[:, -_CANDIDATES - 1 :]
+    rows = np.arange(len(logs))
+    best = np.full((len(logs), columns.shape[1]), -np.inf)
+    for candidates in ranked[:, 1:].T:
+        terms = columns[candidates]
+        terms += logs[rows, candidates, None]
+        np.maximum(best, terms, out=best)
+    return best, promises[rows, ranked[:, 0]]
 
 
 def _raised(magnitudes: Array, p: float) -> Array:
@@ -102,11 +139,14 @@ def _raised(magnitudes: Array, p: float) -> Array:
 def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:
     """Every product, of shape (groups, rows, count), from one reading of the weights."""
     count = sum(product.columns.shape[2] for product in products)
-    threaded = matrix.tensor.size * (count + 16) > _WORK_FOR_THREADS
+    if matrix.tensor.size * (count + 16) <= _WORK_FOR_THREADS:
+        everything = matrix.one_tile()
+        weights = matrix.read(everything)
+        return [product.partial(weights, everything) for product in products]
     # With many columns, a tile needs more rows to repay reading them.
     entries = min(max(BLOCK_ENTRIES, count * matrix.columns), _LARGEST_TILE)
-    tiles = matrix.tiles(min(entries, matrix.tensor.size // 2) if threaded else entries)
-    step = -(-len(tiles) // threads.MOST_THREADS) if threaded else len(tiles)
+    tiles = matrix.tiles(min(entries, matrix.tensor.size // 2))
+    step = -(-len(tiles) // threads.MOST_THREADS)
     tasks = [tiles[i : i + step] for i in range(0, len(tiles), step)]
 
     shapes = [(matrix.groups, matrix.rows, product.columns.shape[2]) for product in products]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from netcap.engine import threads
-from netcap.engine.arithmetic import Arithmetic
+from netcap.engine.arithmetic import Arithmetic, Operands
 from netcap.engine.products import multiply
 from netcap.engine.runs import Index, Runs
 from netcap.graph.primitives import Operation
@@ -24,10 +25,9 @@ _COLUMN_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
-class _Patches:
-    """What the kernel sees of one tensor, at each distinct output position."""
+class _Plan:
+    """What the kernel sees at each distinct output position, for inputs that have the same runs."""
 
-    source: Array  # (channels, stored positions)
     table: Array  # (kernel taps, outputs): a stored position, or PADDING
     grid: Shape  # the outputs as (examples, rows, *spatial runs)
     index: tuple[Index, ...]
@@ -43,36 +43,36 @@ class Convolution(Operation):
     def apply_each(
         self, arithmetics: Sequence[Arithmetic], inputs: Sequence[Sequence[Runs]], shape: Shape
     ) -> list[Runs]:
-        results = [Runs.shared(arithmetic.zero, shape) for arithmetic in arithmetics]
-        patches = {
-            lane: self._patches(own[0])
-            for lane, own in enumerate(inputs)
-            if own[0].values.size > 1 or own[0].values.item() != arithmetics[lane].zero
-        }
-        pieces: dict[int, list[Array]] = defaultdict(list)
+        # By the number of their arithmetic. An input that is zero everywhere needs no product.
+        live = {i: x for i, (x,) in enumerate(inputs) if x.values.size > 1 or x.values.item() != arithmetics[i].zero}
+        results = (self._sliding if self.axes else self._dense)(arithmetics, live, shape) if live else {}
+        return [results.get(i) or Runs.shared(arithmetic.zero, shape) for i, arithmetic in enumerate(arithmetics)]
+
+    def _dense(self, arithmetics: Sequence[Arithmetic], inputs: dict[int, Runs], shape: Shape) -> dict[int, Runs]:
         matrix = self.matrix.opened()
-        for batch in self._batches(patches):
-            lanes_of: dict[Arithmetic, list[int]] = defaultdict(list)
-            for lane in batch:
-                lanes_of[arithmetics[lane].product_sharer].append(lane)
-            products = [
-                arithmetic.product(
-                    _Operands(matrix, [patches[i].source for i in lanes], [batch[i] for i in lanes]),
-                    matrix.tensor,
-                )
-                for arithmetic, lanes in lanes_of.items()
-            ]
-            for (arithmetic, lanes), total in zip(lanes_of.items(), multiply(matrix, products), strict=True):
-                arithmetic.check(total, matrix.tensor)
-                first = 0
-                for lane in lanes:
-                    count = batch[lane].shape[1]
-                    pieces[lane].append(total.reshape(shape[1], -1)[:, first : first + count])
-                    first += count
-        for lane, parts in pieces.items():
+        totals = _products(matrix, arithmetics, inputs, lambda some: _Vectors(matrix, [inputs[i] for i in some]))
+        return {
+            i: Runs(totals[i].T.reshape(*x.values.shape[:2], shape[1]), shape, (x.index[0], None))
+            for i, x in inputs.items()
+        }
+
+    def _sliding(self, arithmetics: Sequence[Arithmetic], inputs: dict[int, Runs], shape: Shape) -> dict[int, Runs]:
+        matrix, plans = self.matrix.opened(), self._plans(inputs)
+        sources = {i: np.moveaxis(x.spelled_out([1]).values, 2, 0).reshape(x.shape[1], -1) for i, x in inputs.items()}
+
+        def totals_of(tables: dict[int, Array]) -> dict[int, Array]:
+            return _products(
+                matrix, arithmetics, tables, lambda some: _Patches(matrix, [(sources[i], tables[i]) for i in some])
+            )
+
+        pieces: dict[int, list[Array]] = defaultdict(list)
+        for tables in self._batches(plans):
+            for i, total in totals_of(tables).items():
+                pieces[i].append(total)
+        results = {}
+        for i, parts in pieces.items():
             joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-            values = np.moveaxis(joined.reshape(shape[1], *patches[lane].grid), 0, 2)
-            results[lane] = Runs(values, shape, patches[lane].index)
+            results[i] = Runs(np.moveaxis(joined.reshape(shape[1], *plans[i].grid), 0, 2), shape, plans[i].index)
         return results
 
     def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
@@ -94,27 +94,56 @@ class Convolution(Operation):
     def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
         return Convolution(replace(self.matrix, tensor=parameters["weight"]), self.axes)
 
-    def _patches(self, x: Runs) -> _Patches:
-        values = x.spelled_out([1]).values
+    def _plans(self, inputs: dict[int, Runs]) -> dict[int, _Plan]:
+        """Masses of different meanings mostly have the same runs, and then share a plan."""
+        by_layout: dict[object, _Plan] = {}
+        plans = {}
+        for i, x in inputs.items():
+            layout = (x.values.shape, *(index is None or index.tobytes() for index in x.index))
+            plans[i] = by_layout[layout] = by_layout.get(layout) or self._plan(x)
+        return plans
+
+    def _plan(self, x: Runs) -> _Plan:
+        examples, rows, _, *sizes = x.values.shape
         on_runs = [taps.on(x, axis) for axis, taps in enumerate(self.axes, start=2)]
         axes = [taps for taps, _ in on_runs]
-        table = patch_table(values.shape[0] * values.shape[1], axes, values.shape[3:])
-        grid, index = (*values.shape[:2], *map(len, axes)), (x.index[0], None, *(runs for _, runs in on_runs))
-        return _Patches(np.moveaxis(values, 2, 0).reshape(x.shape[1], -1), table, grid, index)
+        index = (x.index[0], None, *(runs for _, runs in on_runs))
+        return _Plan(patch_table(examples * rows, axes, tuple(sizes)), (examples, rows, *map(len, axes)), index)
 
-    def _batches(self, patches: dict[int, _Patches]) -> Iterator[dict[int, Array]]:
-        """The lanes' tables, cut and packed so that each batch makes columns of bounded size."""
+    def _batches(self, plans: dict[int, _Plan]) -> Iterator[dict[int, Array]]:
+        """The tables, cut and packed so that each batch makes columns of bounded size."""
         capacity = max(16, _COLUMN_ENTRIES // (self.matrix.groups * self.matrix.columns))
         batch: dict[int, Array] = {}
-        for lane, own in patches.items():
-            for first in range(0, own.table.shape[1], capacity):
-                part = own.table[:, first : first + capacity]
+        for i, plan in plans.items():
+            for first in range(0, plan.table.shape[1], capacity):
+                part = plan.table[:, first : first + capacity]
                 if sum(table.shape[1] for table in batch.values()) + part.shape[1] > capacity:
                     yield batch
                     batch = {}
-                batch[lane] = part
+                batch[i] = part
         if batch:
             yield batch
+
+
+def _products(
+    matrix: Matrix, arithmetics: Sequence[Arithmetic], numbers: Iterable[int], lay_out: Callable[[list[int]], Operands]
+) -> dict[int, Array]:
+    """For the arithmetics of these numbers, (the matrix's rows, outputs), all from one reading of the weights."""
+    sharing: dict[Arithmetic, list[int]] = {}
+    for i in numbers:
+        sharing.setdefault(arithmetics[i].product_sharer, []).append(i)
+    operands = [lay_out(some) for some in sharing.values()]
+    products = [arithmetic.product(own, matrix.tensor) for arithmetic, own in zip(sharing, operands, strict=True)]
+    results: dict[int, Array] = {}
+    for (arithmetic, some), own, total in zip(sharing.items(), operands, multiply(matrix, products), strict=True):
+        arithmetic.check(total, matrix.tensor)
+        total = total.reshape(-1, total.shape[2])
+        results |= {i: total[:, part] for i, part in zip(some, own.parts, strict=True)}
+    return results
+
+
+def _side_by_side(widths: Iterable[int]) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
 def patch_table(images: int, axes: Sequence[Taps], sizes: Shape) -> Array:
@@ -127,15 +156,33 @@ def patch_table(images: int, axes: Sequence[Taps], sizes: Shape) -> Array:
     return table
 
 
-class _Operands:
-    """Lays out, side by side, what the kernel sees of several tensors."""
+class _Vectors:
+    """Lays out, side by side, the rows that a dense layer reads of several tensors."""
 
-    def __init__(self, matrix: Matrix, sources: Sequence[Array], tables: Sequence[Array]) -> None:
+    def __init__(self, matrix: Matrix, tensors: Sequence[Runs]) -> None:
+        self.parts = _side_by_side(len(x.values) * x.values.shape[1] for x in tensors)
+        rows = np.empty((self.parts[-1].stop, matrix.groups * matrix.columns))
+        for x, part in zip(tensors, self.parts, strict=True):
+            # A single stored channel stands for all, and is broadcast.
+            values = x.values if x.index[1] is None else x.spelled_out([1]).values
+            rows[part] = values.reshape(-1, values.shape[2])
+        self.tensors = [rows]
+        self._columns = rows.T.reshape(matrix.groups, matrix.columns, -1)
+
+    def columns(self, padding: float) -> Array:
+        return self._columns
+
+
+class _Patches:
+    """Lays out, side by side, what the kernel sees of several tensors, each (channels, positions) with its table."""
+
+    def __init__(self, matrix: Matrix, sources: Sequence[tuple[Array, Array]]) -> None:
         self.matrix = matrix
+        self.parts = _side_by_side(table.shape[1] for _, table in sources)
         # Of each source, only the stretch that its table reads is copied.
         self.tensors: list[Array] = []
         self.offsets, shifted = [0], []
-        for source, table in zip(sources, tables, strict=True):
+        for source, table in sources:
             last = max(table.max(), 0)
             first = table.min(initial=last, where=table != PADDING)
             self.tensors.append(source[:, first : last + 1])

@@ -34,13 +34,15 @@ class Matrix:
         if isinstance(tensor, TransposedTensor) and self.groups == 1:
             return Matrix(tensor.base, 1, self.rows, self.columns, not self.transposed).opened()
         if isinstance(tensor, RearrangedTensor):
-            tensor = ArrayTensor(tensor.name, np.ascontiguousarray(tensor.whole()))
-        return Matrix(tensor, self.groups, self.rows, self.columns, self.transposed)
+            return replace(self, tensor=ArrayTensor(tensor.name, np.ascontiguousarray(tensor.whole())))
+        return self
 
     def whole(self) -> Array:
         """An array of shape (groups, rows, columns), in the stored type."""
-        matrix = self.opened()
-        return matrix.read(Tile(slice(0, self.groups), slice(0, self.rows), slice(0, self.columns)))
+        return self.opened().read(self.one_tile())
+
+    def one_tile(self) -> Tile:
+        return Tile(slice(0, self.groups), slice(0, self.rows), slice(0, self.columns))
 
     def with_channels_swapped(self, taps: int) -> Matrix:
         """The transpose of a kernel, whose columns are (channels, taps). The taps stay in the columns."""

@@ -7,6 +7,7 @@ import netcap
 from netcap.engine import products
 from netcap.graph import convolution, primitives
 from netcap.graph.walk import run
+from netcap.weights.matrices import Tile
 from tests.support.brute_force import BruteForce
 from tests.support.nets import (
     EXPONENTS,
@@ -152,3 +153,15 @@ def test_an_image_whose_inner_positions_are_stored_once(p, q):
     model = net.model(net.Relu(net.Conv(pooled, net.weights(3, 1, 2, 2), group=3, pads=[1, 0, 0, 1])))
     report, expected = netcap.analyze(model, p, q), BruteForce(model).measures(p, q)
     assert {name: report.measures[name].value for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.0, 30.0])
+def test_the_largest_product_skips_no_term_that_matters(spread):
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(1, 40, 300)) * (random.random((1, 40, 300)) < 0.8)
+    columns = random.normal(size=(1, 300, 1)) + spread * random.normal(size=(1, 300, 50))
+    columns[:, random.random(300) < 0.5, :5] = -np.inf
+    product = products.LargestProduct(columns, [slice(0, 30), slice(30, 50)])
+    with np.errstate(divide="ignore"):
+        expected = (np.log(np.abs(weights))[..., None] + columns[:, None]).max(axis=2)
+    assert np.array_equal(product.partial(weights, Tile(slice(0, 1), slice(0, 40), slice(0, 300))), expected)

@@ -10,6 +10,8 @@ from netcap.engine.logs import ALMOST_INFINITE, log_hypot, log_norm
 from netcap.engine.runs import Runs, aligned
 from netcap.weights.tensors import Array
 
+_ONCE = np.ones(1)
+
 
 @dataclass(frozen=True)
 class Units:
@@ -24,18 +26,22 @@ class Units:
     @classmethod
     def of(cls, weights: Runs, biases: Runs, p: float, q: float) -> Units:
         """With as few pairs as give the same `norm` at every scale."""
-        weights, biases = aligned([weights, biases])
-        n, b = np.broadcast_arrays(weights.values, biases.values)
+        if not weights.has_runs_of(biases):
+            weights, biases = aligned([weights, biases])
+        n, b = weights.values, biases.values
+        if n.shape != b.shape:
+            n, b = np.broadcast_arrays(n, b)
+        if q >= ALMOST_INFINITE:
+            # A unit that another exceeds in both respects is never the largest.
+            order = n.argsort(axis=None, kind="stable")[::-1]
+            n, b = n.take(order), b.take(order)
+            record = np.maximum.accumulate(b)
+            kept = np.concatenate(([True], record[1:] > record[:-1]))
+            return cls(n[kept], b[kept], _ONCE, p, q)
         n, b, counts = n.ravel(), b.ravel(), np.broadcast_to(weights.with_values(n).counts(), n.shape).ravel()
         if p == q or b.max() == -np.inf:
             n, b = (log_norm(logs, q, counts=counts).reshape(1) for logs in (n, b))
-            return cls(n, b, np.ones(1), p, q)
-        if q >= ALMOST_INFINITE:
-            # A unit that another exceeds in both respects is never the largest.
-            order = np.argsort(-n, kind="stable")
-            record = np.maximum.accumulate(b[order])
-            kept = order[np.r_[True, record[1:] > record[:-1]]]
-            return cls(n[kept], b[kept], np.ones(1), p, q)
+            return cls(n, b, _ONCE, p, q)
         return cls(n, b, counts, p, q)
 
     @property
@@ -44,9 +50,9 @@ class Units:
 
     def norm(self, log_scales: Array) -> Array:
         """ln ‖[b, β W]‖ for each ln β."""
-        pairs = log_hypot(log_scales[:, None] + self.weights, self.biases, self.p)
-        return log_norm(pairs, self.q, axis=1, counts=self.counts)
+        pairs = log_hypot(self.weights[:, None] + log_scales, self.biases[:, None], self.p)
+        return log_norm(pairs, self.q, axis=0, counts=self.counts[:, None])
 
     @property
     def norm_with_bias(self) -> float:
-        return float(self.norm(np.zeros(1))[0])
+        return float(log_norm(log_hypot(self.weights, self.biases, self.p), self.q, counts=self.counts))

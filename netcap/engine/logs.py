@@ -10,9 +10,9 @@ from netcap.weights.tensors import Array
 ALMOST_INFINITE = 1e15
 
 
+@np.errstate(divide="ignore")
 def log_abs(values: Array | float) -> Array:
-    with np.errstate(divide="ignore"):
-        return np.asarray(np.log(np.abs(values)))
+    return np.asarray(np.log(np.abs(values)))
 
 
 def peak(logs: Array, axis: int | None = None) -> Array:
@@ -37,4 +37,4 @@ def log_hypot(first: Array, second: Array, p: float) -> Array:
     """The ℓp norm of each pair."""
     if p >= ALMOST_INFINITE:
         return np.asarray(np.maximum(first, second))
-    return np.asarray(np.logaddexp(p * first, p * second) / p)
+    return np.asarray(np.logaddexp(first, second) if p == 1 else np.logaddexp(p * first, p * second) / p)

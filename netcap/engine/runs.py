@@ -19,7 +19,8 @@ from netcap.weights.tensors import Array
 Index = Array | None
 
 
-@dataclass(frozen=True)
+# Never changed, but not frozen: a walk makes so many that freezing them costs a tenth of its time.
+@dataclass(slots=True, eq=False)
 class Runs:
     """A tensor of this shape for each example. `values` has the examples first, then one entry for each run."""
 
@@ -36,10 +37,17 @@ class Runs:
     def shared(cls, values: Array | float, shape: Shape) -> Runs:
         """From values that broadcast to the shape, and are the same for every example."""
         array = np.asarray(values, np.float64)
-        return cls.of(array.reshape((1,) * (1 + len(shape) - array.ndim) + array.shape), shape)
+        return cls(array.reshape((1,) * (1 + len(shape) - array.ndim) + array.shape), shape, (None,) * len(shape))
 
     def with_values(self, values: Array) -> Runs:
         return Runs(values, self.shape, self.index)
+
+    def has_runs_of(self, other: Runs) -> bool:
+        """The other's values broadcast against these as they are, and the result has these runs."""
+        for own, theirs, stored in zip(self.index, other.index, other.values.shape[1:], strict=True):
+            if own is not theirs and stored > 1:
+                return False
+        return True
 
     def stored(self, axis: int) -> int:
         return int(self.values.shape[axis + 1])
@@ -73,6 +81,8 @@ class Runs:
         return self.spelled_out([len(self.shape) + axis for axis in varying])
 
     def full(self) -> Array:
+        if self.values.shape[1:] == self.shape:
+            return self.values
         return self.spelled_out(range(len(self.shape))).values
 
     def counts(self) -> Array:
@@ -117,7 +127,11 @@ def aligned(tensors: Sequence[Runs], but: int | None = None) -> list[Runs]:
     """The same tensors with the same runs, so that their values broadcast together on every axis but one."""
     result = list(tensors)
     for axis, size in enumerate(tensors[0].shape):
-        if axis == but or all(tensor.index[axis] is None for tensor in tensors):
+        indices = [tensor.index[axis] for tensor in tensors if tensor.values.shape[axis + 1] > 1]
+        if axis == but or all(index is None for index in indices):
+            continue
+        if len(indices) == 1:
+            result = [tensor.with_axis(axis, tensor.values, size, indices[0]) for tensor in result]
             continue
         positions = np.arange(size)
         firsts, index = find_runs(*(tensor.locate(axis, positions) for tensor in tensors))
@@ -130,8 +144,9 @@ def aligned(tensors: Sequence[Runs], but: int | None = None) -> list[Runs]:
 
 
 def combine(function: Callable[[Array, Array], Array], first: Runs, second: Runs) -> Runs:
-    first, second = aligned([first, second])
-    return first.with_values(function(first.values, second.values))
+    if not first.has_runs_of(second):
+        first, second = aligned([first, second])
+    return Runs(function(first.values, second.values), first.shape, first.index)
 
 
 def concatenate(tensors: Sequence[Runs], axis: int) -> Runs:

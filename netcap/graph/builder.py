@@ -22,7 +22,10 @@ from netcap.weights.tensors import Array, Tensor
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
+    longest = max(shapes, key=len)
+    if all(shape == longest[len(longest) - len(shape) :] for shape in shapes):
+        return longest
+    rank = len(longest)
     axes = [set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)]
     if any(len(sizes) > 1 for sizes in axes):
         raise ShapeError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not fit together")
@@ -40,7 +43,9 @@ class Builder:
         limits.AXES.check(len(shape), "a tensor")
         if min(shape, default=1) < 1:
             raise ShapeError(f"a tensor of shape {list(shape)} is empty")
-        limits.UNITS.check(math.prod(shape) // self.examples, f"a tensor of shape {list(shape)}")
+        entries = math.prod(shape) // self.examples
+        if entries > limits.UNITS.most:
+            limits.UNITS.check(entries, f"a tensor of shape {list(shape)}")
 
     def check_axes(self, sizes: Iterable[int]) -> None:
         """For axes that get a table with a row for each position. One table serves all examples, so it counts whole."""
@@ -99,6 +104,8 @@ class Builder:
         return self.add(primitives.Concat(axis), Role.MOVE, parts, shape)
 
     def broadcast(self, x: Node, shape: Shape) -> Node:
+        if shape == x.shape:
+            return x
         self.check_size(shape)
         x = self.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
         for axis, size in enumerate(shape):
@@ -148,9 +155,8 @@ class Builder:
                 raise ShapeError(f"slopes of shape {list(values.shape)} do not fit the shape {list(x.shape)}")
         if not np.isfinite(function.largest_slope).all() or any(np.isnan(values).any() for values in parameters):
             raise NetcapError("a parameter of the activation is NaN or infinite", "Correct it, and save again.")
-        with np.errstate(all="ignore"):
-            if parameters and not np.isfinite(function(np.zeros(()))).all():
-                raise NetcapError("the activation clips every value to infinity", "Correct its bounds, and save again.")
+        if parameters and not np.isfinite(function(np.zeros(()))).all():
+            raise NetcapError("the activation clips every value to infinity", "Correct its bounds, and save again.")
         return self.add(primitives.Activation(function), Role.ACTIVATION, [x], x.shape)
 
     def stencil(self, x: Node, axes: Mapping[int, Taps]) -> Node:

@@ -14,7 +14,7 @@ from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """A tensor and the operation that computes it. Nodes are compared by identity."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import accumulate
 
 from netcap.errors import NetcapError
@@ -30,11 +31,11 @@ class Layer:
     node: Node
     level: int
 
-    @property
+    @cached_property
     def function(self) -> ActivationFunction | None:
         return self.node.operation.function if isinstance(self.node.operation, Activation) else None
 
-    @property
+    @cached_property
     def kind(self) -> str:
         if self.function:
             return self.function.kind
@@ -57,7 +58,13 @@ class Layering:
     def layered(self) -> bool:
         return not any(self.carried)
 
-    @property
+    @cached_property
+    def sorts(self) -> list[Layer]:
+        """The lowest computed layer of each kind and function."""
+        lowest = {(layer.kind, layer.function): layer for layer in reversed(self.computed)}
+        return [layer for layer in self.computed if lowest[layer.kind, layer.function] is layer]
+
+    @cached_property
     def computed(self) -> list[Layer]:
         """All layers but the inputs, by level."""
         return sorted((layer for layer in self.layers.values() if layer.level), key=lambda layer: layer.level)

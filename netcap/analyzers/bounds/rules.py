@@ -66,7 +66,7 @@ def _holds_for(*conditions: Condition) -> Callable[[Formula], Formula]:
 
 def _units(allowed: Callable[[Layer], bool], wanted: str) -> Condition:
     def condition(survey: NormSurvey) -> str | None:
-        odd = (each.layer for each in survey.layers if each.layer.kind != "linear" and not allowed(each.layer))
+        odd = (layer for layer in survey.layering.sorts if layer.kind != "linear" and not allowed(layer))
         return next((f"it needs {wanted}, and the network has {layer.kind} units" for layer in odd), None)
 
     return condition

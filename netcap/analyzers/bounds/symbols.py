@@ -33,6 +33,8 @@ class Symbols:
         self.a = max(1 / self.r - 1 / self.q, 0.0)
         self.s = float(self.D ** (1 / self.r))
         self.M = math.sqrt(2 * math.log(2 * self.D))
+        # The searches of different bounds often pass through the same grids.
+        self._log_c_o: dict[bytes, Array] = {}
         # The largest ℓr norm of an input, in units of B.
         self.log_rho = math.log(self.s)
         if options.input_norm:
@@ -77,10 +79,13 @@ class Symbols:
 
     def log_c_o(self, log_c: Array) -> Array:
         """The largest norm of an output once every hidden level has the norm c."""
-        log_beta = np.full(len(log_c), self.log_B)
-        for units in self.hidden:
-            log_beta = units.norm(log_beta) - log_c
-        return self.outputs.norm(log_beta)
+        grid = log_c.tobytes()
+        if grid not in self._log_c_o:
+            log_beta = np.full(len(log_c), self.log_B)
+            for units in self.hidden:
+                log_beta = units.norm(log_beta) - log_c
+            self._log_c_o[grid] = self.outputs.norm(log_beta)
+        return self._log_c_o[grid]
 
     def log_t(self, log_c: Array) -> tuple[Array, Array]:
         """ln t_0 and ln T. t_i is how much the hidden levels above level i can magnify it, and T the sum of all t_i."""

@@ -1,0 +1,69 @@
+"""The lengths, in bits, of prefix codes for numbers, texts and flags. For each code, Σ 2^-length ≤ 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from netcap.weights.tensors import Array
+
+FLAG = 1
+
+
+def choice_bits(choices: int) -> float:
+    return math.log2(choices)
+
+
+def natural_bits(number: int) -> int:
+    """Elias's gamma code, for 1, 2, 3 and so on."""
+    if number < 1:
+        raise ValueError(f"{number} has no code")
+    return 2 * int(number).bit_length() - 1
+
+
+def count_bits(number: int) -> int:
+    """For 0, 1, 2 and so on."""
+    return natural_bits(number + 1)
+
+
+def integer_bits(number: int) -> int:
+    """In the order 0, 1, -1, 2, -2."""
+    return natural_bits(2 * number if number > 0 else 1 - 2 * number)
+
+
+def real_bits(number: float) -> float:
+    """Whether it is 0, NaN, infinite or none of these; its sign; and its exponent and binary digits."""
+    kind = choice_bits(4)
+    if number == 0 or math.isnan(number):
+        return kind
+    if math.isinf(number):
+        return kind + FLAG
+    numerator, denominator = abs(number).as_integer_ratio()
+    digits = len(f"{numerator:b}".rstrip("0"))
+    exponent = numerator.bit_length() - denominator.bit_length()
+    # The first digit is always 1.
+    return kind + FLAG + integer_bits(exponent) + natural_bits(digits) + digits - 1
+
+
+def reals_bits(numbers: Array) -> float:
+    """For an array of known size."""
+    return sum(map(real_bits, numbers.ravel().tolist()))
+
+
+def texts_bits(texts: Iterable[str]) -> float:
+    lengths = [len(text.encode(errors="surrogatepass")) for text in texts]
+    return count_bits(len(lengths)) + sum(count_bits(length) + 8 * length for length in lengths)
+
+
+def adaptive_bits(flags: Array, contexts: Array) -> float:
+    """Krichevsky and Trofimov's code: a flag gets the chance (k + ½) / (n + 1), where k of the n flags before it in
+    the same context were like it. Whoever reads a flag must be able to tell its context from what came before."""
+    counts = np.bincount(2 * contexts.ravel() + flags.ravel(), minlength=2 * int(contexts.max(initial=0)) + 2)
+    nats = sum(
+        math.lgamma(off + on + 1) + math.log(math.pi) - math.lgamma(off + 0.5) - math.lgamma(on + 0.5)
+        for off, on in counts.reshape(-1, 2).tolist()
+        if off + on
+    )
+    return nats / math.log(2)

@@ -1,0 +1,86 @@
+"""The intervals that a cell gives to one matrix of parameters, and the bits that describe them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from netcap.analyzers.certificates.cell.codes import FLAG, choice_bits, integer_bits
+from netcap.analyzers.certificates.cell.signs import SignCode
+from netcap.weights.tensors import Array
+
+# Every radius is at least this share of its number's size. That covers the rounding of constants that the loaders
+# fold, and lets `intervals` bound float64's own error by a share of a radius.
+WIDENING = 2.0**-28
+# The shapes that the distribution of sizes can have: 1 is exponential, and less has a heavier tail.
+TAIL_SHAPES = (0.35, 0.5, 0.7, 1.0, 1.2, 1.5, 2.0, 3.0)
+
+
+class Intervals(NamedTuple):
+    centre: Array
+    radius: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An entry with the sign 0 lies within ±band. Any other has a size between count - 1 and count steps.
+
+    Without a band, an entry with the sign 0 is exactly 0. With `points`, any other is exactly count steps.
+    """
+
+    signs: Array
+    # Whole numbers from 1 up, as floats. They mean nothing where the sign is 0.
+    counts: Array
+    # The step is √2 to this power, and twice that for each offset of the entry's row and column.
+    step_exponent: int
+    row_offsets: Array
+    column_offsets: Array
+    # The band is 2 to this power.
+    band_exponent: int | None
+    points: bool
+    sign_code: SignCode
+    # Sizes are coded as if a share exp(-(t / scale)^shape) of them exceeded t. The scale is √2 to this power.
+    scale_exponent: int
+    tail_shape: float
+
+    @property
+    def steps(self) -> Array:
+        return steps_of(self.step_exponent, self.row_offsets, self.column_offsets)
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        half = 0.0 if self.points else self.steps / 2
+        band = 0.0 if self.band_exponent is None else 2.0**self.band_exponent
+        centre = self.signs * (self.counts * self.steps - half)
+        radius = np.where(self.signs == 0, band, half)
+        return Intervals(centre, radius + WIDENING * (np.abs(centre) + radius))
+
+    @cached_property
+    def bits(self) -> float:
+        band = FLAG + (0 if self.band_exponent is None else integer_bits(self.band_exponent - self.step_exponent // 2))
+        steps = integer_bits(self.step_exponent) + offset_bits(self.row_offsets) + offset_bits(self.column_offsets)
+        tail = integer_bits(self.scale_exponent - self.step_exponent) + choice_bits(len(TAIL_SHAPES))
+        present = self.signs != 0
+        sizes = size_bits(self.counts[present], self.steps[present], self.scale_exponent, self.tail_shape)
+        return steps + band + FLAG + tail + self.sign_code.bits(self.signs) + sizes
+
+
+def steps_of(exponent: int, row_offsets: Array, column_offsets: Array) -> Array:
+    return np.asarray(np.ldexp(2.0 ** (exponent / 2), np.add.outer(row_offsets, column_offsets)))
+
+
+def offset_bits(offsets: Array) -> float:
+    """A flag says whether there are any."""
+    return FLAG + (sum(map(integer_bits, offsets.tolist())) if offsets.any() else 0)
+
+
+def size_bits(counts: Array, steps: Array, scale_exponent: int, shape: float) -> float:
+    """The chance of a count is the distribution's mass on its step, computed so that nothing cancels."""
+    upper = (counts * steps / 2.0 ** (scale_exponent / 2)) ** shape
+    with np.errstate(divide="ignore"):
+        within = -upper * np.expm1(shape * np.log1p(-1 / counts))
+        return float((upper - within - np.log(-np.expm1(-within))).sum()) / math.log(2)

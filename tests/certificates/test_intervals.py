@@ -1,0 +1,144 @@
+"""No network of a cell leaves the intervals, or has a margin below the bound."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from netcap.analyzers.certificates.cell.bends import FUNCTIONS, enclosing_lines
+from netcap.analyzers.certificates.cell.fitting import Fitter
+from netcap.analyzers.certificates.cell.grid import Intervals
+from netcap.analyzers.certificates.cell.intervals import IntervalNetwork
+from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_of
+from netcap.analyzers.certificates.cell.search import cell_of
+from netcap.analyzers.certificates.cell.structure import why_no_rule
+from netcap.data.passes import margins_of
+from netcap.graph import activations
+from netcap.graph.builder import Builder
+from netcap.graph.nodes import Graph, Port
+from netcap.graph.primitives import Activation, Sum
+from netcap.graph.walk import run
+from netcap.weights.tensors import ArrayTensor
+from tests.support.cells import random_classifier, random_grids, random_inputs, scores, with_matrices
+from tests.support.commands import FIXTURES
+from tests.support.nets import chain, graph_of
+
+
+def corner(cell, directions):
+    return [centre + radius * each for (centre, radius), each in zip(cell.values(), directions, strict=True)]
+
+
+def worst_corner_margin(graph, cell, inputs, labels):
+    """For one example: each parameter goes to the end of its interval that lowers the margin on its own."""
+
+    def margin(directions):
+        return margins_of(scores(with_matrices(graph, corner(cell, directions)), inputs), labels)[0]
+
+    probe, worst = ([np.zeros(each.centre.shape) for each in cell.values()] for _ in range(2))
+    at_centre = margin(probe)
+    for moved, direction in zip(probe, worst, strict=True):
+        for entry in range(moved.size):
+            moved.flat[entry] = 1
+            direction.flat[entry] = 1 if margin(probe) < at_centre else -1
+            moved.flat[entry] = 0
+    return at_centre, margin(worst)
+
+
+def assert_cell_stays_inside(graph, cell, inputs, random):
+    network = IntervalNetwork(graph)
+    tensors, labels = network.forward(cell, inputs), scores(graph, inputs).argmax(1)
+    least = network.least_margins(cell, inputs, labels, enough=1)
+    for draw in range(12):
+        directions = [random.uniform(-1, 1, each.centre.shape) for each in cell.values()]
+        drawn = with_matrices(graph, corner(cell, map(np.sign, directions) if draw % 4 else directions))
+        everything = replace(drawn, output_ports=tuple(Port("", node) for node in drawn.nodes))
+        for node, values in zip(graph.nodes, run(everything, inputs), strict=True):
+            centre, radius = tensors[node]
+            assert (np.abs(values.reshape(len(labels), -1).T - centre) <= radius).all(), node
+        assert (margins_of(scores(drawn, inputs), labels) >= least).all()
+    return labels, least
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_networks_from_the_cell_stay_inside(seed):
+    graph, random = random_classifier(seed).graph, np.random.default_rng(seed)
+    cell, inputs = cell_of(random_grids(graph, random, 4.0 ** (1 + seed % 5))), random_inputs(graph, random, 50)
+    labels, least = assert_cell_stays_inside(graph, cell, inputs, random)
+    assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= least[0]
+
+
+def test_in_a_narrow_cell_the_bound_is_reached():
+    graph, random = graph_of(FIXTURES / "cnn.onnx"), np.random.default_rng(0)
+    cell, inputs = cell_of(random_grids(graph, random, 1e5)), random_inputs(graph, random, 1)
+    labels = scores(graph, inputs).argmax(1)
+    at_centre, worst = worst_corner_margin(graph, cell, inputs, labels)
+    (least,) = IntervalNetwork(graph).least_margins(cell, inputs, labels, enough=1)
+    assert at_centre - worst <= at_centre - least <= 1.02 * (at_centre - worst)
+
+
+def with_random_parameters(kind, random):
+    values = {name: np.array(2 * random.normal()) for name in kind.__dataclass_fields__}
+    return kind(np.abs(values["alpha"])) if kind is activations.Celu else kind(**values)
+
+
+@pytest.mark.parametrize("kind", FUNCTIONS)
+def test_two_lines_enclose_each_activation(kind):
+    random, along = np.random.default_rng(0), np.linspace(-1, 1, 101)[:, None]
+    for _ in range(6):
+        function = with_random_parameters(kind, random)
+        x = Intervals(2 * random.normal(size=2000), 10 ** random.uniform(-2, 1, 2000))
+        low, high = function.range_on(x.centre - x.radius, x.centre + x.radius)
+        below, above = enclosing_lines(function, x, Intervals((low + high) / 2, (high - low) / 2))
+        values = function(x.centre + along * x.radius)
+        assert (below.height + below.slope * along * x.radius <= values + 1e-12).all()
+        assert (above.height + above.slope * along * x.radius >= values - 1e-12).all()
+
+
+def graph_with(function, least=False):
+    random, builder = np.random.default_rng(0), Builder()
+    x = builder.input((1, 3))
+
+    def dense(x, outputs):
+        return builder.dense(x, ArrayTensor("", random.normal(size=(outputs, x.shape[1]))))
+
+    hidden = builder.maximum([builder.activation(dense(x, 4), function), dense(x, 4), dense(x, 4)], least)
+    joined = builder.concat([hidden, builder.constant(random.normal(size=(1, 2)), (1, 2))], 1)
+    output = dense(joined, 3)
+    return Graph(tuple(builder.nodes), (Port("x", x),), (Port("y", output),))
+
+
+@pytest.mark.parametrize("least", [False, True])
+@pytest.mark.parametrize("kind", FUNCTIONS)
+def test_every_activation_and_extreme_carries_intervals(kind, least):
+    random = np.random.default_rng(1)
+    graph = graph_with(with_random_parameters(kind, random), least)
+    cell, inputs = cell_of(random_grids(graph, random, 30)), random_inputs(graph, random, 200)
+    labels, bound = assert_cell_stays_inside(graph, cell, inputs, random)
+    assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= bound[0]
+
+
+def test_what_has_no_rule_is_refused():
+    class Wavy(activations.Tanh):
+        kind = "wavy"
+
+    class Product(Sum):
+        pass
+
+    graph = graph_with(activations.Tanh())
+    (node,) = (node for node in graph.nodes if isinstance(node.operation, Activation))
+    assert why_no_rule(graph) is None
+    assert "wavy units" in why_no_rule(graph.with_operations({node: Activation(Wavy())}))
+    assert "Product" in why_no_rule(graph.with_operations({node: Product()}))
+
+
+def test_the_intervals_cover_the_rounding_of_float64():
+    weights, x = np.array([[1.0, 1, -1, -1]]), np.array([[2.0**60, 1, 2.0**60, 0.5], [2.0**60, -1, 2.0**60, -0.5]])
+    graph = graph_of(chain(weights, dtype=np.float64))
+    network = IntervalNetwork(graph)
+    (parameter,) = parameters_of(network.nodes)
+    grid = Fitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
+    assert grid.points
+    exact = [sum(Fraction(w) * Fraction(each) for w, each in zip(weights[0], row, strict=True)) for row in x]
+    assert exact == [0.5, -0.5]
+    assert (network.least_margins({parameter: grid.intervals}, [x], np.array([0, 1])) <= -0.5).all()

@@ -96,6 +96,8 @@ class Bound:
 
 @dataclass(frozen=True)
 class Certificate:
+    """A bound on the true error, as the sum of its first three fields."""
+
     margin_loss: float
     complexity: float
     confidence: float
@@ -104,7 +106,19 @@ class Certificate:
     constant_error: float
     samples: int
     delta: float
-    j: int
+    # The scale that `path_norm` chose.
+    j: int | None = None
+    method: str = "path_norm"
+    # From `cell`: the length of the cell's code, and how many parameters it gives a sign and a size.
+    bits: int | None = None
+    parameters: int | None = None
+    # Estimates of what would end a vacuous result: so many examples, or no more parameters than this.
+    examples_needed: int | None = None
+    parameters_allowed: int | None = None
+    # If `cell` gives the bound 1 without running the sample through a cell, the reason.
+    abandoned: str | None = None
+    # Those of the report's notes that the certificate rests on.
+    assumptions: tuple[str, ...] = ()
 
     @property
     def error_bound(self) -> float:
@@ -115,7 +129,8 @@ class Certificate:
         return self.error_bound >= self.constant_error
 
     def to_dict(self) -> Json:
-        return {"error_bound": self.error_bound, "vacuous": self.vacuous} | asdict(self)
+        fields = {name: value for name, value in asdict(self).items() if name != "assumptions"}
+        return {"error_bound": self.error_bound, "vacuous": self.vacuous} | fields
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,22 @@ from netcap.cli import options as shared
 from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
-Example:
+Examples:
   netcap certify model.onnx --data train.npz --delta 0.01
+  netcap certify model.onnx --data test.npz --held-out
 """
 
 
 @click.command("certify", epilog=_EXAMPLES)
 @click.argument("model")
+@click.option("--data", type=shared.FILE, metavar="FILE.npz", required=True, help="The sample: arrays x and y.")
 @click.option(
-    "--data", type=shared.FILE, metavar="FILE.npz", required=True, help="The training sample: arrays x and y."
+    "--method",
+    type=click.Choice(["best", "path_norm", "cell"]),
+    default="best",
+    help="cell suits networks with few parameters, and path_norm those trained for a small phi. Default: the better.",
 )
+@click.option("--held-out", is_flag=True, help="The data had no part in training or choosing the model. Far tighter.")
 @click.option("--delta", type=float, default=0.05, help="The chance that the bound fails. Default: 0.05.")
 @shared.model_options
 @shared.input_options
@@ -27,8 +33,9 @@ Example:
 def command(model: str, data: Path, delta: float, output_format: str, **flags: Any) -> None:
     """Bound a classifier's true error.
 
-    y holds class indices; for a network with one output, 0 and 1, or -1 and 1. A bound that is no better than a
-    constant prediction is labelled vacuous.
+    The data is the training sample, unless --held-out is given. y holds class indices; for a network with one output,
+    0 and 1, or -1 and 1. A bound that is no better than a constant prediction is labelled vacuous. --p and --q only
+    change the measures that JSON and CSV add, never the certificate.
     """
     from netcap.cli.output import Output
     from netcap.commands.certify import certify

@@ -4,29 +4,53 @@ from __future__ import annotations
 
 import math
 import os
-from pathlib import Path
-from typing import Unpack
+from numbers import Real
+from typing import Any, Unpack
 
-from netcap.analyzers.certificates.path_norm import certify_model
+import numpy as np
+
+from netcap.analyzers.certificates.methods import certify_model
 from netcap.commands.models import only_match
-from netcap.errors import concerning
+from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
 from netcap.options import ModelKeywords, parse_keywords
 from netcap.report import Report
 
+_TRIED_FOR = {"best": ("cell", "path_norm"), "cell": ("cell",), "path_norm": ("path_norm",)}
+
 
 def certify(
     model: Source,
-    data: str | os.PathLike[str],
+    data: str | os.PathLike[str] | tuple[Any, Any],
     *,
     delta: float = 0.05,
+    method: str = "best",
+    held_out: bool = False,
     p: float | str = 1,
     q: float | str = math.inf,
     progress: Progress | None = None,
     **keywords: Unpack[ModelKeywords],
 ) -> Report:
-    """The report, with a `certificate` from the training sample. The other keywords are those of `analyze`."""
-    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q), only_match(model)
+    """The report, with a `certificate`. The other keywords are those of `analyze`.
+
+    `data` is a path or a pair (x, y): the training sample or, with `held_out`, examples that had no part in training.
+    """
+    if not (isinstance(delta, Real) and 0 < delta < 1):
+        raise NetcapError(f"delta must lie between 0 and 1, not {delta!r}", "Give one like --delta 0.05.")
+    methods = _methods(method, held_out)
+    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data), only_match(model)
     with concerning(label(source)):
-        return certify_model(label(source), load(source, options), options, Path(data), delta, progress)
+        loaded = load(source, options)
+        return certify_model(label(source), loaded, options, methods, float(delta), progress or (lambda share: None))
+
+
+def _methods(method: str, held_out: bool) -> tuple[str, ...]:
+    if not isinstance(method, str) or method not in _TRIED_FOR:
+        raise NetcapError(f"unknown method {method!r}", suggestion(method, _TRIED_FOR))
+    # Any other value, such as the path of a test set, would pass the training sample off as held out.
+    if not isinstance(held_out, bool | np.bool_):
+        raise NetcapError("held_out must be True or False", "Give the held-out examples as data.")
+    if held_out and method != "best":
+        raise NetcapError(f"--held-out is a method of its own, and excludes --method {method}", "Give only one.")
+    return ("held_out",) if held_out else _TRIED_FOR[method]

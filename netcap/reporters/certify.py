@@ -4,44 +4,109 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from decimal import Context, Decimal
 
-from netcap.report import Report
-from netcap.reporters.document import Block, Column, Paragraph, Table
+from netcap.report import Certificate, Report
+from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
-from netcap.reporters.pages import assumptions, counted, opening
+from netcap.reporters.pages import counted, opening
 from netcap.reporters.records import report_csv
+
+_HELD_OUT = (
+    "With examples that had no part in training, --held-out gives a far tighter bound, for a network of any size."
+)
 
 
 class CertificateView(View[Report]):
     def blocks(self, report: Report) -> Iterator[Block]:
         result = report.certificate
         assert result
-        yield from opening(report)
+        yield from opening(report, with_exponents=False)
         # Rounded up, so that the bound that is shown still holds.
-        bound, chance = f"{math.ceil(result.error_bound * 1e4) / 1e4:.4f}", f"{1 - result.delta:.12g}"
+        bound = f"{math.ceil(round(result.error_bound * 1e4, 9)) / 1e4:.4f}"
         if result.vacuous:
             yield Paragraph(
                 f"Vacuous: the bound {bound} on the true error is no better than always predicting the most common "
                 f"class ({result.constant_error:.4f}).",
                 "warning",
             )
-            yield Paragraph(
-                "That is the usual result, and says nothing against the network. A useful certificate takes training "
-                "with a penalty on the path norm, and tens of thousands of examples."
-            )
         else:
-            yield Paragraph(f"With probability at least {chance}, the true error is at most {bound}.", "good")
-        terms = [
-            ("margin loss", result.margin_loss, "examples that are wrong, or right only narrowly"),
-            ("complexity", result.complexity, "what networks of this path norm could overfit"),
-            ("confidence", result.confidence, f"the chance of an unlucky sample, delta = {result.delta:g}"),
-            ("sample error", result.sample_error, f"on {counted(result.samples, 'example')}; not a term of the bound"),
-        ]
-        yield Table(
-            [Column("term"), Column("value", True), Column("meaning")], [[a, f"{b:.4f}", c] for a, b, c in terms]
-        )
-        yield assumptions(report)
+            yield Paragraph(
+                f"With probability at least {_chance(result.delta)}, the true error is at most {bound}.", "good"
+            )
+        yield Paragraph(_method(result))
+        rows = [[name, f"{value:.4f}", meaning] for name, value, meaning in _terms(result)]
+        yield Table([Column("term"), Column("value", True), Column("meaning")], rows)
+        if result.vacuous:
+            yield Bullets("What would change that", list(_advice(result)))
+        yield Bullets("Assumptions", result.assumptions)
 
     def csv(self, report: Report) -> Iterator[str]:
         assert report.certificate
-        return report_csv([report], list(report.certificate.to_dict()))
+        keys = list(report.certificate.to_dict())
+        # The columns from the method on are newer than the column of errors.
+        return report_csv([report], keys[: keys.index("method")], keys[keys.index("method") :])
+
+
+def _chance(delta: float) -> str:
+    """1 - delta, never rounded."""
+    exact = Context(prec=400).subtract(1, Decimal(repr(delta)))
+    return f"{exact:f}" if delta >= 1e-6 else f"1 - {delta!r}"
+
+
+def _method(result: Certificate) -> str:
+    if result.method == "held_out":
+        return "Method held_out: Clopper and Pearson's limit for the share of errors."
+    if result.method == "path_norm":
+        return "Method path_norm: the margins on the sample, weighed against the network's path norm."
+    if result.abandoned:
+        return f"Method cell: no cell was run over the sample, because {result.abandoned}."
+    assert result.parameters is not None
+    return (
+        f"Method cell: {result.bits:,} bits describe a set of networks around this one, "
+        f"with {counted(result.parameters, 'parameter')} away from 0."
+    )
+
+
+def _terms(result: Certificate) -> Iterator[tuple[str, float, str]]:
+    examples = counted(result.samples, "example")
+    unlucky = "confidence", result.confidence, f"the chance of an unlucky sample, delta = {result.delta:g}"
+    if result.method == "held_out":
+        yield from [("sample error", result.sample_error, f"on {examples}"), unlucky]
+        return
+    if result.method == "cell" and not result.abandoned:
+        yield "margin loss", result.margin_loss, "examples that some network of the set may get wrong"
+        yield "complexity", result.complexity, "what a description of this length could overfit"
+        yield unlucky
+    # A vacuous path_norm asks for margins that no example has, which makes its complexity look small.
+    if result.method == "path_norm" and not result.vacuous:
+        yield "margin loss", result.margin_loss, "examples that are wrong, or right only narrowly"
+        yield "complexity", result.complexity, "what networks of this path norm could overfit"
+        yield unlucky
+    yield "sample error", result.sample_error, f"on {examples}; not a term of the bound"
+
+
+def _advice(result: Certificate) -> Iterator[str]:
+    if result.sample_error >= result.constant_error:
+        yield "A network that beats the constant prediction on the sample itself. Check that x and y belong together."
+        return
+    if result.method == "held_out":
+        yield "More held-out examples."
+        return
+    if result.examples_needed:
+        yield f"About {_rough(result.examples_needed)} examples, if the network does as well on them."
+    if result.method == "path_norm":
+        yield "Training with a penalty on the path norm, which is too large for these margins; or --method cell."
+    elif result.parameters_allowed:
+        assert result.parameters is not None
+        yield (
+            f"At most about {_rough(result.parameters_allowed)} parameters other than 0, in place of "
+            f"{result.parameters:,}. A useful bound takes far fewer: train a smaller network, or prune this one."
+        )
+    elif not result.examples_needed:
+        yield "A smaller network, or one with wider margins."
+    yield _HELD_OUT
+
+
+def _rough(count: int) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}" if count < 1e12 else f"{count:.1e}"

@@ -32,15 +32,15 @@ def guess_warning(assumption: str) -> Block:
     return Paragraph(f"{assumption} Confirm or correct this with --arch.", "warning")
 
 
-def opening(report: Report) -> Iterator[Block]:
+def opening(report: Report, with_exponents: bool = True) -> Iterator[Block]:
     if report.assumption:
         yield guess_warning(report.assumption)
     network = report.network
     yield Heading(report.path)
     yield Paragraph(
         f"{counted(network.inputs, 'input')}, {counted(network.outputs, 'output')}, depth {network.depth}, "
-        f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases; "
-        + exponents(report.options)
+        f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
+        + (f"; {exponents(report.options)}" if with_exponents else "")
     )
 
 

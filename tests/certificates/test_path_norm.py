@@ -3,10 +3,12 @@ from math import log, sqrt
 import numpy as np
 import pytest
 
+import netcap
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import chain, random_layers, session
 
 XOR = FIXTURES / "xor.onnx"
+METHOD = "--method", "path_norm"
 X, Y = np.load(FIXTURES / "xor.npz").values()
 
 
@@ -16,7 +18,7 @@ def data(folder, **arrays):
 
 
 def certificate(model, *arguments):
-    return json_of("certify", model, *arguments)["certificate"]
+    return json_of("certify", model, *arguments, *METHOD)["certificate"]
 
 
 def test_the_xor_fixture_has_a_certificate_that_says_something():
@@ -31,6 +33,21 @@ def test_random_labels_give_a_vacuous_certificate(tmp_path):
     assert result["vacuous"]
     assert result["error_bound"] > 0.5
     assert "Vacuous" in command("certify", XOR, *arguments).stdout
+
+
+def test_a_vacuous_result_says_how_many_examples_it_takes():
+    few = netcap.certify(XOR, (X[:500], Y[:500]), method="path_norm").certificate
+    assert few.vacuous
+    copies = few.examples_needed // 500
+    for count, vacuous in ((copies, True), (copies + 1, False)):
+        repeated = np.tile(X[:500], (count, 1)), np.tile(Y[:500], count)
+        assert netcap.certify(XOR, repeated, method="path_norm").certificate.vacuous == vacuous
+
+
+def test_a_vacuous_result_shows_no_complexity_that_looks_small(tmp_path):
+    text = command("certify", XOR, *data(tmp_path, x=X[:100], y=Y[:100]), *METHOD).stdout
+    assert "Vacuous" in text
+    assert "complexity" not in text
 
 
 def test_a_bound_above_the_constant_predictions_error_is_vacuous(tmp_path):
@@ -83,13 +100,13 @@ def test_labels_in_any_common_form(tmp_path, labels):
     ],
 )
 def test_bad_data_is_refused_with_its_cause(tmp_path, arrays, words):
-    message = refusal("certify", XOR, *data(tmp_path, **arrays))
+    message = refusal("certify", XOR, *data(tmp_path, **arrays), *METHOD)
     assert words in message
     assert "data.npz" in message
 
 
 def test_what_else_is_refused(tmp_path):
-    arguments = data(tmp_path, x=X, y=Y > 0)
+    arguments = *data(tmp_path, x=X, y=Y > 0), *METHOD
     assert "only assumed" in refusal("certify", FIXTURES / "chain.safetensors", *arguments)
     assert command("certify", FIXTURES / "chain.safetensors", *arguments, "--arch", "chain").exit_code == 0
     assert "tanh units" in refusal("certify", saved(tmp_path, chain([[1, 1]], [[1]], activation="Tanh")), *arguments)

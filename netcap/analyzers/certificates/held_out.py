@@ -1,0 +1,20 @@
+"""The method `held_out`: Clopper and Pearson's limit, for examples that had no part in making the network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from netcap.analyzers.certificates.problem import Problem
+from netcap.analyzers.certificates.tails import clopper_pearson_limit
+from netcap.report import Certificate
+
+_ASSUMPTION = (
+    "You stated that these examples had no part in training or choosing the network (--held-out). netcap cannot check "
+    "that, and on training data the result is wrong."
+)
+
+
+def certificate(problem: Problem) -> Certificate:
+    share = problem.errors / problem.examples
+    limit = clopper_pearson_limit(problem.errors, problem.examples, problem.delta)
+    return replace(problem.certificate("held_out", share, 0.0, limit - share), assumptions=(_ASSUMPTION,))

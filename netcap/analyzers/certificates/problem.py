@@ -1,0 +1,57 @@
+"""What each method of certifying is given."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netcap.analyzers.subject import Subject
+from netcap.errors import NetcapError
+from netcap.graph.walk import Progress
+from netcap.report import Certificate
+from netcap.weights.tensors import Array
+
+
+@dataclass(frozen=True)
+class Problem:
+    # The model with its sample, and the model with the bounds for a sample of that size.
+    on_data: Subject
+    bounded: Subject
+    labels: Array
+    delta: float
+    # Each of this many methods gets an equal share of delta.
+    methods: int
+    progress: Progress
+
+    @property
+    def examples(self) -> int:
+        return len(self.labels)
+
+    @property
+    def log_delta(self) -> float:
+        """Of one method's share."""
+        return math.log(self.delta) - math.log(self.methods)
+
+    @cached_property
+    def errors(self) -> int:
+        return int(np.count_nonzero(self.on_data.margins <= 0))
+
+    @property
+    def constant_error(self) -> float:
+        return 1 - int(np.bincount(self.labels).max()) / self.examples
+
+    def certificate(self, method: str, margin_loss: float, complexity: float, confidence: float) -> Certificate:
+        shares = self.errors / self.examples, self.constant_error
+        return Certificate(margin_loss, complexity, confidence, *shares, self.examples, self.delta, method=method)
+
+    def objection_to_rounding(self) -> NetcapError | None:
+        model = self.on_data.model
+        if not (model.graph.rounds or model.head):
+            return None
+        return NetcapError(
+            "the model is quantized, and the proof is for a network that does not round",
+            "Certify the float model, or give examples that had no part in training with --held-out.",
+        )

@@ -62,7 +62,7 @@ def _saved_reports(path: Path) -> list[Json]:
             raise NetcapError(f"the baseline {path} holds something that is not a netcap report", restore)
         if report.get("schema_version") != SCHEMA_VERSION:
             raise NetcapError(
-                f"the baseline {path} has the schema version {report.get('schema_version')}, not {SCHEMA_VERSION}",
+                f"the baseline {path} has the schema version {report.get('schema_version')!r}, not {SCHEMA_VERSION}",
                 "If a later netcap wrote it, upgrade netcap.",
             )
     return reports

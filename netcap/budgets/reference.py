@@ -67,7 +67,8 @@ class Reference:
             raise NetcapError(f"the baseline {self.file} has no valid {name} for this model", UPDATE)
         if not found:
             source = self._other_source(elsewhere[0], name)
-            raise NetcapError(f"the baseline {self.file} took {name} {source}", f"If that is meant: {UPDATE}")
+            remedy = "Give the same as then, or record the model anew with `netcap check --update-baseline`."
+            raise NetcapError(f"the baseline {self.file} took {name} {source}", remedy)
         self._require_agreement([[each] for each in found])
         return found[0]
 

@@ -49,6 +49,7 @@ KEYS += [
     "input_norm",
     "nu",
 ]
+KEYS += ["min", "min_ratio", "layers", "data", "init", "output", "sample_error", "network"]
 
 ARCHITECTURE = """input_shape = [1, 1, 8, 8]
 ignore = ["nothing"]
@@ -71,7 +72,9 @@ input_bound = 1.0
 ignore = []
 max = { phi_with_bias = 1e9, path_norm = 1e9 }
 baseline = "baseline.json"
-max_ratio = { phi = 1.2, row_sums = 2 }
+max_ratio = { phi = 1.2, row_sums = 2, layers = 1.1 }
+min = { phi = 1 }
+min_ratio = { layers = 0.9, mu = 0.5 }
 """
 
 

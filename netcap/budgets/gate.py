@@ -54,12 +54,12 @@ class Gate:
             for candidate in candidates or [Candidate(path, path) for path in matched]
         }
 
-    def jobs(self) -> list[tuple[Any, Options]]:
-        return [(each.source, options) for each, own in self.models.items() for options in _distinct_options(own)]
+    def jobs(self) -> list[tuple[Any, list[Options]]]:
+        return [(candidate.source, _distinct_options(budgets)) for candidate, budgets in self.models.items()]
 
-    def verdicts(self, outcomes: Iterator[Report | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
+    def verdicts(self, outcomes: Iterator[list[Report] | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
         """From the outcomes of `jobs`, in their order."""
-        checked: Iterable[Checks | NetcapError] = (self._checks(candidate, outcomes) for candidate in self.models)
+        checked: Iterable[Checks | NetcapError] = map(self._checks, self.models, outcomes)
         if update:
             checked = list(checked)
             if errors := [each for each in checked if isinstance(each, NetcapError)]:
@@ -83,24 +83,21 @@ class Gate:
             except NetcapError as error:
                 yield error
 
-    def _checks(self, candidate: Candidate, outcomes: Iterator[Report | NetcapError]) -> Checks | NetcapError:
+    def _checks(self, candidate: Candidate, reports: list[Report] | NetcapError) -> Checks | NetcapError:
         path, budgets = candidate.name, self.models[candidate]
-        options = _distinct_options(budgets)
-        reports = [next(outcomes) for _ in options]
+        if isinstance(reports, NetcapError):
+            return reports
         if not budgets:
             missing = isinstance(candidate.source, str | os.PathLike) and not os.path.exists(path)
             cause = "no such file" if missing else "no budget's pattern matches this model"
             return NetcapError(cause, "Check the path, and the `models` of the budgets.", path)
-        checks = []
-        for budget in budgets:
-            report = reports[options.index(budget.analysis)]
-            if isinstance(report, NetcapError):
-                return report
-            try:
-                require_checkable(budget, report)
-            except NetcapError as error:
-                return as_netcap_error(error, path)
-            checks.append((budget, report))
+        options = _distinct_options(budgets)
+        checks = [(budget, reports[options.index(budget.analysis)]) for budget in budgets]
+        try:
+            for check in checks:
+                require_checkable(*check)
+        except NetcapError as error:
+            return as_netcap_error(error, path)
         return checks
 
 

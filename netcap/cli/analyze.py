@@ -36,7 +36,7 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     if plot:
         require_plotting(plot)
     with Output(output_format) as output:
-        results = outcomes([(path, options) for path in paths], jobs, output.progress)
+        results = outcomes(paths, options, jobs, output.progress)
         output.show(AnalysisView(paths, options), output.watched(results, keep_errors=len(paths) > 1))
         if plot and output.reports:
             plot_layers(output.reports, plot)

@@ -12,4 +12,4 @@ from netcap.options import Options
 
 
 def budget(good_models: Iterable[Source], options: Options, jobs: int, progress: Progress | None = None) -> Starter:
-    return starter(all_or_raise(outcomes([(model, options) for model in expanded(good_models)], jobs, progress)))
+    return starter(all_or_raise(outcomes(expanded(good_models), options, jobs, progress)))

@@ -12,7 +12,7 @@ from netcap.budgets.budget import Budget, Limit, limits_from_tables
 from netcap.budgets.config import configured_budgets
 from netcap.budgets.gate import Candidate, Gate
 from netcap.budgets.verdict import Verdict
-from netcap.commands.models import all_or_raise, expanded, outcomes
+from netcap.commands.models import all_or_raise, expanded, run_jobs
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
@@ -73,4 +73,4 @@ def prepare_gate(
 
 def verdicts(gate: Gate, update: bool, jobs: int, progress: Progress | None = None) -> Iterator[Verdict | NetcapError]:
     """One by one, with an error in the place of a model that cannot be checked."""
-    return gate.verdicts(outcomes(gate.jobs(), jobs, progress), update)
+    return gate.verdicts(run_jobs(gate.jobs(), jobs, progress), update)

@@ -34,4 +34,4 @@ def comparisons(
     if len(models) < 2:
         given = f"only {label(models[0])}" if models else "none"
         raise NetcapError(f"compare needs two or more models, not {given}", "Check the pattern, or add one.")
-    return against_first(outcomes([(model, options) for model in models], jobs, progress))
+    return against_first(outcomes(models, options, jobs, progress))

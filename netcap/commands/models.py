@@ -12,13 +12,16 @@ from netcap.analyzers.measures import chosen
 from netcap.errors import NetcapError, concerning
 from netcap.files import matches
 from netcap.graph.nodes import Model
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, part_of
 from netcap.loaders import Source, is_one_model, label, load, load_init
 from netcap.options import InMemory, Options
 from netcap.report import Report
+from netcap.weights.stored import StoredFile
 
 Outcome = Report | NetcapError
-Job = tuple[Source, Options]
+# A model with each set of options that it is measured with, and what that gives.
+Job = tuple[Source, Sequence[Options]]
+Reports = list[Report] | NetcapError
 Result = TypeVar("Result")
 
 
@@ -39,8 +42,21 @@ def only_match(model: Source) -> Source:
 
 
 def report_of(model: Source, options: Options, progress: Progress | None = None) -> Report:
+    return _reports_of(model, [options], progress or (lambda share: None))[0]
+
+
+def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) -> list[Report]:
+    """One for each set of options, and all of one version of the model's files."""
+    reports: list[Report] = []
+    files: list[StoredFile] = []
     with concerning(label(model)):
-        return analyze_model(label(model), load(model, options), options, progress, _initial_model(model, options))
+        for done, options in enumerate(variants):
+            loaded, part = load(model, options), part_of(progress, done / len(variants), (done + 1) / len(variants))
+            reports.append(analyze_model(label(model), loaded, options, part, _initial_model(model, options)))
+            files += loaded.files
+        for file in files:
+            file.require_unchanged()
+    return reports
 
 
 def _initial_model(model: Source, options: Options) -> Model | None:
@@ -51,10 +67,10 @@ def _initial_model(model: Source, options: Options) -> Model | None:
         return load_init(model, options)
 
 
-def outcome(model: Source, options: Options, progress: Progress | None = None) -> Outcome:
+def _attempt(model: Source, variants: Sequence[Options], progress: Progress = lambda share: None) -> Reports:
     """An error stands in the model's place, so it names the model even if the fault lies in another file."""
     try:
-        return report_of(model, options, progress)
+        return _reports_of(model, variants, progress)
     except NetcapError as error:
         if error.file == label(model):
             return error
@@ -63,24 +79,37 @@ def outcome(model: Source, options: Options, progress: Progress | None = None) -
         return named
 
 
-def outcomes(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Outcome]:
+def _only(reports: Reports) -> Outcome:
+    return reports if isinstance(reports, NetcapError) else reports[0]
+
+
+def outcome(model: Source, options: Options) -> Outcome:
+    return _only(_attempt(model, [options]))
+
+
+def outcomes(
+    models: Sequence[Source], options: Options, processes: int, progress: Progress | None
+) -> Iterator[Outcome]:
+    # A measure that cannot be had is one error, and not one for each model.
+    chosen(options)
+    return map(_only, run_jobs([(model, [options]) for model in models], processes, progress))
+
+
+def run_jobs(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Reports]:
     """In order, each as soon as it is ready."""
 
     def advance(done: int, share: float = 0.0) -> None:
         if progress:
             progress((done + share) / len(jobs))
 
-    # A measure that cannot be had is one error, and not one for each model.
-    for _, options in jobs:
-        chosen(options)
     if min(processes, len(jobs)) <= 1:
         for done, job in enumerate(jobs):
-            yield outcome(*job, partial(advance, done))
+            yield _attempt(*job, partial(advance, done))
         return
 
     from netcap.commands.workers import in_processes
 
-    for done, result in enumerate(in_processes(outcome, jobs, processes)):
+    for done, result in enumerate(in_processes(_attempt, jobs, processes)):
         yield lost_worker(label(jobs[done][0])) if result is None else result
         advance(done + 1)
 

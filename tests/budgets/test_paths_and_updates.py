@@ -9,7 +9,8 @@ import pytest
 
 import netcap
 from netcap.budgets import baseline
-from tests.support.commands import ROOT, command, json_of
+from netcap.commands import models
+from tests.support.commands import ROOT, command, json_of, refusal
 
 RATIO = 'baseline = "baselines.jsonl"', "max_ratio = { phi = 1.2 }"
 
@@ -74,6 +75,21 @@ def test_an_update_that_was_killed_does_not_block_the_next(project):
     script = "import os, netcap; os.fsync = lambda file: os._exit(9); netcap.check(update_baseline=True)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
     assert command("check", "--update-baseline").exit_code == 0
+
+
+def test_a_model_that_is_saved_between_two_budgets_does_not_pass(project, monkeypatch):
+    """The first version fails the second budget, and the second version the first."""
+    second = "[[budget]]", 'models = "models/a.onnx"', "p = 2", "min = { phi = 100 }"
+    project.configure("max = { phi = 10 }", *second, models='"models/a.onnx"')
+    load = models.load
+
+    def load_after_saving(source, options):
+        if options.p == 2:
+            project.train("newer.onnx", 100).replace("models/a.onnx")
+        return load(source, options)
+
+    monkeypatch.setattr(models, "load", load_after_saving)
+    assert "changed while it was read" in refusal("check")
 
 
 def test_the_hook_runs_whatever_files_a_commit_holds():

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.report import BOUNDS, MEASURES
+from netcap.analyzers.measures import ALWAYS
+from netcap.report import BOUNDS
 from tests.support.nets import Net, chain, ints, random_layers, values_of
 
 LAYERS = [[1, -2], [0, 4]], [[3, -1]]
@@ -19,7 +20,7 @@ def bounds(model, *exponents, **options):
 
 def test_the_names_are_those_of_the_report():
     report = netcap.analyze(chain(*LAYERS))
-    assert (tuple(report.measures), tuple(report.bounds)) == (MEASURES, BOUNDS)
+    assert (tuple(report.measures), tuple(report.bounds)) == (ALWAYS, BOUNDS)
 
 
 @pytest.mark.parametrize("box", [1, 0.25, 3])

@@ -22,6 +22,21 @@ class RandomDag:
             self.attempt(self.pick(MAKERS), x)
         used = {name for node in self.net.nodes for name in node.input}
         outputs = [name for name in self.shapes if name not in used]
+        # An input that is only passed through would be dropped.
+        views = {value.name for value in self.net.inputs}
+        for node in self.net.nodes:
+            if node.op_type in (
+                "Identity",
+                "Dropout",
+                "Cast",
+                "Reshape",
+                "Flatten",
+                "Squeeze",
+                "Unsqueeze",
+                "Transpose",
+            ):
+                views.update(node.output if node.input[0] in views else ())
+        outputs = [self.net.Relu(name) if name in views else name for name in outputs]
         self.model = self.net.model(*outputs, self.net.Relu(self.pick(list(self.shapes))))
         for value in self.model.graph.input:
             first = value.type.tensor_type.shape.dim[0]

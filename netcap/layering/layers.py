@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
@@ -11,7 +10,8 @@ from itertools import accumulate
 from netcap.errors import NetcapError
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.primitives import Activation, Reshape, Role
+from netcap.graph.primitives import Activation, Role
+from netcap.layering.pools import with_plain_pools
 
 _LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL)
 
@@ -86,7 +86,7 @@ class Layering:
 
 
 def find_layers(graph: Graph) -> Layering:
-    graph = _activations_before_pools(graph.as_read())
+    graph = with_plain_pools(graph.as_read())
     is_layer = {node for node in graph.nodes if node.role in _LAYER_ROLES} | _linear_layers(graph)
 
     levels: dict[Node, int] = {}
@@ -132,39 +132,3 @@ def _linear_layers(graph: Graph) -> set[Node]:
             linear.add(node)
         states[node] = _State.PLAIN if node in linear or node.role in _LAYER_ROLES else state
     return linear
-
-
-def _activations_before_pools(graph: Graph) -> Graph:
-    """Reads an activation that is a max-pool's only consumer as coming before it."""
-    uses = Counter(source for node in graph.nodes for source in node.inputs)
-    uses.update(port.node for port in graph.output_ports if port.node)
-    # For a node that only one consumer reads: the first max-pool that an activation there could move before.
-    first_pool: dict[Node, Node] = {}
-    hoisted: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        pool = first_pool.get(node.inputs[0]) if len(node.inputs) == 1 else None
-        if node.role is Role.MAX_POOL:
-            pool = pool or node
-        elif pool and isinstance(node.operation, Activation) and node.operation.function.moves_before_max_pool:
-            hoisted[pool].append(node)
-        elif node.role is not Role.VIEW:
-            pool = None
-        if pool and uses[node] == 1:
-            first_pool[node] = pool
-
-    if not hoisted:
-        return graph
-    left = {activation for activations in hoisted.values() for activation in activations}
-    nodes: list[Node] = []
-    successor: dict[Node, Node] = {}
-    for node in graph.nodes:
-        inputs = tuple(successor[source] for source in node.inputs)
-        for activation in hoisted.get(node, ()):
-            inputs = tuple(replace(activation, inputs=(source,), shape=source.shape) for source in inputs)
-            nodes += inputs
-        if node in left:
-            nodes.append(Node(node.name, Reshape(), Role.VIEW, inputs, node.shape))
-        else:
-            nodes.append(Node(node.name, node.operation, node.role, inputs, node.shape))
-        successor[node] = nodes[-1]
-    return graph.rebuilt(nodes, successor)

@@ -80,3 +80,25 @@ def test_a_sum_of_products_with_parts_of_a_wide_layer(overlap):
     parts = net.Slice(x, ints(0), ints(10_000 + overlap), ints(1)), net.Slice(x, ints(10_000), ints(20_000), ints(1))
     net.Add(net.dense(parts[0], net.weights(3, 10_000 + overlap)), net.dense(parts[1], net.weights(3, 10_000)))
     assert netcap.analyze(net.model()).bounds["row_sums"].applies == (not overlap)
+
+
+@pytest.mark.parametrize("activation", ["Relu", None])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_padding_with_minus_infinity_is_part_of_the_pool(activation, channels_last):
+    def report(pads_apart):
+        net = Net()
+        x = net.Conv(net.input(1, 2, 5, 4), net.weights(3, 2, 1, 1), net.weights(3))
+        if pads_apart and channels_last:
+            x = net.Pad(net.Transpose(x, perm=[0, 2, 3, 1]), ints(0, 1, 0, 0, 0, 1, 1, 0), -np.inf)
+            x = net.Transpose(x, perm=[0, 3, 1, 2])
+        elif pads_apart:
+            x = net.Pad(x, ints(0, 0, 1, 0, 0, 0, 1, 1), -np.inf)
+        x = net.MaxPool(x, kernel_shape=[3, 2], pads=[0] * 4 if pads_apart else [1, 0, 1, 1])
+        net.dense(net.Flatten(net.add(activation, x) if activation else x), net.weights(2, 60))
+        return netcap.analyze(net.model(), 2, 2)
+
+    apart, plain = report(pads_apart=True), report(pads_apart=False)
+    assert [(layer.kind, layer.units) for layer in apart.layers] == [
+        (layer.kind, layer.units) for layer in plain.layers
+    ]
+    assert values_of(apart) == pytest.approx(values_of(plain), rel=1e-9)

@@ -92,8 +92,10 @@ class Subject:
     def margins(self) -> Array:
         assert self.sample.labels is not None
         margins = margins_of(self.scores, self.sample.labels)
-        if self.model.head is None:
-            return margins
-        # Rounding after the scores can turn a narrow lead into a tie.
-        still_leads = margins_of(self.model.head(self.scores), self.sample.labels) > 0
-        return np.where(still_leads, margins, np.minimum(margins, 0.0))
+        if self.model.head is not None:
+            # Rounding after the scores can turn a narrow lead into a tie.
+            still_leads = margins_of(self.model.head(self.scores), self.sample.labels) > 0
+            margins = np.where(still_leads, margins, np.minimum(margins, 0.0))
+        if ties := np.count_nonzero(margins == 0):
+            self.note(f"Ties count as errors, though a runtime may guess right: {ties:,} of {len(margins):,} examples.")
+        return margins

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from netcap.reporters.pages import exponents, further_measures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _PLOTTED = ("mu", "gamma", "phi", "phi_with_bias", "lipschitz")
 _MARKERS = "osD^v<>"
@@ -49,7 +51,7 @@ def plot_layers(reports: Sequence[Report], path: Path) -> None:
         ]
     else:
         lines = [(report.path, [layer.norm for layer in report.layers]) for report in reports]
-    title = f"{_label(longest.path, 60) if len(reports) == 1 else 'Weights only'}: each layer's norm"
+    title = f"{short_label(longest.path, 60) if len(reports) == 1 else 'Weights only'}: each layer's norm"
     _draw(path, title, reports, [layer.name for layer in longest.layers], lines, _MOST_MODELS_NAMED)
 
 
@@ -59,7 +61,7 @@ def plot_run(reports: Sequence[Report], path: Path) -> None:
     _draw(path, "Measures along the run", reports, [report.path for report in reports], lines, len(lines))
 
 
-def _label(name: str, longest: int = _LONGEST_LABEL) -> str:
+def short_label(name: str, longest: int = _LONGEST_LABEL) -> str:
     text = printable(name)
     return text if len(text) <= longest else "..." + text[3 - longest :]
 
@@ -74,12 +76,8 @@ def _draw(
 ) -> None:
     """With more lines than the legend names, their colours form a gradient."""
     import matplotlib
-    from matplotlib.figure import Figure
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # A glyph that the font lacks is drawn as a box.
-        warnings.simplefilter("ignore", UserWarning)
-        figure = Figure(figsize=(9, 5.5), layout="constrained")
+    with figure_for(path, (9, 5.5)) as figure:
         axes = figure.subplots()
         handles = []
         for i, (_, values) in enumerate(lines):
@@ -89,19 +87,36 @@ def _draw(
             handles += axes.plot(logs, color=colour, marker=marker, markersize=4, fillstyle="none")
         assumed = ", graph assumed" * any(report.assumption for report in reports)
         axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})")
-        shown = _spread(len(ticks), _MOST_TICKS)
-        axes.set_xticks(shown, [_label(ticks[i]) for i in shown], rotation=45, ha="right", fontsize="small")
+        name_ticks(axes, ticks)
         _logarithmic_ticks(axes)
         named = _spread(len(lines), most_named)
         figure.legend(
             [handles[i] for i in named],
-            [" " + _label(lines[i][0]) for i in named],
+            [" " + short_label(lines[i][0]) for i in named],
             loc="outside right upper",
             fontsize="x-small" if len(named) > 20 else None,
         )
+
+
+@contextmanager
+def figure_for(path: Path, inches: tuple[float, float]) -> Iterator[Figure]:
+    """A figure to draw on, which is then written whole."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # A glyph that the font lacks is drawn as a box.
+        warnings.simplefilter("ignore", UserWarning)
+        figure = Figure(figsize=inches, layout="constrained")
+        yield figure
         picture, kind = io.BytesIO(), path.suffix.lower()[1:]
         figure.savefig(picture, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else {"Software": None})
     write_whole(path, picture.getvalue())
+
+
+def name_ticks(axes: Axes, names: Sequence[str]) -> None:
+    shown = _spread(len(names), _MOST_TICKS)
+    axes.set_xticks(shown, [short_label(names[i]) for i in shown], rotation=45, ha="right", fontsize="small")
 
 
 def _spread(count: int, most: int) -> range:

@@ -1,0 +1,66 @@
+"""`netcap explain`: which layers, units and inputs carry φ."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from netcap.analyzers.analysis import report_on
+from netcap.analyzers.measures import ENTRIES
+from netcap.analyzers.sensitivity.shares import Explanation, layer_shares, require_finite
+from netcap.analyzers.subject import Subject
+from netcap.commands.models import only_match
+from netcap.errors import NetcapError, concerning
+from netcap.files import write_whole
+from netcap.graph.walk import Progress, part_of
+from netcap.loaders import Source, label, load
+from netcap.options import ModelKeywords, parse_keywords
+
+__all__ = ["Explanation", "explain"]
+
+_NOTE = "A share is a fact about the weights: it does not say that a path is ever active."
+
+
+def explain(
+    model: Source,
+    p: float | str = 1,
+    q: float | str = math.inf,
+    *,
+    save: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **keywords: Unpack[ModelKeywords],
+) -> Explanation:
+    """The report, with each layer's share of φ with bias. `save` names an .npz file for each unit's share."""
+    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q), only_match(model)
+    require_finite(options.p)
+    # No model has such a name, so no input can be overwritten.
+    if save is not None and not os.path.realpath(save).lower().endswith(".npz"):
+        raise NetcapError("shares are saved as an .npz archive", "End the name in .npz.", os.fspath(save))
+    progress = progress or (lambda share: None)
+    with concerning(label(source)):
+        subject = Subject(load(source, options), options)
+        report = report_on(label(source), subject, part_of(progress, 0.0, 0.3))
+        log_phi = subject.measure(ENTRIES["phi_with_bias"])
+        shares = layer_shares(subject.layering, options.p, log_phi, part_of(progress, 0.3, 1.0))
+        subject.model.require_unchanged()
+    explanation = Explanation(replace(report, notes=(*report.notes, _NOTE)), shares)
+    if save is not None:
+        _save(explanation, Path(save))
+    return explanation
+
+
+def _save(explanation: Explanation, path: Path) -> None:
+    # numpy.savez takes the names as keywords, so it fails on a layer named "file".
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, shares in explanation.arrays().items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, shares)
+    write_whole(path, content.getvalue())

@@ -54,6 +54,16 @@ def test_a_checkpoint_gives_the_numbers_of_its_own_export(tmp_path, graph, dtype
     assert "keep the graph's values: gain" in " ".join(report.notes)
 
 
+def test_a_weight_is_derived_in_the_graphs_type(tmp_path):
+    def normalized(v):
+        net = Net()
+        direction = net.constant(v.astype(np.float32), "fc.weight_v")
+        return net.model(net.dense(net.input("n", 4), net.Div(direction, net.ReduceL2(direction))))
+
+    v = TRAINED["a.weight"].astype(ml_dtypes.bfloat16)
+    assert_same_network({"fc.weight_v": v}, normalized(v), arch=saved(tmp_path, normalized(np.ones((4, 4)))))
+
+
 def test_names_are_matched_without_wrappers_and_prefix(tmp_path):
     graph = saved(tmp_path, exported(weights(0), "module."))
     state = {f"_orig_mod.actor.{name}": values for name, values in TRAINED.items()} | {"critic.weight": np.ones(2)}

@@ -35,7 +35,7 @@ class Residual(nn.Module):
 
     def forward(self, x):
         x = self.stem(x)
-        return self.head((x + self.branch(x)).relu().flatten(1))
+        return self.head((x + self.branch(x)).relu().view(x.data.size(0), -1))
 
 
 def trained(after_backward=lambda model: None, seed=0):
@@ -202,12 +202,39 @@ def test_a_branch_on_values_is_refused(capfd):
     assert (model.training, capfd.readouterr()) == (True, ("", ""))
 
 
+def test_the_scores_of_a_bfloat16_state_dict_have_its_tolerance():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(4, 30), nn.ReLU(), nn.Linear(30, 3)).bfloat16(), torch.randn(99, 4).bfloat16()
+    report = netcap.analyze(model.state_dict(), arch="chain", data={"x": x, "scores": model(x)})
+    assert "agree with the scores" in " ".join(report.notes)
+
+
+class Clamped(nn.Linear):
+    def forward(self, x):
+        self.weight.data[0].clamp_(0, 1)
+        return super().forward(x)
+
+
+class Skipping(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + x.data
+
+
+class MaxNorm(nn.Linear):
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, 2, 0, 0.1)
+        return super().forward(x)
+
+
 @pytest.mark.parametrize(
     ("model", "shape", "words"),
     [
         (nn.Linear(2, 2), None, "Give input_shape"),
         (nn.Linear(2, 2), (1, 3), r"does not run on inputs of shape \[\[1, 3\]\]"),
         (nn.Linear(2, 2, device="meta"), (1, 2), "meta device"),
+        (MaxNorm(2, 2), (1, 2), r"through a tensor's \.data"),
+        (Clamped(2, 2), (1, 2), r"through a tensor's \.data"),
+        (Skipping(2, 2), (1, 2), r"through a tensor's \.data"),
         (nn.LazyLinear(2), (1, 2), "lazy layer"),
         (TwoInputs(), {"state": (1, 2), "act": (1, 2)}, "not the first arguments"),
     ],

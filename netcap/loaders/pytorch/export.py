@@ -34,6 +34,7 @@ def export(module: Any, shapes: Mapping[str, Shape], weights: Mapping[str, Tenso
         shapes = _in_order_of_forward(lent, shapes)
         with borrowed(lent) as trial:
             inputs = _example_inputs(trial, shapes)
+            _refuse_data_attribute(trial, inputs)
         # The newer exporter notices more of what it cannot follow, but it needs onnxscript and takes no TorchScript.
         if find_spec("onnxscript") and not _has_script(lent):
             return _by_dynamo(lent, inputs), "The module was exported for inference."
@@ -99,6 +100,37 @@ def _example_inputs(module: Any, shapes: Mapping[str, Shape]) -> dict[str, Any]:
         f"{_first_line(failures[0])}",
         'Give input_shape with the batch axis first, and for several inputs as {"name": shape, ...}.',
     ) from failures[0]
+
+
+def _refuse_data_attribute(module: Any, inputs: Mapping[str, Any]) -> None:
+    """A write to `.data` crashes the process in the newer exporter. The older one takes its values for constants."""
+    torch = sys.modules["torch"]
+    aliases: list[Any] = []
+    uses: list[bool] = []
+
+    def holds_alias(value: Any) -> bool:
+        if isinstance(value, Mapping | list | tuple):
+            return any(map(holds_alias, value.values() if isinstance(value, Mapping) else value))
+        return any(value is alias for alias in aliases)
+
+    def watch(mode: Any, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        result = function(*arguments, **(keywords or {}))
+        is_about_shape = isinstance(result, int | torch.Size)
+        uses.append(
+            function == torch.Tensor.data.__set__ or (holds_alias([arguments, keywords]) and not is_about_shape)
+        )
+        if function == torch.Tensor.data.__get__:
+            aliases.append(result)
+        return result
+
+    with type("Watch", (torch.overrides.TorchFunctionMode,), {"__torch_function__": watch})():
+        outputs = module(*inputs.values())
+    if any(uses) or holds_alias(outputs):
+        raise NetcapError(
+            "the module's forward pass goes through a tensor's .data, which no export can follow",
+            "Read it with .detach(), and constrain weights after the optimizer's step. "
+            "Or give netcap the state_dict() with an architecture file.",
+        )
 
 
 def _by_dynamo(module: Any, inputs: Mapping[str, Any]) -> Any:

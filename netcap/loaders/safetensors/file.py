@@ -210,5 +210,8 @@ def _as_array(value: Any) -> Array:
     try:
         return np.asarray(tensor.numpy())
     except TypeError:
-        # numpy has no bfloat16 or float8 of its own. float32 holds both exactly.
-        return np.asarray(tensor.float().numpy())
+        import ml_dtypes
+
+        # numpy has no bfloat16 or float8 of its own. The type stays, since it says how exact the model's scores are.
+        values = np.asarray(tensor.float().numpy())
+        return values.astype(getattr(ml_dtypes, str(getattr(tensor, "dtype", "")).removeprefix("torch."), values.dtype))

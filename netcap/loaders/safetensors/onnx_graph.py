@@ -23,6 +23,9 @@ from netcap.weights.tensors import Tensor
 
 Initializer = TensorProto | SparseTensorProto
 
+# A weight that only these read keeps its stored type, which says how exact the model's scores are.
+_TAKE_ANY_FLOAT = ("Conv", "ConvTranspose", "Gemm", "Transpose")
+
 
 class _Refilled(OnnxFile):
     """Never reads an initializer that has a replacement, so the export's own weights may be deleted."""
@@ -57,6 +60,9 @@ def _type_of(initializer: Initializer) -> int:
 def _replacements(graph: OnnxFile, store: Store) -> dict[str, Tensor]:
     """By the initializers' names. Either side may come from a wrapped model, so both go by their plain names."""
     replacements = {}
+    in_arithmetic = {
+        name for node in graph.proto.graph.node if node.op_type not in _TAKE_ANY_FLOAT for name in node.input
+    }
     for name, initializer in graph.initializers.items():
         if (tensor := store.tensors.get(plain(name))) is None:
             continue
@@ -69,7 +75,9 @@ def _replacements(graph: OnnxFile, store: Store) -> dict[str, Tensor]:
                 "Export the graph from the model that saved this checkpoint.",
             )
         store.used.add(plain(name))
-        replacements[name] = tensor
+        # Weight norm must be folded in the graph's type, not in that of a checkpoint that was saved narrower.
+        is_widened = name in in_arithmetic and tensor.dtype.itemsize < dtype.itemsize
+        replacements[name] = tensor.converted(dtype) if is_widened else tensor
     return replacements
 
 

@@ -2,16 +2,18 @@
 
 import sys
 import textwrap
+import tomllib
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from safetensors.numpy import save_file
 
 import netcap
 from netcap.graph.walk import run
 from tests.support.checkpoints import arch_file, assert_same_network
-from tests.support.commands import refusal
+from tests.support.commands import command, refusal
 from tests.support.nets import chain, graph_of, random_layers
 
 FLATTEN_AND_DENSE = 'op = "flatten"', 'op = "linear", weights = "d"'
@@ -48,6 +50,13 @@ def test_a_depthwise_kernel(tmp_path, leaf, multiplier):
     features = np.einsum("hwcij,ijcm->hwcm", sliding_window_view(IMAGE, (2, 2), (0, 1)), kernel).reshape(3, 4, -1)
     state = {f"c/{leaf}": kernel, "c/bias": bias}
     assert_computes(features + bias, state, tmp_path, 'op = "conv", weights = "c", groups = 3')
+
+
+def test_the_starter_file_has_the_groups_of_a_depthwise_kernel(tmp_path):
+    shapes = {"c1/kernel": (2, 2, 3, 2), "c1/bias": (6,), "c2/kernel": (1, 1, 6, 4)}
+    save_file({name: normal(*shape) for name, shape in shapes.items()}, tmp_path / "m.safetensors")
+    steps = tomllib.loads(command("arch", tmp_path).stdout)["layers"]
+    assert [step.get("groups") for step in steps if step["op"] == "conv"] == [3, None]
 
 
 def test_a_depthwise_kernel_is_never_read_as_a_full_one(tmp_path):

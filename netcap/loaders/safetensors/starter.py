@@ -91,9 +91,13 @@ def _steps(store: Store, layers: list[str], norms_after: dict[str | None, list[s
     steps: list[Step] = [{"op": "batch_norm", "weights": norm} for norm in norms_after[None]]
     previous: tuple[int, ...] = ()
     for layer in layers:
-        shape = modules.weighted(store, layer).weight.shape
+        weighted = modules.weighted(store, layer)
+        shape = weighted.weight.shape
         if len(shape) > 2:
-            groups = {"groups": UNDECIDED} if previous and previous[0] != shape[1] else {}
+            groups: Step = {"groups": UNDECIDED} if previous and previous[0] != shape[1] else {}
+            # Only Keras's depthwise kernel has more biases than outputs on its last axis.
+            if weighted.bias and weighted.bias.size == shape[0] * shape[1] > shape[0]:
+                groups, shape = {"groups": shape[1]}, modules.depthwise(weighted.weight).shape
             steps.append({"op": "conv", "weights": layer, "stride": UNDECIDED, "padding": UNDECIDED} | groups)
         else:
             steps += [{"op": "flatten"}] * (len(previous) > 2) + [{"op": "linear", "weights": layer}]

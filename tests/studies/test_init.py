@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import netcap
+from tests.support.checkpoints import state_of
 from tests.support.commands import refusal, saved
 from tests.support.nets import Net, chain, random_layers
 from tests.support.studies import has_note
@@ -91,3 +92,10 @@ def test_a_kernel_of_another_shape_is_refused_though_its_matrix_fits():
 
     with pytest.raises(netcap.NetcapError, match=r"does not match the model: .*\[2, 1, 3, 2\]"):
         netcap.analyze(convolution(2, 3), init=convolution(3, 2))
+
+
+def test_a_guess_about_the_graph_of_init_is_stated():
+    layers = random_layers(0, 4, 5, 3)
+    report = netcap.analyze(chain(*layers), init=state_of(["0", "2"], layers))
+    assert report.measures["distance"] == 0
+    assert has_note(report, "For --init: ")

@@ -26,6 +26,8 @@ class Weights:
             self._moved = [MatrixNorms(*pair) for pair in zip(self.matrices, initial, strict=True)]
             if guess:
                 subject.note(guess)
+            if subject.init.assumption not in (None, subject.model.assumption):
+                subject.note(f"For --init: {subject.init.assumption}")
 
     def frobenius(self, moved: bool = False) -> list[float]:
         return self._each(lambda norms: norms.frobenius, moved)

@@ -6,11 +6,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from netcap.cli import main
+from netcap.commands import workers
 from tests.support.commands import FIXTURES, PROGRAM, saved
 from tests.support.nets import chain
 
@@ -74,6 +76,12 @@ def test_a_killed_worker_fails_only_its_own_model():
     # A worker that is killed between two models fails none.
     assert (len(lines), len(errors), process.returncode) in [(100, 1, 2), (100, 0, 0)]
     assert all("a worker ended abruptly" in error for error in errors)
+
+
+def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
+    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(workers, "_MOST_ON_WINDOWS", 2)
+    assert len(set(workers.in_processes(os.getpid, [()] * 5, 100))) == 2
 
 
 def test_click_does_not_expand_patterns_on_windows(tmp_path, monkeypatch, capsys):

@@ -1,4 +1,4 @@
-"""Decides which roundings are views, and which do the work of a ReLU that the quantizer deleted."""
+"""Puts back each ReLU that a quantizer deleted, because the rounding after it cuts off negative values anyway."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.graph.activations import Clip
+from netcap.graph.activations import Clip, Relu
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Affine, Constant, Operation, Role, Stencil
@@ -25,27 +25,37 @@ def read_roundings(graph: Graph, calls: Sequence[Call]) -> tuple[Graph, list[str
     if not graph.rounds:
         has_weights = any(call.name == "DequantizeLinear" for call in calls)
         return graph, ["The model has quantized weights, which are measured dequantized."] if has_weights else []
-    relus = _deleted_relus(graph)
-    successor: dict[Node, Node] = {}
-    for node in graph.nodes:
-        successor[node] = replace(node, inputs=tuple(successor[source] for source in node.inputs))
-        if node in relus:
-            assert isinstance(node.operation, Rounding)
-            relu = replace(node.operation, is_relu=True)
-            successor[node] = replace(successor[node], operation=relu, role=Role.ACTIVATION)
+    graph, relus = _with_relus_before(graph, _doing_a_relus_work(graph))
     notes = [
         "The model is quantized, and is measured as the float network that it approximates, with dequantized weights. "
         "Bounds, slopes and shares describe that network, without rounding; on data, it rounds and saturates as the "
         "file does. A Clip that the quantizer deleted reads as a ReLU, or as nothing."
     ]
     if relus:
-        notes.append(f"Roundings that cut off all negative values are read as layers of ReLU units: {len(relus)}.")
+        notes.append(f"Roundings that cut off all negative values are read as layers of ReLU units: {relus}.")
     if any(isinstance(node.operation, IntegerInput) for node in graph.nodes):
         notes.append("An input of quantized integers is measured, and bounded, in the real values that they stand for.")
-    return graph.rebuilt(list(successor.values()), successor), notes
+    return graph, notes
 
 
-def _deleted_relus(graph: Graph) -> set[Node]:
+def _with_relus_before(graph: Graph, roundings: set[Node]) -> tuple[Graph, int]:
+    """The same function, and the number of new layers. A tensor that is rounded once for each reader gets one."""
+    nodes: list[Node] = []
+    successor: dict[Node, Node] = {}
+    relus: dict[Node, Node] = {}
+    for node in graph.nodes:
+        inputs = tuple(successor[source] for source in node.inputs)
+        if node in roundings:
+            if inputs[0] not in relus:
+                relus[inputs[0]] = Node(node.name, Activation(Relu()), Role.ACTIVATION, inputs, node.shape)
+                nodes.append(relus[inputs[0]])
+            inputs = (relus[inputs[0]],)
+        successor[node] = replace(node, inputs=inputs)
+        nodes.append(successor[node])
+    return graph.rebuilt(nodes, successor), len(relus)
+
+
+def _doing_a_relus_work(graph: Graph) -> set[Node]:
     signed, rectified = _signed_inputs(graph), _read_only_by_rectifiers(graph)
     relus: set[Node] = set()
     signs: dict[Node, int] = {}

@@ -1,4 +1,4 @@
-"""What quantization does to a computed tensor on data. The measures read each as a view, or as a deleted ReLU."""
+"""What quantization does to a computed tensor on data. The measures read each as a view."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netcap.errors import NetcapError
-from netcap.graph.activations import Relu
 from netcap.graph.nodes import Node
 from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Activation, Operation, Reshape, Role, WithoutParameters
+from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
 from netcap.loaders.onnx.operators.registry import OperatorContext, operator
 from netcap.loaders.onnx.quantized.grid import Grid, Levels
@@ -56,17 +55,11 @@ class OnGrid(Quantization):
         return np.asarray((self._integers(values) - self.zero_point) * self.scale, np.float64)
 
 
-@dataclass(frozen=True, eq=False)
 class Rounding(OnGrid):
     """To the nearest value that the grid can represent."""
 
-    is_relu: bool = False
-
     def _integers(self, values: Array) -> Array:
         return self.levels.nearest(values, self.scale, self.zero_point)
-
-    def as_read(self) -> Operation:
-        return Activation(Relu()) if self.is_relu else Reshape()
 
 
 class IntegerInput(OnGrid):

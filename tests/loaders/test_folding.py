@@ -89,6 +89,9 @@ def test_onnxs_own_cases_agree_or_are_refused():
             continue
         if not all(value.type.HasField("tensor_type") for value in graph.input):
             continue
+        # onnx 1.19 expects NaN for a norm of 0, unlike onnxruntime and later versions.
+        if graph.node[0].op_type == "LpNormalization" and np.isnan(case.data_sets[0][1][0]).any():
+            continue
         model, (inputs, outputs) = onnx.ModelProto.FromString(case.model.SerializeToString()), case.data_sets[0]
         for declared, value in zip(graph.input, inputs, strict=True):
             model.graph.initializer.append(numpy_helper.from_array(as_array(value), declared.name))

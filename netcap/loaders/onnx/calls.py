@@ -184,13 +184,15 @@ class _Inliner:
             raise NetcapError("its branch has inputs, or the wrong number of outputs", EXPORT_AGAIN)
         bound = {**outer.bound, **{name: prefix + text(name) for name in _defined(graph)}}
         scope = replace(outer, bound=bound, depth=outer.depth + 1)
-        calls = [
-            Call("Constant", "", OLDEST_OPSET, (), (bound[name],), {}, settings={"value": proto})
-            for name, proto in _initializers(graph)
-        ]
+        calls = [constant_call(proto, bound[name]) for name, proto in _initializers(graph)]
         calls += self.calls(graph.node, scope)
         results = scope.renamed(value.name for value in graph.output)
         return _in_order([*calls, *map(_identity, results, call.outputs)])
+
+
+def constant_call(value: object, result: str) -> Call:
+    """For a dense or sparse proto, or a Tensor. Before opset 11, the value had to be a real attribute."""
+    return Call("Constant", "", 11, (), (result,), {}, settings={"value": value})
 
 
 def _identity(source: str, result: str) -> Call:

@@ -56,11 +56,6 @@ class OnnxFile:
         if len(self.initializers) < len(self.proto.graph.initializer) + len(self.proto.graph.sparse_initializer):
             raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
 
-    def stored_tensors(self) -> list[Tensor]:
-        """The initializers, and the weights that some exporters store in Constant nodes."""
-        constants = [tensor for tensor in self.node_constants() if is_float(tensor.dtype) and tensor.size > 1]
-        return self.stored_initializers() + constants
-
     def stored_initializers(self) -> list[Tensor]:
         dense = [self.tensor(proto, text(proto.name)) for proto in self.proto.graph.initializer]
         return dense + [self.tensor(proto, text(proto.values.name)) for proto in self.proto.graph.sparse_initializer]

@@ -29,6 +29,9 @@ def listed_tensors(source: object) -> tuple[list[Tensor], list[str]]:
     """The tensors, and notes on what their norms are of."""
     file = open_model(source)
     initializers, constants = file.stored_initializers(), file.node_constants()
+    # From here on, each read checks its own file.
+    for stored in file.files.values():
+        stored.require_unchanged()
     candidates = {tensor.name for tensor in (*initializers, *constants) if _may_be_quantized(tensor)}
     notes = []
     try:

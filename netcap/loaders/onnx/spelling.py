@@ -13,7 +13,7 @@ from onnx import helper
 
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
+from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call, constant_call
 from netcap.loaders.onnx.file import EXPORT_AGAIN
 from netcap.loaders.onnx.known import KnownValues, moved_order
 from netcap.loaders.onnx.operators.registry import OperatorContext, operator
@@ -55,7 +55,7 @@ class Writer:
 
     def constant(self, value: Tensor | float) -> str:
         tensor = value if isinstance(value, Tensor) else ArrayTensor(self.stem, np.array(value, np.float32))
-        return self._append(Call("Constant", "", _OPSET, (), (), {}, settings={"value": tensor}))
+        return self._append(constant_call(tensor, ""))
 
     def like(self, value: float, x: str) -> str:
         """A constant of x's type."""

@@ -14,7 +14,7 @@ from netcap.engine import threads
 from netcap.engine.arithmetic import Arithmetic, Operands
 from netcap.engine.products import multiply
 from netcap.engine.runs import Index, Runs
-from netcap.graph.primitives import Operation
+from netcap.graph.primitives import Operation, Stencil, WithoutParameters
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
 from netcap.weights.matrices import Matrix
@@ -76,12 +76,18 @@ class Convolution(Operation):
         return results
 
     def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return [self.transposed_for(shapes[0][2:])]
+        return [self.transposed_for(shapes[0][2:], lambda convolution, sizes: convolution)]
 
-    def transposed_for(self, sizes: Shape) -> Convolution:
-        """For an input of these spatial sizes."""
-        axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, sizes, strict=True))
-        return Convolution(self.matrix.with_channels_swapped(self.kernel_taps), axes)
+    def transposed_for(self, sizes: Shape, prepare: Callable[[Convolution, Shape], Convolution]) -> Operation:
+        """For an input of these spatial sizes. `prepare` gets the convolution in it, and its input's sizes."""
+        outputs = tuple(map(len, self.axes))
+        if 2 * math.prod(outputs) > math.prod(sizes):
+            axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, sizes, strict=True))
+            return prepare(Convolution(self.matrix.with_channels_swapped(self.kernel_taps), axes), outputs)
+        in_place = tuple(Taps(np.arange(size)[:, None]) for size in outputs)
+        edges = [Taps(taps.positions.T.reshape(-1, 1)).transposed(n) for taps, n in zip(self.axes, sizes, strict=True)]
+        by_tap = prepare(Convolution(self.matrix.with_channels_swapped(1), in_place), outputs)
+        return _StridedTranspose(self, by_tap, Stencil(dict(enumerate(edges, start=2))))
 
     @property
     def kernel_taps(self) -> int:
@@ -123,6 +129,28 @@ class Convolution(Operation):
                 batch[i] = part
         if batch:
             yield batch
+
+
+@dataclass(frozen=True, eq=False)
+class _StridedTranspose(WithoutParameters):
+    """As a convolution, the way back through a stride would mostly read padding. So this weighs first, then sums."""
+
+    forward: Convolution
+    # What each output sends to each channel and kernel tap.
+    by_tap: Convolution
+    # Sums that, along axes which list (tap, output).
+    summing: Stencil
+
+    def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
+        kernel, outputs = [taps.positions.shape[1] for taps in self.forward.axes], inputs[0].shape[2:]
+        (sent,) = self.by_tap.apply_each([arithmetic], [inputs], (shape[0], shape[1] * math.prod(kernel), *outputs))
+        paired = [axis + offset for axis in range(2, len(shape)) for offset in (0, len(kernel))]
+        sent = sent.reshaped((*shape[:2], *kernel, *outputs)).transposed([0, 1, *paired])
+        sent = sent.reshaped((*shape[:2], *(taps * size for taps, size in zip(kernel, outputs, strict=True))))
+        return self.summing.apply(arithmetic, [sent], shape)
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [self.forward]
 
 
 def _products(

@@ -278,7 +278,9 @@ def _join_taps(
         gathered = values.take(positions, axis)
         if taps.weights is not None:
             gathered = weigh(gathered, taps.weights[:, first : first + step].T[trailing])
-        part = join(np.where((positions == PADDING)[trailing], padding, gathered), axis)
+        if (positions == PADDING).any():
+            np.copyto(gathered, padding, where=(positions == PADDING)[trailing])
+        part = join(gathered, axis)
         total = part if total is None else join(np.stack([total, part]), 0)
     assert total is not None
     return total

@@ -56,9 +56,10 @@ class ResidentConvolution(Convolution):
         return [self._way_back]
 
     @cached_property
-    def _way_back(self) -> ResidentConvolution:
-        plain = self.transposed_for(self.sizes)
-        return ResidentConvolution(plain.matrix, plain.axes, tuple(map(len, self.axes)))
+    def _way_back(self) -> Operation:
+        return self.transposed_for(
+            self.sizes, lambda plain, sizes: ResidentConvolution(plain.matrix, plain.axes, sizes)
+        )
 
     @cached_property
     def _weights(self) -> Array:

@@ -11,7 +11,7 @@ from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph
 from netcap.graph.resident import with_resident_weights
 from netcap.graph.walk import Progress, run
-from netcap.weights.tensors import BLOCK_ENTRIES, Array
+from netcap.weights.tensors import Array
 
 # The largest tensor of a batch has about this many entries, so that a batch stays in the processor's cache.
 _BATCH_ENTRIES = 2**17
@@ -43,9 +43,8 @@ def scores_of(graph: Graph, inputs: Sequence[Array], progress: Progress = lambda
 
 def _not_finite(graph: Graph, inputs: Sequence[Array]) -> NetcapError:
     for tensor in (parameter.tensor for parameter in graph.parameters() if parameter.name == "weight"):
-        for first in range(0, tensor.size, BLOCK_ENTRIES):
-            if not np.isfinite(tensor.read(first, min(first + BLOCK_ENTRIES, tensor.size))).all():
-                return tensor.not_finite()
+        if not all(np.isfinite(block).all() for block in tensor.blocks()):
+            return tensor.not_finite()
     if any(np.isnan(x).any() for x in inputs):
         return NetcapError("the examples hold NaN that the model does not fill in", "Correct them as for training.")
     return NetcapError("the scores leave the range of float64", "Scale the weights down.")

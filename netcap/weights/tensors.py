@@ -39,6 +39,11 @@ class Tensor(ABC):
     def whole(self) -> Array:
         return self.read(0, self.size).reshape(self.shape)
 
+    def blocks(self) -> Iterator[Array]:
+        """All entries in row-major order, a bounded number at a time."""
+        for first in range(0, self.size, BLOCK_ENTRIES):
+            yield self.read(first, min(first + BLOCK_ENTRIES, self.size))
+
     def converted(self, dtype: np.dtype[Any]) -> Tensor:
         """The same entries in another type, converted when they are read."""
         return self if dtype == self.dtype else _ConvertedTensor(self, dtype)
@@ -131,6 +136,9 @@ class RearrangedTensor(Tensor):
 
     def whole(self) -> Array:
         return self.rearrange(self.base.whole()).reshape(self.shape)
+
+    def blocks(self) -> Iterator[Array]:
+        return ArrayTensor(self.name, np.ascontiguousarray(self.whole())).blocks()
 
     def converted(self, dtype: np.dtype[Any]) -> Tensor:
         # The rearranging stays outermost, where a Matrix sees it and does it once.

@@ -93,6 +93,12 @@ class Runs:
             counts = np.multiply.outer(counts, along)
         return counts
 
+    def total(self) -> float:
+        """The sum of all entries."""
+        if self.values.shape[1:] == self.shape:
+            return float(self.values.sum())
+        return float((self.values * self.counts()).sum())
+
     def transposed(self, order: Sequence[int]) -> Runs:
         values = self.values.transpose(0, *(axis + 1 for axis in order))
         return Runs(values, tuple(self.shape[axis] for axis in order), tuple(self.index[axis] for axis in order))

@@ -84,10 +84,9 @@ def _findings(explanation: Explanation) -> Iterator[str]:
         )
     most_idle = max(layers, key=lambda layer: layer.idle_units)
     if most_idle.idle_units:
-        yield (
-            f"No path of nonzero weights passes through {counted(sum(layer.idle_units for layer in layers), 'unit')}, "
-            f"{most_idle.idle_units:,} of them in {most_idle.name}."
-        )
+        idle = sum(layer.idle_units for layer in layers)
+        where = "" if idle == most_idle.idle_units else f", {most_idle.idle_units:,} of them"
+        yield f"No path of nonzero weights passes through {counted(idle, 'unit')}{where} in {most_idle.name}."
     carrying = [layer for layer in layers if layer.share >= 0.01] or list(layers)
     narrowest = min(carrying, key=lambda layer: layer.effective_units / layer.units)
     amount = f"{narrowest.name}, where in effect {_effective(narrowest)} of {counted(narrowest.units, 'unit')} carry it"

@@ -169,20 +169,20 @@ def _as_named(values: Runs, node: Node, named_views: dict[Node, Node]) -> Runs:
 
 
 def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs) -> LayerShares:
-    counts, largest = np.broadcast_to(log_shares.counts(), log_shares.values.shape), log_shares.values.max()
+    largest = float(log_shares.values.max())
     # Relative to the largest, so that a layer whose shares are all below float64's range still has effective units.
-    relative = np.exp(log_shares.values - (largest if largest > -np.inf else 0.0))
-    weighted = relative * counts
-    total, squares = float(weighted.sum()), float((weighted * relative).sum())
+    shares = np.exp(log_shares.values - (largest if largest > -math.inf else 0.0))
+    total, squares = (log_shares.with_values(values).total() for values in (shares, shares * shares))
+    shares *= math.exp(largest)
     return LayerShares(
         name=node.name,
         level=level,
         units=node.size,
         share=_rounded(total * math.exp(largest)),
-        bias_share=_rounded(float((np.exp(log_bias_shares.values) * log_bias_shares.counts()).sum())),
+        bias_share=_rounded(log_bias_shares.with_values(np.exp(log_bias_shares.values)).total()),
         effective_units=_rounded(total**2 / squares) if total else 0.0,
-        idle_units=int(counts[log_shares.values == -np.inf].sum()),
-        _of_units=log_shares.with_values(relative * math.exp(largest)),
+        idle_units=round(log_shares.with_values(log_shares.values == -np.inf).total()),
+        _of_units=log_shares.with_values(shares),
     )
 
 

@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from netcap.commands.check import Verdict as Verdict
     from netcap.commands.check import check as check
     from netcap.commands.compare import compare as compare
+    from netcap.commands.explain import Explanation as Explanation
+    from netcap.commands.explain import explain as explain
     from netcap.commands.rewrite import rewrite as rewrite
     from netcap.quantity import Quantity as Quantity
     from netcap.report import Report as Report
 else:
     # These are imported on first use, because `netcap --help` must not wait for numpy.
     _MODULE_OF = {
+        "Explanation": "commands.explain",
         "Quantity": "quantity",
         "Report": "report",
         "Verdict": "commands.check",
@@ -29,6 +32,7 @@ else:
         "certify": "commands.certify",
         "check": "commands.check",
         "compare": "commands.compare",
+        "explain": "commands.explain",
         "rewrite": "commands.rewrite",
     }
     __all__ = ["NetcapError", "__version__", *_MODULE_OF]

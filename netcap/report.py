@@ -15,8 +15,6 @@ from netcap.version import __version__
 Json = dict[str, Any]
 
 SCHEMA_VERSION = 1
-TWINNED_MEASURES = ("mu", "gamma", "phi", "phi_max")
-MEASURES = (*TWINNED_MEASURES, *(f"{name}_with_bias" for name in TWINNED_MEASURES), "lipschitz", "nu")
 BOUNDS = (
     "nts_theorem_1",
     "nts_theorem_1_mu",

@@ -89,12 +89,14 @@ def _terms(result: Certificate) -> Iterator[tuple[str, float, str]]:
 def _advice(result: Certificate) -> Iterator[str]:
     if result.sample_error >= result.constant_error:
         yield "A network that beats the constant prediction on the sample itself. Check that x and y belong together."
-        return
-    if result.method == "held_out":
+        if not result.examples_needed:
+            return
+    elif result.method == "held_out":
         yield "More held-out examples."
         return
     if result.examples_needed:
-        yield f"About {_rough(result.examples_needed)} examples, if the network does as well on them."
+        how = "does as well on them" if result.sample_error < result.constant_error else "gets them all right"
+        yield f"About {_rough(result.examples_needed)} examples, if the network {how}."
     if result.method == "path_norm":
         yield "Training with a penalty on the path norm, which is too large for these margins; or --method cell."
     elif result.parameters_allowed:

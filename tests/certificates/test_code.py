@@ -86,6 +86,16 @@ def test_infinite_limits_and_padding_have_a_code():
     assert_random_cell_round_trips(load(net.model(), Options()))
 
 
+def test_a_table_of_labels_is_paid_for():
+    def with_labels(*labels):
+        net = Net()
+        net.Gather(np.array(labels), net.ArgMax(net.dense(net.input("n", 2), net.weights(3, 2)), axis=1))
+        return load(net.model(), Options())
+
+    assert structure_bits(with_labels(2, 3, 7)) >= structure_bits(with_labels(0, 1, 2)) + 3 * 32
+    assert_random_cell_round_trips(with_labels(2, 3, 7))
+
+
 def holds(model, grids, other):
     if list(describe_structure(other)) != list(describe_structure(model)):
         return False

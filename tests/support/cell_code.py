@@ -37,6 +37,7 @@ def describe_structure(model):
             yield len(node.inputs)
         yield from (place - nodes.index(source) for source in node.inputs)
         yield from _operation_values(node, model.graph)
+    yield from (model.label_entries, *range(model.label_entries))
 
 
 def _operation_values(node, graph):
@@ -128,6 +129,8 @@ def read(channel, inputs):
     reader = _Reader(channel, inputs)
     for _ in range(channel.natural()):
         reader.node()
+    for _ in range(channel.count()):
+        channel.choice(2**32)
     graph = Graph(tuple(reader.nodes), tuple(reader.ports), (Port("scores", reader.nodes[-1]),))
     return graph, [_read_grid(channel, shape) for shape in reader.matrices]
 

@@ -31,8 +31,8 @@ _USUAL_BITS_PER_PARAMETER = 10
 _TRIAL_ENTRIES = 2**24
 _SLOW_PASS_ENTRIES = 2**29
 _ASSUMPTION = (
-    "The code pays for all that the model holds: parameters, operators, wiring, sizes and tables. Only the form of its "
-    "inputs is free, so any scaling or choice of features outside the model must not depend on these examples."
+    "The bits pay for all that the model holds: parameters, operators, wiring, sizes and tables. What lies outside it "
+    "was not chosen with these examples: the features in x, their scaling, and the numbering of the classes in y."
 )
 
 
@@ -60,7 +60,7 @@ def certificate(problem: Problem) -> Certificate:
         return _with_advice(problem, replace(result, abandoned=reason), count, _USUAL_BITS_PER_PARAMETER * count)
 
     if count > problem.examples:
-        return abandoned("the network has more parameters than there are examples")
+        return abandoned(f"the network has more parameters than there are examples: {count:,}")
     if sum(tensor.size for tensor in tensors) > _MOST_PARAMETERS or entries > _MOST_ENTRIES_PER_EXAMPLE:
         return abandoned("the network is too large to be run in intervals")
     if max(largest, default=0.0) > _LARGEST_PARAMETER:
@@ -114,9 +114,11 @@ def _from_shares(problem: Problem, doubtful: float, bits: float) -> Certificate:
 def _with_advice(problem: Problem, result: Certificate, parameters: int, bits: int) -> Certificate:
     """The estimates keep the share of doubtful examples, and the bits for each parameter."""
     result = replace(result, parameters=parameters)
-    if not result.vacuous or result.margin_loss >= result.constant_error:
+    if not result.vacuous or result.constant_error == 0:
         return result
-    room = divergence(result.margin_loss, result.constant_error)
+    # If no number of examples would make up for that share, they assume a lower one.
+    share = next(share for share in (result.margin_loss, result.sample_error, 0.0) if share < result.constant_error)
+    room = divergence(share, result.constant_error)
     needed = math.floor(_nats(problem, bits) / room) + 1
     if needed <= problem.examples:
         return result

@@ -48,6 +48,8 @@ OPERATIONS: tuple[type[Operation], ...] = (
     *(Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum),
     *(Activation, Stencil, MaxPool, Maximum, Convolution),
 )
+# A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
+_LABEL_BITS = 32
 
 
 def why_no_rule(graph: Graph) -> str | None:
@@ -70,7 +72,7 @@ def structure_bits(model: Model) -> float:
             bits += natural_bits(len(node.inputs))
         bits += sum(natural_bits(places[node] - places[source]) for source in node.inputs)
         bits += _operation_bits(node, model.graph)
-    return bits
+    return bits + count_bits(model.label_entries) + _LABEL_BITS * model.label_entries
 
 
 def _operation_bits(node: Node, graph: Graph) -> float:

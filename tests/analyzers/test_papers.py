@@ -47,6 +47,7 @@ def test_nts_theorem_3_shatters_the_cube_with_a_bias(p, q):
 
 
 def test_nts_theorem_3_fails_without_a_bias():
+    """This checks the paper, not netcap."""
     cube = signs(3)
     for seed in range(5):
         values = outputs(chain(*random_layers(seed, 3, 8, 1, bias=False)), cube)
@@ -64,6 +65,7 @@ def test_nts_theorem_12_does_not_cover_the_ramp_or_the_sigmoid():
 
 
 def test_nts_section_6_has_the_denominator_24():
+    """This checks the paper, not netcap."""
     def complexity(vectors):
         return np.abs(signs(3) @ np.transpose(vectors)).max(axis=1).mean() / 3
 
@@ -81,6 +83,7 @@ def test_xw_proposition_1_has_no_second_term_at_depth_1():
 
 
 def test_xw_theorem_1d_needs_two_units_for_a_signed_value():
+    """This checks the paper, not netcap."""
     weights = np.linspace(-1, 1, 41)
     w, b, v, c = (each.ravel() for each in np.meshgrid(weights, weights, weights, weights))
     allowed = (np.abs(w) + np.abs(b) <= 1) & (np.abs(v) + np.abs(c) <= 1)

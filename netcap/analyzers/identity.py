@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-
 import numpy as np
 
 from netcap.graph.nodes import Graph
 
 
 def identity_of(graph: Graph) -> str:
+    # Loading OpenSSL takes 4 MiB, which a report without --init does not need.
+    import hashlib
+
     digest = hashlib.sha256()
     for tensor in (parameter.tensor for parameter in graph.parameters()):
         for block in tensor.blocks():

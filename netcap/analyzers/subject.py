@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from netcap.analyzers import measures
 from netcap.analyzers.bounds.rules import bound_flows
 from netcap.analyzers.measures.entry import Measure, Undefined
 from netcap.analyzers.survey import NormSurvey, survey_norms
-from netcap.data.agreement import check_agreement
-from netcap.data.passes import margins_of, scores_of
-from netcap.data.sample import Sample, read_sample
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
@@ -22,6 +19,10 @@ from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
 from netcap.options import Options
 from netcap.weights.tensors import Array
+
+# What only data needs is imported when there is data, which saves every other report time and memory.
+if TYPE_CHECKING:
+    from netcap.data.sample import Sample
 
 Result = TypeVar("Result")
 
@@ -76,6 +77,8 @@ class Subject:
     @cached_property
     def sample(self) -> Sample:
         """The examples of --data, with labels or with scores."""
+        from netcap.data.sample import read_sample
+
         if self.options.data is None:
             raise NetcapError("there are no examples", "Give --data FILE.npz.")
         return read_sample(self.options.data, self.model)
@@ -83,6 +86,9 @@ class Subject:
     @cached_property
     def scores(self) -> Array:
         """Of shape (examples, outputs). If the data holds scores too, they agree."""
+        from netcap.data.agreement import check_agreement
+        from netcap.data.passes import scores_of
+
         scores = scores_of(self.model.graph, self.sample.inputs, self.progress)
         if self.sample.scores is not None:
             self.note(check_agreement(scores, self.sample.scores, self.model.graph))
@@ -90,6 +96,8 @@ class Subject:
 
     @cached_property
     def margins(self) -> Array:
+        from netcap.data.passes import margins_of
+
         assert self.sample.labels is not None
         margins = margins_of(self.scores, self.sample.labels)
         if self.model.head is not None:

@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The release that the tests and the benchmark were run with.
+TORCH ?= torch==2.13.0
 
-.PHONY: run test lint bench fuzz
+.PHONY: run test test-pytorch lint bench fuzz
 
 run: .venv/.runtime
 	$(BIN)/netcap analyze fixtures/chain.onnx
 
 test: .venv/.dev
 	$(BIN)/pytest -q
+
+test-pytorch: .venv/.dev .venv/.pytorch
+	$(BIN)/pytest -q $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,6 +32,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+.venv/.dev .venv/.bench .venv/.pytorch: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]" $(if $(filter dev,$*),,$(TORCH))
 	@touch $@

@@ -60,8 +60,15 @@ def deep_chain(path, layers, width=16):
     graph.save(path, [1, width], x)
 
 
-def resnet_checkpoint(path):
-    shutil.copytree(snapshot_download("timm/resnet50.a1_in1k", allow_patterns=["config.json", "*.safetensors"]), path)
+def mlp(path):
+    graph, x = OnnxGraph(), "x"
+    for outputs, inputs in ((256, 784), (256, 256)):
+        x = graph.add("Relu", graph.add("Gemm", x, kernel(outputs, inputs), weights(outputs), transB=1))
+    graph.save(path, [1, 784], graph.add("Gemm", x, kernel(10, 256), weights(10), transB=1))
+
+
+def checkpoint(path, name):
+    shutil.copytree(snapshot_download(name, allow_patterns=["config.json", "*.safetensors"]), path)
 
 
 def resnet_onnx(path):
@@ -125,11 +132,13 @@ def images(path, *shape):
 
 
 MODELS = {
-    "resnet50": resnet_checkpoint,
+    "resnet18": lambda path: checkpoint(path, "timm/resnet18.a1_in1k"),
+    "resnet50": lambda path: checkpoint(path, "timm/resnet50.a1_in1k"),
     "resnet50.onnx": resnet_onnx,
     "dense.safetensors": lambda path: dense_chain(path, 8192),
     "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
     "deep_5000.onnx": lambda path: deep_chain(path, 5000),
+    "mlp.onnx": mlp,
     "deep_2000.onnx": lambda path: deep_chain(path, 2000),
     "small_cnn.onnx": small_cnn,
     "small_cnn.npz": lambda path: images(path, 10_000, 1, 28, 28),

@@ -1,5 +1,6 @@
 """Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 5 GiB in .bench/.
 
+Name some of the parts (resnet, dense, deep, data, slopes, start) to run only those.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
@@ -16,7 +17,18 @@ from statistics import median
 HERE = Path(__file__).parent
 FOLDER = HERE.parent / ".bench"
 NETCAP = str(Path(sys.executable).with_name("netcap"))
+FIRST_RELEASE = "563e826"
 REPEATS = 7
+# The report's seconds, in a process that has imported what it needs and has the command line's one BLAS thread.
+AFTER_START_UP = """
+import os, sys, time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from netcap import analyze
+import netcap.loaders.safetensors
+start = time.perf_counter()
+analyze(sys.argv[1])
+print(time.perf_counter() - start)
+"""
 
 
 def measure(command):
@@ -29,14 +41,36 @@ def measure(command):
     return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def medians(*commands):
+def medians(*commands, repeats=REPEATS):
     """The commands take turns, after one round that fills the page cache."""
-    rounds = [[measure(command) for command in commands] for _ in range(REPEATS + 1)][1:]
+    rounds = [[measure(command) for command in commands] for _ in range(repeats + 1)][1:]
     return [[median(values) for values in zip(*own, strict=True)] for own in zip(*rounds, strict=True)]
 
 
+def netcap(command, name, *options):
+    return [sys.executable, "-m", "netcap", command, FOLDER / name, *options]
+
+
 def analyze(name, *options):
-    return [NETCAP, "analyze", FOLDER / name, *options]
+    return netcap("analyze", name, *options)
+
+
+def released(name, *options):
+    """The same command in the first release."""
+    return ["env", f"PYTHONPATH={FOLDER / FIRST_RELEASE}", sys.executable, "-P", *analyze(name, *options)[1:]]
+
+
+def printed(command):
+    return [float(word) for word in subprocess.check_output(command).split()]
+
+
+def reported(command, key):
+    return json.loads(subprocess.check_output([*command, "--format", "json"]))["measures"][key]["value"]
+
+
+def require_close(work, own, expected, **tolerance):
+    if not math.isclose(own, expected, **tolerance):
+        raise SystemExit(f"{work}: netcap gives {own}, and its baseline {expected}")
 
 
 def row(work, own, baseline, unit, most=None):
@@ -45,46 +79,78 @@ def row(work, own, baseline, unit, most=None):
     return most is None or own / baseline <= most
 
 
-def require_same_answer(pytorch):
-    expected = float(subprocess.check_output(pytorch))
-    for name in ("resnet50", "resnet50.onnx"):
-        found = json.loads(subprocess.check_output(analyze(name, "--format", "json")))["measures"]["phi_with_bias"]
-        if not math.isclose(found["value"], expected, rel_tol=1e-6):
-            raise SystemExit(f"{name}: netcap gives {found['value']}, and PyTorch {expected}")
-
-
-def main():
-    subprocess.run([sys.executable, HERE / "models.py", FOLDER], check=True)
-    # An installed package has its bytecode; an editable one may not.
-    compileall.compile_dir(HERE.parent / "netcap", quiet=1)
+def resnet():
     pytorch = [sys.executable, HERE / "torch_baseline.py", FOLDER / "resnet50" / "model.safetensors"]
-    require_same_answer(pytorch)
-    print(f"{'work / baseline':<46}{'netcap':>8}{'base':>8}{'ratio':>11}")
-
-    own, base, from_onnx, power = medians(
-        analyze("resnet50"), pytorch, analyze("resnet50.onnx"), analyze("resnet50", "--p", "1.5")
+    for name in ("resnet50", "resnet50.onnx"):
+        require_close(name, reported(analyze(name), "phi_with_bias"), printed(pytorch)[0], rel_tol=1e-6)
+    own, first, base, shares = medians(
+        analyze("resnet50"), released("resnet50"), pytorch, netcap("explain", "resnet50")
     )
-    met = [
-        row("ResNet-50 / PyTorch", own[0], base[0], "s", 1 / 3),
-        row("ResNet-50 / PyTorch", own[1], base[1], "MiB", 1 / 3),
-        row("ResNet-50 from ONNX / PyTorch", from_onnx[0], base[0], "s"),
-        row("ResNet-50 from ONNX / PyTorch", from_onnx[1], base[1], "MiB"),
-        row("ResNet-50 at p = 1.5 / at p = 1", power[0], own[0], "s"),
-    ]
-    dense = "dense.safetensors"
-    own, base, tenth = medians(analyze(dense), ["cat", FOLDER / dense], analyze("dense_tenth.safetensors"))
-    met += [
-        row("4 GiB dense chain / cat", own[0], base[0], "s", 4),
-        row("4 GiB dense chain / 150 MiB", own[1], 150, "MiB", 1),
-        row("4 GiB dense chain / a tenth the size", own[0], tenth[0], "s", 12),
-        row("4 GiB dense chain at p = 1.5 / at p = 1", measure(analyze(dense, "--p", "1.5"))[0], own[0], "s"),
-    ]
-    own, base = medians(analyze("deep_5000.onnx"), analyze("deep_500.onnx"))
-    met.append(row("5,000 layers / 500 layers", own[0], base[0], "s", 12))
+    yield row("ResNet-50 / first release", own[0], first[0], "s", 0.8)
+    yield row("ResNet-50 / first release", own[1], first[1], "MiB", 1)
+    yield row("ResNet-50 / PyTorch", own[0], base[0], "s", 1 / 3)
+    yield row("ResNet-50 / PyTorch", own[1], base[1], "MiB", 1 / 3)
+    started = [sys.executable, "-c", AFTER_START_UP, FOLDER / "resnet50"]
+    seconds = [(printed(started)[0], printed(pytorch)[1]) for _ in range(REPEATS)]
+    yield row("ResNet-50 / PyTorch, both after start-up", *map(median, zip(*seconds, strict=True)), "s")
+    yield row("explain ResNet-50 / analyze", shares[0], own[0], "s", 3)
+
+    own, first = medians(analyze("resnet50", "--p", "inf"), released("resnet50", "--p", "inf"))
+    yield row("ResNet-50 at p = inf / first release", own[0], first[0], "s", 0.6)
+    int8, floats = medians(analyze("resnet50.int8.onnx"), analyze("resnet50.onnx"))
+    yield row("ResNet-50 from ONNX, int8 / float", int8[0], floats[0], "s", 1.5)
+    yield row("ResNet-50 from ONNX, int8 / float", int8[1], floats[1], "MiB", 1)
+    (study,) = medians(analyze("resnet50", "--measure", "all"), repeats=3)
+    yield row("ResNet-50, all measures / 15 s", study[0], 15, "s", 1)
+
+
+def dense():
+    name = "dense.safetensors"
+    own, base, tenth = medians(analyze(name), ["cat", FOLDER / name], analyze("dense_tenth.safetensors"))
+    yield row("4 GiB dense chain / cat", own[0], base[0], "s", 4)
+    yield row("4 GiB dense chain / 150 MiB", own[1], 150, "MiB", 1)
+    yield row("4 GiB dense chain / a tenth the size", own[0], tenth[0], "s", 12)
+
+
+def deep():
+    own, first = medians(analyze("deep_2000.onnx"), released("deep_2000.onnx"))
+    yield row("2,000 layers / first release", own[0], first[0], "s", 0.5)
+    own, base = medians(analyze("deep_5000.onnx"), analyze("deep_500.onnx"), repeats=3)
+    yield row("5,000 layers / 500 layers", own[0], base[0], "s", 12)
+
+
+def data():
+    for name, work in (("small_cnn", "small CNN, 10,000 images"), ("resnet20", "ResNet-20, 1,000 images")):
+        model, images = FOLDER / f"{name}.onnx", FOLDER / f"{name}.npz"
+        commands = analyze(model, "--data", images), [sys.executable, HERE / "onnxruntime_baseline.py", model, images]
+        require_close(work, reported(commands[0], "sample_error"), *printed(commands[1]), abs_tol=1e-3)
+        own, base = medians(*commands)
+        yield row(f"{work} / onnxruntime", own[0], base[0], "s", 4)
+
+
+def slopes():
+    for name, work, most in (("mlp.onnx", "784-256-256-10", 30), ("resnet18", "ResNet-18", 60)):
+        yield row(f"lipschitz {work} / {most} s", measure(netcap("lipschitz", name))[0], most, "s", 1)
+
+
+def start():
     own, base = medians([NETCAP, "--help"], [sys.executable, "-c", "import click"])
-    met.append(row("netcap --help / import click", own[0], base[0], "s", 3))
+    yield row("netcap --help / import click", own[0], base[0], "s", 3)
+
+
+def main(names):
+    parts = {part.__name__: part for part in (resnet, dense, deep, data, slopes, start)}
+    subprocess.run([sys.executable, HERE / "models.py", FOLDER], check=True)
+    (FOLDER / FIRST_RELEASE).mkdir(exist_ok=True)
+    sources = subprocess.check_output(["git", "archive", FIRST_RELEASE, "netcap"], cwd=HERE.parent)
+    subprocess.run(["tar", "-x"], input=sources, cwd=FOLDER / FIRST_RELEASE, check=True)
+    # An installed package has its bytecode; an editable one may not.
+    for package in (HERE.parent / "netcap", FOLDER / FIRST_RELEASE):
+        compileall.compile_dir(package, quiet=1)
+    print(f"{'work / baseline':<46}{'netcap':>8}{'base':>8}{'ratio':>11}")
+    met = [verdict for name in names or parts for verdict in parts[name]()]
     return int(not all(met))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

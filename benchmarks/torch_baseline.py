@@ -1,11 +1,16 @@
-"""The least PyTorch script that gives phi_with_bias at p = 1 for timm's ResNet-50, in float64."""
+"""The least PyTorch script that gives phi_with_bias at p = 1 for timm's ResNet-50, in float64.
+
+It prints that, and then the seconds that it took after its imports.
+"""
 
 import sys
+import time
 
 import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
+start = time.perf_counter()
 state = load_file(sys.argv[1])
 
 
@@ -32,3 +37,4 @@ for stage, depth in enumerate((3, 4, 6, 3), start=1):
         skip, more = (x, 0) if index else conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = with_bias(y + skip, bias + more)
 print((state["fc.weight"].double().abs() @ x.mean((2, 3))[0] + state["fc.bias"].double().abs()).sum().item())
+print(time.perf_counter() - start)

@@ -111,11 +111,6 @@ def find_heads(wires: Sequence[Wire], outputs: Sequence[str]) -> Cut:
     return Cut(list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))), removed)
 
 
-def cut_heads(wires: Sequence[Wire], outputs: Sequence[str]) -> tuple[list[str], list[str]]:
-    cut = find_heads(wires, outputs)
-    return cut.outputs, cut.notes
-
-
 def before_weights(wires: Sequence[Wire]) -> set[str]:
     """The tensors that reach weights. A scale for each entry that a total follows is a matrix product spelled out."""
     found, before_total = set[str](), set[str]()

@@ -53,7 +53,7 @@ def test_a_gate_is_no_head(join):
     net = Net()
     logits = scores(net)
     with pytest.raises(NetcapError, match=f"{join} joins the result of Sigmoid"):
-        netcap.analyze(net.model(net.add(join, logits, net.Sigmoid(logits))))
+        netcap.analyze(net.model(net.add(join, logits, net.Sigmoid(net.dense(logits, np.eye(3, dtype=np.float32))))))
 
 
 def test_what_reaches_no_output_is_dropped_with_a_note():

@@ -13,6 +13,8 @@ from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.refusals import refuse_unsupported
+from netcap.loaders.onnx.spelled import recognize_activations
+from netcap.loaders.onnx.spelling import Names
 from netcap.loaders.onnx.wires import computed_tensors, wires_of
 from netcap.loaders.reach import reaching
 
@@ -52,6 +54,9 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
     _check_names(connected, declared, given)
     notes = [output_note(declared)] if chosen else []
 
+    idle = len(calls) - len(connected)
+    names = Names(given.union(name for call in calls for name in call.writes))
+    connected = reaching(recognize_activations(file, connected, computed_tensors(connected, inputs), names), declared)
     computed = computed_tensors(connected, inputs)
     wires = wires_of(connected, computed, KnownValues(file, connected))
     outputs = [name for name in declared if name in computed]
@@ -59,8 +64,8 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
         raise NetcapError("no output depends on an input", "Export the model with its inputs.")
     if constant := [repr(name) for name in declared if name not in computed]:
         notes.append(f"Outputs that are constants were dropped: {listed(constant)}.")
-    if len(connected) < len(calls):
-        notes.append(f"Nodes that reach no output were dropped: {len(calls) - len(connected)}.")
+    if idle:
+        notes.append(f"Nodes that reach no output were dropped: {idle}.")
 
     passed = _passed_through(wires, inputs, outputs)
     passed_inputs = list(dict.fromkeys(passed.values()))

@@ -1,0 +1,193 @@
+"""Replaces each activation that a file spells out by one call.
+
+No spelling is looked for. A run of entrywise operators that starts from one tensor is a function of one number, and
+that function is compared with the known ones.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish, Sigmoid, Tanh
+from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
+from netcap.loaders.onnx.constants import value_inputs
+from netcap.loaders.onnx.file import OnnxFile
+from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.spelled.formulas import Formula, Term
+from netcap.loaders.onnx.spelled.lowering import ACTIVATION, with_deleted_relu6
+from netcap.loaders.onnx.spelled.matching import Match, find_match
+from netcap.loaders.onnx.spelled.terms import TermReader
+from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.wires import is_view
+
+# Besides those that join two computed tensors, these can be the last operator of an activation that is not affine.
+_LAST = {"Where", "Div", "Reciprocal", "Pow", "Sqrt", "Log", "Log1p", "Clip", "Max", "Min", "Elu"}
+# The measures are defined for these, so a run of them need not be an activation.
+_READABLE = {
+    "Add",
+    "Sub",
+    "Sum",
+    "Relu",
+    "Abs",
+    "Max",
+    "Min",
+    "Clip",
+    "Elu",
+    "Tanh",
+    "Sigmoid",
+    "Softplus",
+    "HardSigmoid",
+}
+_RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+_MOST_CALLS = 64
+# How many starts and ends are tried for a run, views aside.
+_MOST_STARTS, _MOST_ENDS = 5, 3
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Calls, in order, that read no computed tensor but the root and each other's results."""
+
+    root: str
+    calls: tuple[Call, ...]
+
+
+def recognize_activations(file: OnnxFile, calls: Sequence[Call], computed: Collection[str], names: Names) -> list[Call]:
+    """Only the last call of an activation is replaced. The others stay for whatever else reads them."""
+    finder = _Finder(TermReader(file, KnownValues(file, calls), computed), calls)
+    for call in calls:
+        if call.writes[0] in computed:
+            finder.try_to_end_at(call)
+    plain = []
+    for call in calls:
+        plain += _replacement(*finder.found[call], computed, names) if call in finder.found else [call]
+    return plain
+
+
+class _Finder:
+    def __init__(self, reader: TermReader, calls: Sequence[Call]) -> None:
+        self.reader = reader
+        self.positions = {call: position for position, call in enumerate(calls)}
+        self.writers = {name: call for call in calls for name in call.writes}
+        self.readers: dict[str, list[Call]] = defaultdict(list)
+        for call in calls:
+            for name in value_inputs(call):
+                self.readers[name].append(call)
+        # By the last call of each.
+        self.found: dict[Call, tuple[_Run, Formula, Match]] = {}
+        self.find_match = cache(find_match)
+
+    def try_to_end_at(self, last: Call) -> None:
+        if last.name not in _LAST and len(last.reads) < 2:
+            return
+        sources = self.reader.sources(last) or []
+        if not sources or (len(sources) == 1 and (last.name not in _LAST or self._is_affine(last))):
+            return
+        endings = list(self._endings(last))
+        fallback = None
+        for start in self._starts(last, is_join=len(sources) > 1):
+            for ending in endings:
+                run = _Run(start.root, (*start.calls, *ending))
+                formula = self.reader.formula(run.root, run.calls)
+                match = self._match(run, formula)
+                # A longer run may do without the scales, or make a HardSigmoid of the Clip.
+                if match and not match.is_scaled and not isinstance(match.function, Clip):
+                    self.found[run.calls[-1]] = (run, formula, match)
+                    return
+                fallback = fallback or (match and (run, formula, match))
+        if fallback:
+            self.found[fallback[0].calls[-1]] = fallback
+
+    def _is_affine(self, call: Call) -> bool:
+        sources = self.reader.sources(call) or []
+        return len(sources) == 1 and self.reader.formula(sources[0], [call]).terms[0].is_affine
+
+    def _starts(self, last: Call, is_join: bool) -> Iterator[_Run]:
+        """Ever longer runs that end with this call. Only a join may take in an activation that was already found."""
+        calls, frontier = [last], set(self.reader.sources(last) or ())
+        starts, is_new = 0, True
+        while len(calls) <= _MOST_CALLS and starts < _MOST_STARTS:
+            if len(frontier) == 1 and is_new:
+                starts, is_new = starts + 1, False
+                yield _Run(min(frontier), tuple(reversed(calls)))
+            writers = [self.writers[name] for name in frontier if name in self.writers]
+            if not writers:
+                return
+            latest = max(writers, key=self.positions.__getitem__)
+            sources = self.reader.sources(latest)
+            if sources is None or (latest in self.found and (starts or not is_join)):
+                return
+            calls.append(latest)
+            frontier = frontier.difference(latest.writes).union(sources)
+            is_new = is_new or not is_view(latest)
+
+    def _endings(self, last: Call) -> Iterator[tuple[Call, ...]]:
+        """Nothing, and then the scales and shifts that alone read the result, one more each time."""
+        yield ()
+        ending: list[Call] = []
+        while len(ending) < _MOST_CALLS and sum(not is_view(call) for call in ending) < _MOST_ENDS - 1:
+            readers = self.readers[last.outputs[0]]
+            if len(readers) != 1 or not self._is_affine(readers[0]):
+                return
+            last = readers[0]
+            ending.append(last)
+            if not is_view(last):
+                yield tuple(ending)
+
+    def _match(self, run: _Run, formula: Formula) -> Match | None:
+        bends = [term for term in formula.terms if not term.is_affine]
+        is_readable = all(term.operator in _READABLE for term in bends)
+        if is_readable and not _may_be_one_activation(formula, bends):
+            return None
+        tolerance = self.reader.tolerance(run.calls)
+        match = self.find_match(formula, tolerance)
+        if is_readable:
+            return match if match and _is_one_activation(match, formula, bends) else None
+        if not match and (unquantized := with_deleted_relu6(formula, run.calls)):
+            match = self.find_match(unquantized, tolerance)
+            return match if match and isinstance(match.function, HardSwish) else None
+        return match
+
+
+def _may_be_one_activation(formula: Formula, bends: Sequence[Term]) -> bool:
+    has_several_steps = sum(term.operator != "View" for term in formula.terms) > 1
+    return has_several_steps and any(term.operator in ("Clip", "Max", "Min", "Elu") for term in bends)
+
+
+def _is_one_activation(match: Match, formula: Formula, bends: Sequence[Term]) -> bool:
+    """Of operators that can be read one by one, only these runs are taken together."""
+    if match.is_scaled:
+        return False
+    if isinstance(match.function, Clip):
+        return sorted(term.operator for term in formula.terms if term.operator != "View") == ["Max", "Min"]
+    if isinstance(match.function, Abs):
+        return [term.operator for term in bends] == ["Max"]
+    return isinstance(match.function, HardSigmoid | Celu)
+
+
+def _replacement(run: _Run, formula: Formula, match: Match, computed: Collection[str], names: Names) -> list[Call]:
+    last = run.calls[-1]
+    result, settings = names.after(last.outputs[0]), {"match": match, "formula": formula}
+    if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in run.calls):
+        # As the operator itself, it can be a head.
+        activation = Call(type(match.function).__name__, "", 13, (run.root,), (result,), {})
+    elif any(call.name in _RESHAPING for call in run.calls):
+        activation = Call(ACTIVATION, OWN_DOMAIN, 1, (run.root,), (result,), {}, settings=settings)
+    else:
+        # The constants may broadcast the result to a larger shape.
+        constants = [name for call in run.calls if not is_view(call) for name in call.reads if name not in computed]
+        return [Call(ACTIVATION, OWN_DOMAIN, 1, (run.root, *constants), last.outputs[:1], {}, settings=settings)]
+    return [activation, *_shaped_like(result, last, names)]
+
+
+def _shaped_like(values: str, last: Call, names: Names) -> list[Call]:
+    """The run stays, but only for the shape of its result. Had it repeated any entry, the Reshape would not fit."""
+    spelled, shape = names.after(last.outputs[0]), names.after(last.outputs[0])
+    return [
+        replace(last, outputs=(spelled,)),
+        Call("Shape", "", 13, (spelled,), (shape,), {}),
+        Call("Reshape", "", 13, (values, shape), last.outputs[:1], {}),
+    ]

@@ -1,0 +1,159 @@
+"""A function of one number, as a run of entrywise operators spells it out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from netcap.engine.special import logistic, normal_cdf, softplus
+from netcap.weights.tensors import Array
+
+Range = tuple[Array | float, Array | float]
+
+# In each operand, every one of these rises or falls on either side of 0. `Formula._enclosures` relies on that.
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "View": lambda x: x,
+    "Neg": np.negative,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Sum": lambda *terms: reduce(np.add, terms),
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Reciprocal": lambda x: np.divide(1.0, x),
+    "Pow": np.power,
+    "Sqrt": np.sqrt,
+    "Exp": np.exp,
+    "Expm1": np.expm1,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Erf": lambda x: 2 * normal_cdf(x * math.sqrt(2)) - 1,
+    "Tanh": np.tanh,
+    "Sigmoid": logistic,
+    "Softplus": softplus,
+    "Abs": np.abs,
+    "Sign": np.sign,
+    "Relu": lambda x: np.maximum(x, 0.0),
+    "Max": lambda *terms: reduce(np.maximum, terms),
+    "Min": lambda *terms: reduce(np.minimum, terms),
+    "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0.0, 1.0),
+    "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "IsNaN": np.isnan,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Where": np.where,
+}
+_WITH_KINKS = {"Abs", "Relu", "Max", "Min", "Clip", "Elu"}
+
+# Every magnitude of float32 that matters, in steps of 2 %.
+_MAGNITUDES = np.exp(np.arange(math.log(1e-8), math.log(4e38), 0.02))
+GRID = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
+# Between two points of a fine grid, no term changes by more than this, or by this share if it is large.
+_SMALL_CHANGE = 0.25
+# The parts of a split, and the splits that take a step of 2 % below the spacing of float32.
+_PARTS, _SPLITS = 8, 7
+_MOST_POINTS = 200_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """The result of an earlier term, counted from 1. The function's argument is 0."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Term:
+    operator: str
+    operands: tuple[Result | float, ...]
+    # What a view does on data, if it is a rounding.
+    rounding: Callable[[Array], Array] | None = field(default=None, compare=False)
+
+    @property
+    def computed(self) -> int:
+        return sum(isinstance(operand, Result) for operand in self.operands)
+
+    @property
+    def is_affine(self) -> bool:
+        """It scales or shifts one tensor, if anything."""
+        if self.operator == "Div":
+            return not isinstance(self.operands[1], Result)
+        return self.computed == 1 and self.operator in ("View", "Neg", "Add", "Sub", "Sum", "Mul")
+
+
+@dataclass(frozen=True)
+class Formula:
+    terms: tuple[Term, ...]
+
+    @property
+    def operators(self) -> set[str]:
+        return {term.operator for term in self.terms}
+
+    def __call__(self, x: Array) -> Array:
+        return self._results(x)[-1]
+
+    def with_roundings(self, x: Array) -> Array:
+        return self._results(x, rounded=True)[-1]
+
+    def overflows(self, x: Array) -> Array:
+        """Where an exponential leaves the range of floats and spoils the result, as it does in the file."""
+        _, *results = self._results(x)
+        exponentials = [values for term, values in zip(self.terms, results, strict=True) if "Exp" in term.operator]
+        return np.asarray(~np.isfinite(results[-1]) & np.isinf([np.zeros(x.shape), *exponentials]).any(axis=0))
+
+    @np.errstate(all="ignore")
+    def _results(self, x: Array, rounded: bool = False) -> list[Array]:
+        results = [x]
+        for term in self.terms:
+            operands = [results[each.number] if isinstance(each, Result) else each for each in term.operands]
+            function: Callable[..., Array] = (rounded and term.rounding) or FUNCTIONS[term.operator]
+            results.append(np.asarray(function(*operands), np.float64))
+        return results
+
+    def fine_grid(self) -> Array | None:
+        """Points so close that no step, kink or bump can hide between two of them, or None if it takes too many.
+
+        A fixed grid would miss a narrow feature. Interval arithmetic shows between which points one could be.
+        """
+        points, low, high = [GRID], GRID[:-1], GRID[1:]
+        for _ in range(_SPLITS):
+            coarse = self._may_hide_something(low, high)
+            if sum(map(len, points)) + _PARTS * coarse.sum() > _MOST_POINTS:
+                return None
+            ends = np.linspace(low[coarse], high[coarse], _PARTS + 1, axis=1)
+            low, high = ends[:, :-1].reshape(-1), ends[:, 1:].reshape(-1)
+            points.append(low)
+        return np.concatenate(points)
+
+    @np.errstate(all="ignore")
+    def _may_hide_something(self, low: Array, high: Array) -> Array:
+        coarse = np.zeros(low.shape, bool)
+        for term, operands, (least, largest) in self._enclosures(low, high):
+            coarse |= np.arcsinh(largest) - np.arcsinh(least) > _SMALL_CHANGE
+            if term.operator in _WITH_KINKS:
+                for i, (start, stop) in enumerate(operands):
+                    for other_start, other_stop in [(0.0, 0.0), *operands[:i]]:
+                        coarse |= (start < other_stop) & (other_start < stop)
+        return coarse
+
+    def _enclosures(self, low: Array, high: Array) -> Iterator[tuple[Term, list[Range], Range]]:
+        """For each term, the ranges of its operands and of its result while x lies between low and high."""
+        ranges: list[Range] = [(low, high)]
+        for term in self.terms:
+            operands = [ranges[each.number] if isinstance(each, Result) else (each, each) for each in term.operands]
+            corners = [
+                [start] if start is stop else [start, np.clip(0.0, start, stop), stop] for start, stop in operands
+            ]
+            values = [np.asarray(FUNCTIONS[term.operator](*corner), np.float64) for corner in product(*corners)]
+            ranges.append((reduce(np.fmin, values), reduce(np.fmax, values)))
+            yield term, operands, ranges[-1]

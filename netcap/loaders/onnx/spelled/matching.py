@@ -1,0 +1,116 @@
+"""Finds the known activation that a formula computes, whatever its spelling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.graph import activations
+from netcap.graph.activations import ActivationFunction
+from netcap.loaders.onnx.spelled.formulas import GRID, Formula
+from netcap.weights.tensors import Array
+
+# How far a function with constants of float32 may be from the one that it means, as a share of its values.
+TOLERANCE = 4e-6
+_FAR = 1e30
+# Beyond this, exp(-x) is 0 beside 1, and exp(x) is still a float.
+_SATURATED = 500.0
+_GATED = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
+# PyTorch's and Keras 3's, and ONNX's default, which Keras 2 has.
+_HARD_SIGMOIDS = [activations.HardSigmoid(np.array(alpha), np.array(0.5)) for alpha in (1 / 6, 0.2)]
+# With coarse constants, values alone cannot tell the two forms of GELU from each other, or from a scaled SiLU.
+_TELLTALES = {"gelu": "Erf", "gelu_tanh": "Tanh"}
+
+
+@dataclass(frozen=True)
+class Match:
+    """after · function(before · x)"""
+
+    function: ActivationFunction
+    before: float = 1.0
+    after: float = 1.0
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.before, self.after) != (1, 1)
+
+
+@np.errstate(all="ignore")
+def find_match(formula: Formula, tolerance: float) -> Match | None:
+    """A larger tolerance is for constants that a narrow type or quantization has rounded."""
+    values = formula(GRID)
+    for allowed in dict.fromkeys([TOLERANCE, tolerance]):
+        for match in _candidates(formula):
+            telltale = _TELLTALES.get(match.function.kind) if allowed > TOLERANCE else None
+            if (telltale and telltale not in formula.operators) or not _fits(match, formula, GRID, values, allowed):
+                continue
+            points = formula.fine_grid()
+            if points is None:
+                return None
+            if _fits(match, formula, points, formula(points), allowed):
+                return match
+    return None
+
+
+def _fits(match: Match, formula: Formula, x: Array, values: Array, tolerance: float) -> bool:
+    if not (0 < match.before < math.inf and 0 < match.after < math.inf):
+        return False
+    expected = match.function(match.before * x)
+    size = np.abs(expected)
+    # Straight pieces have no unit of their own, so an error that is small beside 1 may still be another function.
+    if not isinstance(match.function, activations.Rectifier | activations.Clip):
+        size = np.maximum(size, 1.0)
+    if tolerance > TOLERANCE and match.function in _GATED:
+        # With a rounded constant, a gate such as 0.996 + erf(x) never closes fully.
+        size = np.maximum(size, np.abs(match.before * x))
+    wrong = ~(np.abs(values / match.after - expected) <= tolerance * size)
+    return wrong.mean() < 0.5 and bool(formula.overflows(x[wrong]).all())
+
+
+def _candidates(formula: Formula) -> Iterator[Match]:
+    """Those without scales come first. Parameters are read off a few values; `_fits` then checks all the others."""
+
+    def at(x: float) -> np.float64:
+        return np.float64(formula(np.array(x)))
+
+    for function in (*_GATED, *_HARD_SIGMOIDS, activations.Softplus(), activations.Sigmoid(), activations.Tanh()):
+        yield Match(function)
+    for function in (activations.Relu(), activations.Abs(), activations.Elu(np.array(1.0))):
+        yield Match(function)
+    far = _FAR if np.isfinite(at(_FAR)) else _SATURATED
+    slope, floor, ceiling = at(far) / far, at(-far), at(far)
+    if floor < ceiling:
+        low, high = -math.inf if floor == -far else floor, math.inf if ceiling == far else ceiling
+        if math.isfinite(low) or math.isfinite(high):
+            yield Match(activations.clip(low, high))
+    if slope > 0 and abs(floor / ceiling + 1) > TOLERANCE:
+        leak = -floor / ceiling
+        plain = {0.0: activations.Relu(), -1.0: activations.Abs()}.get(float(leak)) or activations.LeakyRelu(
+            np.array(leak)
+        )
+        yield Match(plain, after=float(slope))
+    if floor < 0 < slope:
+        yield from _exponential_units(float(slope), float(-floor), formula)
+
+    yield Match(activations.Softplus(), float(slope * math.log(2) / at(0)), float(at(0) / math.log(2)))
+    for function in _GATED:
+        # At the minimum, a small error in the position hardly changes the value, so this converges at once.
+        turn = float(function.turning_points[0])
+        before = turn / GRID[np.argmin(np.nan_to_num(formula(GRID), nan=math.inf))]
+        for _ in range(3):
+            after = at(turn / before) / function(np.array(turn))
+            before = slope / after
+        yield Match(function, float(before), float(after))
+
+
+def _exponential_units(slope: float, depth: float, formula: Formula) -> Iterator[Match]:
+    """The function is slope · x above 0, and depth · (exp(rate · x) - 1) below."""
+    yield Match(activations.Elu(np.array(depth)))
+    yield Match(activations.Celu(np.array(depth)))
+    yield Match(activations.Selu(np.array(depth / slope), np.array(slope)))
+    x = -depth / slope / 2
+    rate = np.log1p(formula(np.array(x)) / depth) / x
+    yield Match(activations.Elu(np.asarray(depth * rate / slope)), float(rate), float(slope / rate))

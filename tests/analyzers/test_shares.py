@@ -1,15 +1,15 @@
 """Shares of φ, against every path listed one by one."""
 
+import csv
 import math
 
 import numpy as np
 import pytest
 
-from netcap import NetcapError
-from netcap.commands.explain import explain
+from netcap import NetcapError, explain
 from tests.support.brute_force import BruteForce
-from tests.support.commands import FIXTURES
-from tests.support.nets import Net, chain
+from tests.support.commands import FIXTURES, command, json_of, refusal, saved
+from tests.support.nets import Net, chain, random_layers
 from tests.support.random_dags import RandomDag
 
 
@@ -93,3 +93,40 @@ def test_a_saved_layer_has_the_shape_and_order_of_its_tensor(tmp_path):
     with np.load(tmp_path / "shares.npz") as shares:
         assert shares["x"] == pytest.approx(np.full((1, 2, 3), 1 / 6))
         assert shares["file"] == pytest.approx(np.array([[[1] * 3, [1] * 3, [2] * 3, [0] * 3]]) / 12)
+
+
+def test_every_format_has_the_same_shares(tmp_path):
+    path = saved(tmp_path, chain(*random_layers(0, 3, 4, 2)))
+    shares = json_of("explain", path)["shares"]
+    rows = list(csv.DictReader(command("explain", path, "--format", "csv").stdout.splitlines()))
+    assert [float(row["share"]) for row in rows] == [layer["share"] for layer in shares]
+    for form in ("table", "markdown"):
+        assert f"{100 * shares[0]['share']:.3g}%" in command("explain", path, "--format", form).stdout
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"),
+    [
+        ([([[1.0]], [99.0]), [[1.0]]], "Only 1% of phi starts at the inputs"),
+        ([[[1.0, 1.0], [0.0, 0.0]], [[1.0, 1.0]]], "passes through 1 unit"),
+        ([[[100.0]] + [[0.01]] * 9, [[1.0] * 10]], "concentrated in t1, where in effect 1.0 of 10 units"),
+        ([np.ones((4, 2)), np.ones((1, 4))], "spread widely"),
+    ],
+)
+def test_the_table_ends_with_what_stands_out(layers, words, tmp_path):
+    ending = command("explain", saved(tmp_path, chain(*layers))).stdout.split("\n\n")[-1]
+    assert words in " ".join(ending.split())
+
+
+@pytest.mark.parametrize("name", ["chain.onnx", "cnn.onnx"])
+def test_the_picture_has_bars_or_a_heat_map(name, tmp_path):
+    assert command("explain", FIXTURES / name, "--plot", tmp_path / "shares.svg").exit_code == 0
+    assert ("at a position" in (tmp_path / "shares.svg").read_text()) == (name == "cnn.onnx")
+
+
+def test_saving_never_replaces_the_model(tmp_path):
+    path = saved(tmp_path, chain([[1.0]]))
+    (tmp_path / "link.npz").symlink_to(path)
+    for target in (path, tmp_path / "link.npz"):
+        assert ".npz" in refusal("explain", path, "--save", target)
+    assert explain(path).shares[0].share == 1

@@ -66,6 +66,7 @@ def test_nts_theorem_12_does_not_cover_the_ramp_or_the_sigmoid():
 
 def test_nts_section_6_has_the_denominator_24():
     """This checks the paper, not netcap."""
+
     def complexity(vectors):
         return np.abs(signs(3) @ np.transpose(vectors)).max(axis=1).mean() / 3
 

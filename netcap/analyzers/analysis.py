@@ -14,6 +14,7 @@ from netcap.analyzers.measures.entry import Undefined
 from netcap.analyzers.subject import Subject
 from netcap.analyzers.survey import LayerSurvey
 from netcap.graph.nodes import Model
+from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of
 from netcap.options import Options
 from netcap.quantity import Quantity
@@ -110,9 +111,16 @@ def _notes(subject: Subject, outputs: int) -> Iterator[str]:
 
 
 def _box_warning(subject: Subject) -> str | None:
-    """Inputs of whole numbers hardly ever lie in the default box."""
-    if subject.options.input_bound or subject.options.input_norm:
+    """Where the model itself shows that its inputs do not lie in the box."""
+    options = subject.options
+    if options.input_bound or options.input_norm:
+        encoded = any(node.role is Role.INPUT and node.inputs for node in subject.model.graph.nodes)
+        if encoded and (options.box < 1 or options.input_norm):
+            return (
+                "The bounds' inputs include the one-hot encodings, with a 1 for each lookup: B and R must cover those."
+            )
         return None
+    # Inputs of whole numbers hardly ever lie in the default box.
     for port in subject.layering.graph.input_ports:
         if port.node and port.dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"):
             limits = np.iinfo(port.dtype)

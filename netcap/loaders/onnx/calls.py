@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any, cast
@@ -40,7 +40,7 @@ class Call:
     # Further attributes, as Python objects. Only a call that netcap wrote has them.
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
 
@@ -48,11 +48,11 @@ class Call:
     def is_rounding(self) -> bool:
         return (self.domain, self.operator) == (OWN_DOMAIN, ROUNDING)
 
-    @property
+    @cached_property
     def reads(self) -> list[str]:
         return [name for name in (*self.inputs, *self.captured) if name]
 
-    @property
+    @cached_property
     def writes(self) -> list[str]:
         return [name for name in self.outputs if name]
 
@@ -61,27 +61,9 @@ class Call:
 
     def schema(self) -> defs.OpSchema:
         """The specification of this operator at its opset, which the call must obey."""
-        if self.domain == OWN_DOMAIN:
-            return defs.OpSchema(self.operator, self.domain, 1)
-        try:
-            schema = defs.get_schema(self.operator, self.opset, self.domain)
-        except defs.SchemaError:
-            raise NetcapError(f"opset {self.opset} has no such operator", EXPORT_AGAIN) from None
-        optional = defs.OpSchema.FormalParameterOption.Optional
-        formal = schema.inputs
-        if not schema.min_input <= len(self.inputs) <= schema.max_input or any(
-            not name and formal[min(i, len(formal) - 1)].option != optional for i, name in enumerate(self.inputs)
-        ):
-            raise NetcapError("it has the wrong number of inputs", EXPORT_AGAIN)
-        if not schema.min_output <= len(self.outputs) <= schema.max_output:
-            raise NetcapError("it has the wrong number of outputs", EXPORT_AGAIN)
-        known = schema.attributes
-        for name, attribute in self.attributes.items():
-            if name not in known or int(cast(int, known[name].type)) != attribute.type:
-                raise NetcapError(f"opset {self.opset} has no attribute {name!r} of that type", EXPORT_AGAIN)
-        if missing := [name for name, formal in known.items() if formal.required and name not in self.attributes]:
-            raise NetcapError(f"the attribute {missing[0]!r} is missing", EXPORT_AGAIN)
-        return schema
+        attributes = tuple((name, attribute.type) for name, attribute in self.attributes.items())
+        given = tuple(map(bool, self.inputs))
+        return _obeyed_schema(self.operator, self.domain, self.opset, given, len(self.outputs), attributes)
 
     def as_node(self) -> NodeProto:
         node = NodeProto(op_type=self.operator, domain=self.domain, input=self.inputs, output=self.outputs)
@@ -95,6 +77,34 @@ class Call:
         values = {name: helper.get_attribute_value(attribute) for name, attribute in self.attributes.items()}
         decoded = {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
         return {**decoded, **self.settings}
+
+
+@lru_cache(maxsize=1024)
+def _obeyed_schema(
+    operator: str, domain: str, opset: int, given: Sequence[bool], outputs: int, attributes: Sequence[tuple[str, int]]
+) -> defs.OpSchema:
+    """Cached, because onnx builds a schema's parts anew each time, and a model repeats few forms of call."""
+    if domain == OWN_DOMAIN:
+        return defs.OpSchema(operator, domain, 1)
+    try:
+        schema = defs.get_schema(operator, opset, domain)
+    except defs.SchemaError:
+        raise NetcapError(f"opset {opset} has no such operator", EXPORT_AGAIN) from None
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    formal = schema.inputs
+    if not schema.min_input <= len(given) <= schema.max_input or any(
+        not is_given and formal[min(i, len(formal) - 1)].option != optional for i, is_given in enumerate(given)
+    ):
+        raise NetcapError("it has the wrong number of inputs", EXPORT_AGAIN)
+    if not schema.min_output <= outputs <= schema.max_output:
+        raise NetcapError("it has the wrong number of outputs", EXPORT_AGAIN)
+    known = schema.attributes
+    for name, kind in attributes:
+        if name not in known or int(cast(int, known[name].type)) != kind:
+            raise NetcapError(f"opset {opset} has no attribute {name!r} of that type", EXPORT_AGAIN)
+    if missing := [name for name, formal in known.items() if formal.required and name not in dict(attributes)]:
+        raise NetcapError(f"the attribute {missing[0]!r} is missing", EXPORT_AGAIN)
+    return schema
 
 
 def _domain(name: str) -> str:
@@ -134,6 +144,8 @@ class _Scope:
     depth: int = 0
 
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+        if not self.depth:
+            return tuple(map(text, names))
         return tuple(self.bound.get(name, self.prefix + text(name)) if name else "" for name in names)
 
 
@@ -153,7 +165,7 @@ class _Inliner:
                 if not each.ref_attr_name or each.ref_attr_name in scope.arguments
             }
             operator, domain = text(node.op_type), _domain(node.domain)
-            captured = scope.renamed(name for attribute in attributes.values() for name in _captured(attribute))
+            captured = scope.renamed(name for each in attributes.values() for name in _captured(each))
             inputs, outputs = scope.renamed(node.input), scope.renamed(node.output)
             opset = _opset_of(operator, domain, scope.opsets)
             call = Call(operator, domain, opset, inputs, outputs, attributes, captured)
@@ -233,6 +245,8 @@ def _in_order(calls: Sequence[Call]) -> list[Call]:
             if name in writers:
                 raise NetcapError(f"tensor {name!r} is computed twice", EXPORT_AGAIN)
             writers[name] = i
+    if all(writers.get(name, -1) < i for i, call in enumerate(calls) for name in call.reads):
+        return list(calls)
     waiting = [{writers[name] for name in call.reads if name in writers} for call in calls]
     readers: list[list[int]] = [[] for _ in calls]
     for i, sources in enumerate(waiting):

@@ -15,15 +15,20 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
-from netcap.loaders.onnx.folding import FOLDS, Form
 from netcap.loaders.onnx.operators.registry import integers
 from netcap.loaders.onnx.quantized.grid import Grid, dequantized, quantized
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
-# Beside those that are computed with arrays, these leave their data where it is.
-_LAZY = ("Constant", "ConstantOfShape", "DequantizeLinear", "Expand", "Identity", "QuantizeLinear", "Shape", "Size")
-FOLDABLE = frozenset((*FOLDS, *_LAZY))
+# Those in `folding`, and the few that never need arrays. Listed here, so that most models need not import it.
+FOLDABLE = frozenset(
+    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum DequantizeLinear Div
+    Dropout Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual
+    Identity LeakyRelu Less LessOrEqual Log LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow
+    QuantizeLinear Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign Sin Size Slice Softmax Softplus
+    Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
+)
 INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError)
 _SMALL_ENTRIES = 1024
 
@@ -128,6 +133,8 @@ class ConstantFolder:
         return ArrayTensor(name, np.broadcast_to(values, shape))
 
     def _evaluate(self, call: Call, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[Array]:
+        from netcap.loaders.onnx.folding import FOLDS, Form
+
         node = call.as_node()
         node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(call.inputs)]
         node.output[:] = [f"out{i}" for i in range(len(call.outputs))]

@@ -6,6 +6,7 @@ import gzip
 import math
 import re
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +24,7 @@ from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 
 EXPORT_AGAIN = "The file is damaged; export the model again."
 _GZIP_STEP = 2**24
+_FLOAT32 = np.dtype("<f4")
 
 
 def text(name: str | bytes) -> str:
@@ -30,6 +32,7 @@ def text(name: str | bytes) -> str:
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
+@cache
 def element_type(code: int) -> np.dtype[Any]:
     try:
         return helper.tensor_dtype_to_np_dtype(code)
@@ -37,6 +40,7 @@ def element_type(code: int) -> np.dtype[Any]:
         raise NetcapError(f"{code} is no ONNX element type", EXPORT_AGAIN) from None
 
 
+@cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
@@ -80,7 +84,7 @@ class OnnxFile:
             dtype = element_type(proto.data_type)
             if proto.data_location == TensorProto.EXTERNAL:
                 return self._external(proto, name, dtype)
-            return ArrayTensor(name, _decoded(proto))
+            return ArrayTensor(name, _decoded(proto, dtype))
         except NetcapError as error:
             raise error.within(f"tensor {name!r}") from None
 
@@ -117,11 +121,14 @@ class OnnxFile:
         if 8 % bits == 0:
             return PackedTensor(packed, tuple(proto.dims), dtype, bits)
         inline = TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed.whole().tobytes())
-        return ArrayTensor(name, _decoded(inline))
+        return ArrayTensor(name, _decoded(inline, dtype))
 
 
-def _decoded(proto: TensorProto) -> Array:
+def _decoded(proto: TensorProto, dtype: np.dtype[Any]) -> Array:
     try:
+        # The usual case, without onnx's search for the type.
+        if dtype == _FLOAT32 and proto.HasField("raw_data"):
+            return np.frombuffer(proto.raw_data, _FLOAT32).reshape(proto.dims)
         return numpy_helper.to_array(proto)
     except (ValueError, TypeError, IndexError, OverflowError):
         raise NetcapError(f"its data does not fit the shape {list(proto.dims)}", EXPORT_AGAIN) from None

@@ -14,6 +14,7 @@ OWN_FILE = "netcap.own_file"
 
 _LARGE = 2**16
 _VARINT, _DELIMITED = 0, 2
+_LONGEST_VARINT = 10
 _FIXED_LENGTHS = {1: 8, 5: 4}
 # Stepping over fields is slow in Python, so beyond this many protobuf parses the rest at once.
 _MOST_FIELDS = 100_000
@@ -21,15 +22,13 @@ _MOST_FIELDS = 100_000
 
 @dataclass(frozen=True)
 class _Field:
-    number: int
-    start: int
     body: int
     end: int
 
 
 def read_outline(file: BinaryIO, size: int) -> ModelProto:
     model = ModelProto()
-    whole = _Field(0, 0, 0, size)
+    whole = _Field(0, size)
     for graph in _merge_except(model, file, whole, ModelProto.GRAPH_FIELD_NUMBER):
         for initializer in _merge_except(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor = model.graph.initializer.add()
@@ -44,39 +43,48 @@ def read_outline(file: BinaryIO, size: int) -> ModelProto:
 
 def _merge_except(message: Message, file: BinaryIO, within: _Field, number: int) -> Iterator[_Field]:
     """Parse the fields into the message, but yield the large ones that have this number."""
-    position, count = within.body, 0
-    while position < within.end:
-        field = _field_at(file, position) if count < _MOST_FIELDS else _Field(0, position, position, within.end)
-        if field.end > within.end:
+    position, parsed, count = within.body, within.body, 0
+    while position < within.end and count < _MOST_FIELDS:
+        own, body, end = _field_at(file, position)
+        if end > within.end:
             raise DecodeError("a field runs past its end")
-        if field.number == number and field.end - field.body >= _LARGE:
-            yield field
-        else:
-            file.seek(field.start)
-            message.MergeFromString(file.read(field.end - field.start))
-        position, count = field.end, count + 1
+        is_large = own == number and end - body >= _LARGE
+        # Small fields are parsed many at a time, but not so many that their bytes take much memory.
+        if is_large or position - parsed >= _LARGE:
+            _merge(message, file, parsed, position)
+            parsed = end if is_large else position
+        if is_large:
+            yield _Field(body, end)
+        position, count = end, count + 1
+    _merge(message, file, parsed, within.end)
 
 
-def _field_at(file: BinaryIO, start: int) -> _Field:
+def _merge(message: Message, file: BinaryIO, start: int, end: int) -> None:
     file.seek(start)
-    number, wire_type = divmod(_varint(file), 8)
+    message.MergeFromString(file.read(end - start))
+
+
+def _field_at(file: BinaryIO, start: int) -> tuple[int, int, int]:
+    """Its number, and where its body starts and ends."""
+    file.seek(start)
+    head = file.read(2 * _LONGEST_VARINT)
+    key, used = _varint(head, 0)
+    number, wire_type = divmod(key, 8)
     if wire_type in _FIXED_LENGTHS:
         length = _FIXED_LENGTHS[wire_type]
     elif wire_type in (_VARINT, _DELIMITED):
-        value = _varint(file)
+        value, used = _varint(head, used)
         length = value if wire_type == _DELIMITED else 0
     else:
         raise DecodeError("unknown wire type")
-    return _Field(number, start, file.tell(), file.tell() + length)
+    return number, start + used, start + used + length
 
 
-def _varint(file: BinaryIO) -> int:
+def _varint(content: bytes, start: int) -> tuple[int, int]:
+    """The number, and the position after it."""
     value = 0
-    for shift in range(0, 70, 7):
-        byte = file.read(1)
-        if not byte:
-            break
-        value |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return value
+    for i, byte in enumerate(content[start : start + _LONGEST_VARINT]):
+        value |= (byte & 0x7F) << (7 * i)
+        if byte < 0x80:
+            return value, start + i + 1
     raise DecodeError("a number does not end")

@@ -52,7 +52,7 @@ def _notes(matrices: Sequence[FoldedMatrix]) -> Iterator[str]:
     if any(matrix.node.size > matrix.shape[0] for matrix in matrices):
         yield (
             "The measures from the weight matrices count a convolution's kernel once, where mu, gamma and phi unroll "
-            "it over all positions. So gamma is not frobenius_product, at any p and q."
+            "it over all positions. So gamma is not frobenius_product, even at p = q = 2."
         )
     if any(matrix.scalings for matrix in matrices):
         yield "Each weight matrix includes the scales that alone follow it, such as a batch norm. It has no biases."

@@ -14,7 +14,7 @@ from netcap.options import Options
 __all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
 
 # Importing a module adds its measures. This is their order in a report.
-for _module in ("norms", "weights", "margins", "flatness"):
+for _module in ("norms", "weights", "margins", "flatness", "slopes"):
     import_module(f"{__name__}.{_module}")
 
 # The keys that every report has.

@@ -1,0 +1,22 @@
+"""The measure that `netcap lipschitz` proves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from netcap.analyzers.measures.entry import measure
+
+if TYPE_CHECKING:
+    from netcap.analyzers.sensitivity.upper.compose import UpperBound
+    from netcap.analyzers.subject import Subject
+
+
+def proved_slope(subject: Subject) -> UpperBound:
+    from netcap.analyzers.sensitivity.upper.compose import upper_bound
+
+    return upper_bound(subject.layering, subject.progress)
+
+
+@measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
+def lipschitz_2(subject: Subject) -> float:
+    return subject.shared(proved_slope).ln

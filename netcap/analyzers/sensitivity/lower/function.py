@@ -1,0 +1,116 @@
+"""A network as a function from vectors to vectors, and the two norms in which its slope is taken."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from netcap.engine.arithmetic import Values
+from netcap.engine.runs import Runs
+from netcap.graph.convolution import Convolution
+from netcap.graph.linearization import Linearization
+from netcap.graph.nodes import Graph, Node
+from netcap.graph.resident import with_resident_weights
+from netcap.graph.walk import as_runs, examples_of, walk
+from netcap.weights.tensors import Array
+
+# Handling an entry of a tensor takes about as long as so many multiplications in a product.
+_COST_OF_AN_ENTRY = 50
+_BATCH_ENTRIES = 2**21
+
+
+class Function:
+    """Every array has a row for each point."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = with_resident_weights(graph)
+        (self.input,) = self.graph.inputs
+        self.outputs = sum(node.size for node in self.graph.outputs)
+        # Of one pass at one point, in multiplications.
+        self.cost = sum(map(_cost, graph.nodes))
+        self.entries = sum(node.size for node in graph.nodes)
+        # So many points are taken at once.
+        self.batch = max(1, _BATCH_ENTRIES // self.entries)
+
+    def __call__(self, x: Array, bits: int | None = None) -> Array:
+        """With `bits`, every tensor on the way is rounded to so many."""
+
+        def rounded(node: Node, results: list[Runs]) -> list[Runs]:
+            assert bits
+            mantissas, exponents = np.frexp(results[0].values)
+            return [results[0].with_values(np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits))]
+
+        given = {self.input: [as_runs(x, self.input)]}
+        results = walk(self.graph.nodes, [Values()], self.graph.outputs, given, rounded if bits else None)
+        return _joined([examples_of(each, len(x)) for (each,) in results.values()])
+
+
+class Jacobians:
+    def __init__(self, function: Function, x: Array) -> None:
+        self._linearization = Linearization(function.graph, [x])
+        self._ends = np.cumsum([node.size for node in function.graph.outputs])[:-1]
+        self.values = _joined(self._linearization.outputs)
+
+    def push(self, directions: Array) -> Array:
+        return _joined(self._linearization.push([directions]))
+
+    def pull(self, weights: Array) -> Array:
+        return _joined(self._linearization.pull(np.split(weights, self._ends, axis=1)))
+
+
+def _joined(tensors: Sequence[Array]) -> Array:
+    return np.hstack([each.reshape(len(each), -1) for each in tensors])
+
+
+def _cost(node: Node) -> int:
+    products = node.operation.matrix.columns if isinstance(node.operation, Convolution) else 0
+    return node.size * (_COST_OF_AN_ENTRY + products)
+
+
+class Norm(ABC):
+    @abstractmethod
+    def of(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def steepest(self, gradients: Array) -> Array:
+        """The directions of norm 1 along which these gradients rise most."""
+
+    @abstractmethod
+    def gradient(self, vectors: Array) -> Array:
+        """That of the norm itself."""
+
+    def slopes(self, rises: Array, runs: Array) -> Array:
+        """0 where the network leaves the range of float64, or the inputs are equal."""
+        return np.nan_to_num(self.of(rises) / self.of(runs), nan=0.0, posinf=0.0)
+
+
+class Euclidean(Norm):
+    def of(self, vectors: Array) -> Array:
+        return np.asarray(np.abs(vectors).max(axis=1) * np.linalg.norm(up_to_one(vectors), axis=1))
+
+    def steepest(self, gradients: Array) -> Array:
+        scaled = up_to_one(gradients)
+        return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1.0))
+
+    def gradient(self, vectors: Array) -> Array:
+        return self.steepest(vectors)
+
+
+class Largest(Norm):
+    def of(self, vectors: Array) -> Array:
+        return np.asarray(np.abs(vectors).max(axis=1))
+
+    def steepest(self, gradients: Array) -> Array:
+        return np.where(gradients < 0, -1.0, 1.0)
+
+    def gradient(self, vectors: Array) -> Array:
+        largest = np.arange(vectors.shape[1]) == np.abs(vectors).argmax(axis=1, keepdims=True)
+        return np.where(largest, self.steepest(vectors), 0.0)
+
+
+def up_to_one(vectors: Array) -> Array:
+    """Each row divided by its largest entry, so that squares stay in range. 0 if that is 0 or not finite."""
+    largest = np.abs(vectors).max(axis=1, keepdims=True)
+    return np.where((largest > 0) & (largest < np.inf), vectors / largest, 0.0)

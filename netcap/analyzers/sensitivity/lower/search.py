@@ -1,0 +1,169 @@
+"""A seeded search for the points of the box where the Jacobian's norm is largest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netcap.analyzers.sensitivity.adam import Adam
+from netcap.analyzers.sensitivity.lower.function import Function, Jacobians, Norm, up_to_one
+from netcap.graph.walk import Progress
+from netcap.weights.tensors import Array
+
+# A network of ResNet-18's cost gets the fewest passes, and a cheaper one more, though less time.
+_FEWEST_PASSES, _COST_FOR_FEWEST = 100, 2.3e9
+# A tiny network has few regions to look at.
+_PASSES_PER_ENTRY = 500
+_LARGEST_POPULATION = 128
+_SMALLEST_SCALE = 1e-3
+_CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS = 60, 40, 30
+# Relative to a point's typical entry: how far apart a climbing pair starts, and its longest and shortest first step.
+_FIRST_REACHES, _FIRST_STEPS = (0.03, 1.0), (0.15, 0.8)
+# What is left of the distance at the end.
+_LAST_REACH = 0.03
+_RANDOM_LENGTHS = (0.003, 1.0)
+# There is no need to go on once a slope is so close to the upper bound.
+_CLOSE_ENOUGH = 0.999
+
+
+@dataclass(frozen=True)
+class Points:
+    """Inputs, a row each, with the steepest direction that is known there and the slope along it."""
+
+    x: Array
+    directions: Array
+    slopes: Array
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Array) -> Points:
+        return Points(self.x[rows], self.directions[rows], self.slopes[rows])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Points]) -> Points:
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__dataclass_fields__))
+
+    def steepest(self, count: int) -> Points:
+        return self[np.argsort(-self.slopes, kind="stable")[:count]]
+
+
+class Search:
+    def __init__(self, function: Function, norm: Norm, box: tuple[float, float], examples: Array | None) -> None:
+        self.function, self.norm, self.examples = function, norm, examples
+        self.low, self.high = box
+        self.random = np.random.default_rng(0)
+        passes = _FEWEST_PASSES * (_COST_FOR_FEWEST / function.cost) ** 0.75
+        self.passes = int(min(max(passes, _FEWEST_PASSES), _PASSES_PER_ENTRY * function.entries))
+        # The points that are kept and refined together.
+        self.population = max(1, min(self.passes // (16 * _CLIMBING_STEPS), function.batch, _LARGEST_POPULATION))
+
+    def run(self, upper: float, progress: Progress) -> Points:
+        """The steepest points that it found, steepest first."""
+        self.best = self._scored(self._starts(self.population))
+        stages = (self._screen, self._halve, self._climb, self._wander, self._climb, self._wander)
+        for number, stage in enumerate(stages):
+            for share, found in stage():
+                if found:
+                    self.best = Points.joined([self.best, found]).steepest(self.population)
+                progress((number + share) / len(stages))
+                if self.best.slopes[0] >= _CLOSE_ENOUGH * upper:
+                    return self.best
+        return self._scored(self.best.x, self.best.directions, power_steps=min(self.passes // 50, 20)).steepest(4)
+
+    def _starts(self, count: int) -> Array:
+        """Uniform in boxes of all scales, at their corners, and at the examples."""
+        shape = (count, self.function.input.size)
+        exponents = np.maximum(self.random.uniform(-0.25, 1, (count, 1)), 0)
+        x = self.random.uniform(-1, 1, shape)
+        x = np.where(self.random.random((count, 1)) < 0.2, np.sign(x), x)
+        x *= self.high * _SMALLEST_SCALE ** (exponents**2)
+        return self._inside(np.abs(x) if self.low == 0 else x)
+
+    def _between(self, least: float, largest: float, count: int) -> Array:
+        """A column of random numbers, as likely in one decade as in another."""
+        return np.exp(self.random.uniform(math.log(least), math.log(largest), (count, 1)))
+
+    def _inside(self, x: Array) -> Array:
+        return np.clip(x, self.low, self.high)
+
+    def _scales(self, x: Array) -> Array:
+        """A typical entry of each point, which steps from it are measured in."""
+        return np.asarray(np.maximum(np.abs(x).mean(axis=1, keepdims=True), _SMALLEST_SCALE * self.high))
+
+    def _scored(self, x: Array, directions: Array | None = None, power_steps: int = 2) -> Points:
+        jacobians = Jacobians(self.function, x)
+        if directions is None:
+            # Half start from one output each, and half from where a random direction leads.
+            rises = jacobians.push(self.random.normal(size=x.shape))
+            rises[1::2] = np.arange(rises.shape[1]) == self.random.integers(rises.shape[1], size=(len(x) // 2, 1))
+        else:
+            rises = jacobians.push(directions)
+        for _ in range(power_steps if self.function.outputs > 1 else 1):
+            directions = self.norm.steepest(jacobians.pull(self.norm.gradient(rises)))
+            rises = jacobians.push(directions)
+        assert directions is not None
+        finite = np.isfinite(jacobians.values).all(axis=1)
+        return Points(x, directions, np.where(finite, self.norm.slopes(rises, directions), 0.0))
+
+    def _screen(self) -> Iterator[tuple[float, Points | None]]:
+        count = self.passes // 6 if self.population == _LARGEST_POPULATION else self.passes // 24
+        examples = np.zeros((0, 0)) if self.examples is None else self.examples
+        chosen = self.random.permutation(len(examples))[:count]
+        for first in range(0, len(chosen), self.function.batch):
+            x = np.nan_to_num(examples[chosen[first : first + self.function.batch]].astype(np.float64))
+            # Equal entries, such as an image's background, can lie exactly on a kink.
+            yield 0.0, self._scored(self._nearby(self._inside(x.reshape(len(x), -1)), 1e-3))
+        for first in range(0, count, self.function.batch):
+            yield first / count, self._scored(self._starts(min(self.function.batch, count - first)))
+
+    def _halve(self) -> Iterator[tuple[float, Points | None]]:
+        """Keeping the steeper half of a line leads to a cliff, however narrow it is."""
+        if self.passes < 16 * _HALVINGS:
+            return
+        first, second = self._starts(self.population), self._starts(self.population)
+        directions = self.norm.steepest(second - first)
+        at_first, at_second = self.function(first), self.function(second)
+        for _ in range(_HALVINGS):
+            middle = first / 2 + second / 2
+            at_middle = self.function(middle)
+            keeps_first = (self.norm.of(at_middle - at_first) > self.norm.of(at_second - at_middle))[:, None]
+            first, second = np.where(keeps_first, (first, middle), (middle, second))
+            at_first, at_second = np.where(keeps_first, (at_first, at_middle), (at_middle, at_second))
+        yield 1.0, self._scored(first / 2 + second / 2, directions)
+
+    def _climb(self) -> Iterator[tuple[float, Points | None]]:
+        """Gradient steps on the slope between two inputs, which start far apart and close in on one point.
+
+        At a single point, the slope of a ReLU network has the gradient 0.
+        """
+        x, directions = self.best.x, self.best.directions
+        scales, ascent = self._scales(x), Adam()
+        widest, longest = (scales * self._between(*ends, len(x)) for ends in (_FIRST_REACHES, _FIRST_STEPS))
+        steps = min(_CLIMBING_STEPS, self.passes // 16)
+        for step in range(steps):
+            shrunk = _LAST_REACH ** (step / steps)
+            reach = widest * shrunk * directions / np.maximum(np.abs(directions).mean(axis=1, keepdims=True), 1e-300)
+            jacobians = Jacobians(self.function, self._inside(np.vstack([x + reach, x - reach])))
+            weights = self.norm.gradient(np.subtract(*np.split(jacobians.values, 2)))
+            ahead, behind = np.split(jacobians.pull(np.vstack([weights, weights])), 2)
+            directions = self.norm.steepest(ahead + behind)
+            x = self._inside(x + longest * math.sqrt(shrunk) * ascent.direction(up_to_one(ahead - behind)))
+            yield step / steps, self._scored(x, directions, 1) if (steps - step) % 10 == 1 else None
+
+    def _wander(self) -> Iterator[tuple[float, Points | None]]:
+        """Random steps of all lengths. Each point keeps what is better than itself, so that they stay diverse."""
+        points, rows = self.best, np.arange(len(self.best))
+        steps = min(_RANDOM_STEPS, self.passes // 32)
+        for step in range(steps):
+            lengths = self._between(*_RANDOM_LENGTHS, len(points))
+            moved = self._scored(self._nearby(points.x, lengths), points.directions, power_steps=1)
+            points = Points.joined([points, moved])[rows + len(rows) * (moved.slopes > points.slopes)]
+            yield step / steps, None
+        self.best = points.steepest(len(points))
+
+    def _nearby(self, x: Array, lengths: Array | float) -> Array:
+        return self._inside(x + lengths * self._scales(x) * self.random.normal(size=x.shape))

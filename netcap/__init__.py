@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from netcap.commands.compare import compare as compare
     from netcap.commands.explain import Explanation as Explanation
     from netcap.commands.explain import explain as explain
+    from netcap.commands.lipschitz import SlopeReport as SlopeReport
+    from netcap.commands.lipschitz import lipschitz as lipschitz
     from netcap.commands.rewrite import rewrite as rewrite
     from netcap.quantity import Quantity as Quantity
     from netcap.report import Report as Report
@@ -26,6 +28,7 @@ else:
         "Explanation": "commands.explain",
         "Quantity": "quantity",
         "Report": "report",
+        "SlopeReport": "commands.lipschitz",
         "Verdict": "commands.check",
         "analyze": "commands.analyze",
         "analyze_many": "commands.analyze",
@@ -33,6 +36,7 @@ else:
         "check": "commands.check",
         "compare": "commands.compare",
         "explain": "commands.explain",
+        "lipschitz": "commands.lipschitz",
         "rewrite": "commands.rewrite",
     }
     __all__ = ["NetcapError", "__version__", *_MODULE_OF]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from netcap.cli import analyze, arch, budget, certify, check, compare, explain, rewrite, tensors
+from netcap.cli import analyze, arch, budget, certify, check, compare, explain, lipschitz, rewrite, tensors
 from netcap.cli.options import measures_help
 from netcap.cli.program import Program, debug_option
 from netcap.version import __version__
@@ -12,7 +12,10 @@ from netcap.version import __version__
 
 @click.group(
     cls=Program,
-    commands=[module.command for module in (analyze, arch, budget, certify, check, compare, explain, rewrite, tensors)],
+    commands=[
+        module.command
+        for module in (analyze, arch, budget, certify, check, compare, explain, lipschitz, rewrite, tensors)
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=measures_help()
     + """

@@ -111,7 +111,7 @@ def test_an_initializer_that_is_listed_as_an_input_is_a_constant():
     assert same_numbers(model, plain())
 
 
-def test_nodes_in_any_order():
+def test_nodes_need_not_be_sorted():
     model = plain()
     model.graph.node.reverse()
     assert same_numbers(model, plain())

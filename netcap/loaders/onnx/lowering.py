@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from onnx import ValueInfoProto
+from onnx import TensorProto, ValueInfoProto
 
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import Builder
@@ -15,6 +15,7 @@ from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.heads import Unreadable
 from netcap.loaders.onnx import shape_only
 from netcap.loaders.onnx.calls import Call, text
+from netcap.loaders.onnx.categories import string_categories
 from netcap.loaders.onnx.constants import ConstantFolder, placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators import OPERATORS
@@ -57,6 +58,7 @@ class Lowering:
     def __init__(self, file: OnnxFile, plan: Plan) -> None:
         self.file, self.plan = file, plan
         self.notes: dict[str, None] = {}
+        self.strings = string_categories(plan.calls)
         read = {name for call in plan.calls for name in call.reads}
         self.constants = {name: file.tensor(proto, name) for name, proto in file.initializers.items() if name in read}
         self.remaining: list[Call] = []
@@ -77,25 +79,31 @@ class Lowering:
         for name, shape in shapes.items():
             try:
                 tensors.add_input(name, shape, element_type(values[name].type.tensor_type.elem_type))
-                _require_real(name, tensors.types[name])
+                if not (tensors.types[name].hasobject and name in self.plan.categorical):
+                    _require_real(name, tensors.types[name])
             except NetcapError as error:
                 raise error.within(f"input {name!r}", _CHECK_SHAPE) from None
         for call in self.remaining:
             tensors.add(call)
         self.tensors = tensors
         nodes = tensors.nodes
-        inputs = [
-            Port(name, nodes.get(name), _type_name(value), declared_axes(value)) for name, value in values.items()
-        ]
+        inputs = [self._input_port(name, nodes.get(name)) for name in values]
         outputs = [Port(name, nodes[name], tensors.types[name].name) for name in self.plan.cut.outputs]
         return Graph(tuple(tensors.builder.nodes), tuple(inputs), tuple(outputs)).pruned()
+
+    def _input_port(self, name: str, node: Node | None) -> Port:
+        value = self.plan.wiring.inputs[name]
+        dtype = element_type(value.type.tensor_type.elem_type or TensorProto.FLOAT)
+        categories = tuple(each.decode(errors="replace") for each in self.strings) if dtype.hasobject else None
+        return Port(name, node, dtype.name, declared_axes(value), categories=categories)
 
 
 class Tensors:
     """The tensors of a graph at one set of input shapes, by their names."""
 
     def __init__(self, lowering: Lowering, examples: int) -> None:
-        self.plan, self.notes = lowering.plan, lowering.notes
+        self.plan, self.notes, self.strings = lowering.plan, lowering.notes, lowering.strings
+        self.encodings: dict[Hashable, Node] = {}
         self.builder, self.folder = Builder(examples), ConstantFolder(lowering.file, examples)
         self.constants = dict(lowering.constants)
         self.nodes: dict[str, Node] = {}
@@ -131,7 +139,9 @@ class Tensors:
             return self.tensor(call.inputs[1]).dtype
         if call.name in shape_only.COMPARISONS:
             return np.dtype(np.bool_)
-        if call.operator == "Scaler":
+        if call.name in ("Gather", "OneHot"):
+            return self.tensor(call.inputs[0 if call.name == "Gather" else 2]).dtype
+        if call.operator in ("Scaler", "OneHotEncoder", "LinearRegressor"):
             return np.dtype(np.float32)
         return self._source_type(call)
 
@@ -144,29 +154,31 @@ class Tensors:
             raise NetcapError(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
         dtype = self.result_type(call)
         if not self.plan.valued.isdisjoint(call.writes):
-            _check_types(call, self._source_type(call), dtype)
+            _check_types(call, self._source_type(call), dtype, call.writes[0] in self.plan.categorical)
         inputs = [self.nodes.get(name) or self.constants.get(name) for name in call.inputs]
         for tensor in inputs:
             if isinstance(tensor, Tensor):
                 _require_real(tensor.name, tensor.dtype)
         self.builder.name = call.writes[0]
-        context = OperatorContext(self.builder, schema.since_version, call.outputs, self.notes)
+        context = OperatorContext(
+            self.builder, schema.since_version, call.outputs, self.notes, self.strings, self.encodings
+        )
         result = operator.lower(context, *inputs, **call.values())
         for name, node in zip(call.outputs, result if isinstance(result, list) else [result], strict=False):
             if name:
                 self.nodes[name], self.types[name] = node, dtype
 
 
-def _check_types(call: Call, source: np.dtype[Any], result: np.dtype[Any]) -> None:
+def _check_types(call: Call, source: np.dtype[Any], result: np.dtype[Any], is_category: bool) -> None:
+    if call.operator == "OneHotEncoder" and source.hasobject != ("cats_strings" in call.attributes):
+        raise NetcapError("its categories are not of its input's type", EXPORT_AGAIN)
     if not is_float(source) and not OPERATORS[call.name].any_type:
         raise NetcapError(f"it computes in {source}, not in floats", "Export the model with float tensors.")
-    if call.name in CASTS and result != source and not (is_float(result) and result.itemsize > 1):
+    # A lookup cuts off fractions itself. A narrower type of whole numbers could wrap around.
+    is_index = is_category and result.kind in "iu" and result.itemsize >= 4
+    is_view = (is_index or (is_float(result) and result.itemsize > 1)) and not source.hasobject
+    if call.name in CASTS and result != source and not is_view:
         raise NetcapError(
             f"a cast from {source} to {result} is not supported",
             "Such a cast changes values in steps, and the measures are not defined for that.",
         )
-
-
-def _type_name(value: ValueInfoProto) -> str:
-    code = value.type.tensor_type.elem_type
-    return element_type(code).name if code else "float32"

@@ -10,6 +10,8 @@ from onnx import ValueInfoProto
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.loaders.heads import Cut, Wire, find_heads, output_note
 from netcap.loaders.onnx.calls import Call, text
+from netcap.loaders.onnx.categories import only_looked_up
+from netcap.loaders.onnx.classifiers import with_classifiers_split
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.refusals import refuse_unsupported
@@ -42,12 +44,16 @@ class Plan:
     calls: list[Call]
     # The computed tensors whose values reach the scores. Of any other, only the shape is needed.
     valued: set[str]
+    # Those of them that only serve as categories.
+    categorical: set[str]
     read_inputs: list[str]
 
 
 def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) -> Wiring:
     inputs = {text(value.name): value for value in file.proto.graph.input if text(value.name) not in file.initializers}
     given = {*file.initializers, *inputs}
+    names = Names(given.union(name for call in calls for name in (*call.reads, *call.writes)))
+    calls = with_classifiers_split(calls, names)
     _check_chosen(chosen, calls, inputs)
     declared = list(dict.fromkeys(chosen or (text(value.name) for value in file.proto.graph.output)))
     connected = reaching(calls, declared)
@@ -55,7 +61,6 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
     notes = [output_note(declared)] if chosen else []
 
     idle = len(calls) - len(connected)
-    names = Names(given.union(name for call in calls for name in call.writes))
     connected = reaching(recognize_activations(file, connected, computed_tensors(connected, inputs), names), declared)
     computed = computed_tensors(connected, inputs)
     wires = wires_of(connected, computed, KnownValues(file, connected))
@@ -86,7 +91,8 @@ def make_plan(wiring: Wiring) -> Plan:
     valued = {name for wire in reaching(wiring.wires, cut.outputs) for name in wire.reads} | set(cut.outputs)
     refuse_unsupported(live, wiring.wires, wiring.computed, valued)
     read = {name for call in live for name in call.reads} | valued
-    return Plan(wiring, cut, live, valued, [name for name in wiring.inputs if name in read])
+    categorical = only_looked_up(live, valued, cut.outputs)
+    return Plan(wiring, cut, live, valued, categorical, [name for name in wiring.inputs if name in read])
 
 
 def _check_chosen(chosen: Sequence[str], calls: Sequence[Call], inputs: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps
+from netcap.loaders.onnx.operators.lookups import table_lookup
 from netcap.loaders.onnx.operators.registry import (
     Integers,
     OperatorContext,
@@ -21,6 +22,7 @@ from netcap.loaders.onnx.operators.registry import (
     axis_of,
     integers,
     number,
+    one_factor,
     one_of,
     operator,
 )
@@ -80,8 +82,12 @@ def split_(
     return parts
 
 
-@operator("Gather", any_type=True)
-def gather(context: OperatorContext, x: Node, indices: Tensor, *, axis: int = 0) -> Node:
+@operator("Gather", accepts=one_factor, otherwise="from a computed tensor with computed indices", any_type=True)
+def gather(context: OperatorContext, x: Value, indices: Value, *, axis: int = 0) -> Node:
+    if isinstance(x, Tensor):
+        assert isinstance(indices, Node)
+        return table_lookup(context, x, indices, axis)
+    assert isinstance(indices, Tensor)
     axis = axis_of(axis, len(x.shape))
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     context.builder.check_size(shape)

@@ -8,7 +8,7 @@ opset, one parameter takes both.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -30,6 +30,9 @@ class OperatorContext:
     version: int
     outputs: Sequence[str]
     notes: dict[str, None]
+    # The position that stands for each string, and the one-hot encodings that the graph has so far.
+    strings: Mapping[bytes, int]
+    encodings: dict[Hashable, Node]
 
     def note(self, text: str) -> None:
         self.notes[text] = None

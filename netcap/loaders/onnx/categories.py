@@ -1,0 +1,31 @@
+"""Finds the tensors that only serve as categories, which alone may be strings, or be cast to whole numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.constants import value_inputs
+from netcap.loaders.onnx.wires import CASTS, is_view
+
+# Which input of each holds the categories.
+_LOOKUPS = {"Gather": 1, "OneHot": 0, "ai.onnx.ml.OneHotEncoder": 0}
+_MOVES = {"Gather", "Slice", "Split", "Concat", "Expand", "ai.onnx.ml.ArrayFeatureExtractor"}
+
+
+def only_looked_up(calls: Sequence[Call], valued: Collection[str], outputs: Collection[str]) -> set[str]:
+    """Of the valued tensors, those that reach the outputs only through lookups."""
+    numbers = set(outputs)
+    for call in reversed(calls):
+        results = [name for name in call.writes if name in valued]
+        hands_on = is_view(call) or call.name in CASTS or call.name in _MOVES
+        if results and not (hands_on and numbers.isdisjoint(results)):
+            numbers.update(name for i, name in enumerate(value_inputs(call)) if i != _LOOKUPS.get(call.name))
+    return set(valued) - numbers
+
+
+def string_categories(calls: Sequence[Call]) -> dict[bytes, int]:
+    """The strings that any encoder knows, each with its position. Inputs share them, since a Concat may join inputs."""
+    encoders = [call for call in calls if call.operator == "OneHotEncoder" and "cats_strings" in call.attributes]
+    strings = {each for call in encoders for each in call.attributes["cats_strings"].strings}
+    return {each: position for position, each in enumerate(sorted(strings))}

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap.errors import NetcapError, listed
+from netcap.graph.activations import HardSigmoid, Sigmoid
 from netcap.graph.nodes import Graph, Port
-from netcap.loaders.heads import prediction_fault
+from netcap.graph.on_data import DataOperation
+from netcap.graph.primitives import Activation
+from netcap.loaders.heads import output_flags, prediction_fault
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
 from netcap.loaders.onnx.lowering import Lowering
@@ -32,7 +35,7 @@ class Predictions:
 def follow_predictions(lowering: Lowering, graph: Graph) -> Predictions:
     plan = lowering.plan
     if not plan.cut.removed:
-        return Predictions()
+        return Predictions(_uncut_probability(graph))
     scores = plan.cut.outputs
     if len(graph.outputs) > 1:
         return Predictions(prediction_fault(f"it reads several tensors of scores, {listed(map(repr, scores))}", scores))
@@ -57,6 +60,19 @@ def follow_predictions(lowering: Lowering, graph: Graph) -> Predictions:
     return Predictions(None, head, sum(map(len, tables)))
 
 
+def _uncut_probability(graph: Graph) -> NetcapError | None:
+    """A HardSigmoid is no head, and as a single score it has no sign."""
+    node, *others = graph.outputs
+    operation = node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
+    is_probability = isinstance(operation, Activation) and isinstance(operation.function, HardSigmoid | Sigmoid)
+    if others or node.size > 1 or not is_probability:
+        return None
+    return NetcapError(
+        f"the output {node.name!r} lies between 0 and 1, so its threshold is not its sign",
+        f"Name the score before that activation, as in {output_flags([node.inputs[0].name])}.",
+    )
+
+
 def _as_scores(labels: Labels) -> Function:
     def head(scores: Array) -> Array:
         classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else 1
@@ -68,6 +84,7 @@ def _as_scores(labels: Labels) -> Function:
 class _Tail:
     def __init__(self, lowering: Lowering) -> None:
         self.file, self.tensors = lowering.file, lowering.tensors
+        self.writers = {name: call for call in lowering.plan.wiring.calls for name in call.writes}
         self.computed = lowering.plan.wiring.computed
         # What the tail's own operators note does not concern the network.
         self.tensors.notes = {}
@@ -123,5 +140,5 @@ class _Tail:
         elif not meaning.shifted or meaning.middle == 0 or list(meaning.marks) == [0, 0.5, 1]:
             return above_middle(meaning, np.arange(2))
         else:
-            self.faults[output] = f"an Add or Sub on the way to {output!r} moves the threshold"
+            self.faults[output] = f"{self.writers[output]} leaves open where the threshold lies"
         return None

@@ -34,6 +34,7 @@ class Scores:
     marks: Array
     # From the network's scores, as (examples, outputs), to these.
     compute: Function
+    # A reader could take another value than the middle one for the threshold of a single score.
     shifted: bool = False
     # The operator that made them fall.
     turned_by: str = ""

@@ -164,7 +164,11 @@ _MONOTONE: dict[str, Function] = {
 
 @rule(*_MONOTONE)
 def monotone(step: Step) -> list[Meaning]:
-    return step.same_shape(through(step, step[0], _MONOTONE[step.call.operator]))
+    result = through(step, step[0], _MONOTONE[step.call.operator])
+    # Of a probability, a second Sigmoid or Tanh never reaches its own threshold.
+    if isinstance(result, Scores) and step.call.operator in ("Sigmoid", "Tanh") and step.operand(0, Scores).middle != 0:
+        result = replace(result, shifted=True)
+    return step.same_shape(result)
 
 
 @rule("Abs")

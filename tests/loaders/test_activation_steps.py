@@ -1,4 +1,4 @@
-"""The activations of architecture files, against onnxruntime."""
+"""The activations of architecture files, against onnxruntime and against the same network in ONNX."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pytest
 
 import netcap
 from netcap.graph.walk import run
-from tests.support.checkpoints import arch_file, state_of
+from tests.support.checkpoints import arch_file, assert_same_network, state_of
 from tests.support.nets import Net, agree, graph_of, random_layers, session
 
 FROZEN = Path(__file__).with_name("frozen") / "activations.toml"
@@ -46,6 +46,7 @@ def both_formats(activations):
 def assert_same_function(state, arch, model):
     x = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
     assert agree(run(graph_of(state, arch=arch), [x])[0][:, 0], session(model).run(None, {"x": x})[0], 1e-5)
+    assert_same_network(state, model, arch=arch)
 
 
 @pytest.mark.parametrize(("step", "activation"), (AS_ONNX | OTHER_SPELLINGS).items(), ids=[*AS_ONNX, *OTHER_SPELLINGS])

@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 # The key of external data that lies in the model file itself.
 OWN_FILE = "netcap.own_file"
 
-_LARGE = 2**16
+_LARGE = 2**12
 _VARINT, _DELIMITED = 0, 2
 _LONGEST_VARINT = 10
 _FIXED_LENGTHS = {1: 8, 5: 4}

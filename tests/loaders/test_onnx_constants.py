@@ -55,6 +55,12 @@ def test_the_shape_of_a_computed_tensor_decides():
         phi(parsed(body, "n,k,2"))
 
 
+def test_a_pool_has_the_size_that_runtimes_give_it():
+    body = "p = MaxPool<kernel_shape = [2], strides = [3], pads = [0, 1], ceil_mode = 1>(x) s = Shape(p) "
+    body += "size = Gather(s, two) c = Equal(size, two) " + branches("c", "t = MatMul(p, w)", "t = Neg(p)")
+    assert phi(parsed(body, "1,1,6")) == pytest.approx(2 * 10)
+
+
 def test_branches_nest_and_have_their_own_names_weights_and_arguments():
     inner = """t = If(c) <
         then_branch = c () => (r) <float[1] k = {3}> { v = Mul(a, k) r = LeakyRelu<alpha: float = @slope>(v) },

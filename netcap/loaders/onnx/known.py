@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from onnx import TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
@@ -104,6 +105,9 @@ class KnownValues:
         if call.domain == OWN_DOMAIN:
             self._infer_own(call, types[call.inputs[0]])
             return
+        if call.name in ("MaxPool", "AveragePool"):
+            # For older opsets, onnx counts a last window that starts in the padding, which no runtime does.
+            call = replace(call, opset=max(call.opset, 22))
         node = call.as_node()
         opsets = [helper.make_opsetid(call.domain, call.opset)]
         try:

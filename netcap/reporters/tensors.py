@@ -20,8 +20,8 @@ class TensorsView(View[TensorListing]):
         rows = [[each.name, each.dtype, str(list(each.shape)), cell(each.norm)] for each in listing.tensors]
         yield Table([Column("tensor"), Column("type"), Column("shape"), Column("norm", True)], rows)
         yield Paragraph(
-            "The norm is the q-norm, over the entries of the first axis, of their p-norms. It is of the tensor as "
-            "stored, and bounds nothing by itself. A tensor with an entry that is not a finite number has none."
+            "The norm is the q-norm, over the entries of the first axis, of their p-norms. It is of the tensor alone, "
+            "and bounds nothing by itself. A tensor with an entry that is not a finite number has none."
         )
 
     def csv(self, listing: TensorListing) -> Iterator[str]:

@@ -6,9 +6,7 @@ import pytest
 
 import netcap
 from netcap import NetcapError
-from netcap.loaders import load
-from netcap.options import Options
-from netcap.rewrites import Request, affine, rewrite_model
+from netcap.rewrites import affine
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, agree, chain, random_layers, session
 
@@ -77,13 +75,45 @@ def test_a_guess_stays_a_guess_through_two_rewrites(tmp_path):
     assert command("check", confirmed, "--max", "phi=1e9").exit_code == 0
 
 
-def warnings_of(model):
-    return " ".join(rewrite_model(load(model, Options()), Request.parse("unit", 1, 1, None, None)).warnings)
+def test_a_guess_is_a_warning_in_python():
+    with pytest.warns(UserWarning, match="no skips assumed"):
+        netcap.rewrite(FIXTURES / "chain.safetensors", "unit")
 
 
-def test_a_guess_is_a_warning():
-    assert "no skips assumed" in warnings_of(FIXTURES / "chain.safetensors")
-    assert warnings_of(FIXTURES / "chain.onnx") == ""
+def test_a_dropped_tail_that_changes_the_predictions_is_pointed_out(tmp_path, recwarn):
+    net = Net()
+    probabilities = net.Softmax(two_layers(net, net.input("n", 4)))
+    netcap.rewrite(net.model(probabilities), "unit")
+    assert not recwarn.list
+    path = saved(tmp_path, net.model(net.Neg(probabilities)))
+    netcap.rewrite(path, "unit")
+    assert "may change the predictions" in str(recwarn.list[-1].message)
+    result = json_of("rewrite", path, "--to", "unit", "-o", tmp_path / "out.onnx")
+    assert "may change the predictions" in " ".join(result["notes"])
+
+
+@pytest.mark.parametrize(
+    ("first_step", "dtype", "words"),
+    [
+        (
+            lambda net, x: net.DequantizeLinear(
+                net.QuantizeLinear(x, 0.1, np.array(0, np.int8)), 0.1, np.array(0, np.int8)
+            ),
+            np.float32,
+            "quantized",
+        ),
+        (
+            lambda net, x: net.Imputer(x, imputed_value_floats=[1.0], replaced_value_float=np.nan, domain="ai.onnx.ml"),
+            np.float32,
+            "missing values",
+        ),
+        (lambda net, x: net.Flatten(net.Gather(net.weights(5, 1), x)), np.int64, "looks up"),
+    ],
+)
+def test_what_a_file_does_only_on_data_is_not_dropped(first_step, dtype, words):
+    net = Net()
+    with pytest.raises(NetcapError, match=words):
+        netcap.rewrite(net.model(two_layers(net, first_step(net, net.input("n", 4, dtype=dtype)))), "unit")
 
 
 def residual(blocks):

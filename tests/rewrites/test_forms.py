@@ -230,7 +230,9 @@ def test_types_shapes_and_unused_inputs_are_kept(dtype, batch):
 
 def test_from_a_checkpoint():
     feeds = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
-    (after,) = session(netcap.rewrite(FIXTURES / "chain.safetensors", to="unit")).run(None, {"input": feeds})
+    (after,) = session(netcap.rewrite(FIXTURES / "chain.safetensors", to="unit", arch="chain")).run(
+        None, {"input": feeds}
+    )
     assert agree(after, session(onnx.load(FIXTURES / "chain.onnx")).run(None, {"x": feeds})[0])
 
 

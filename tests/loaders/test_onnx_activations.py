@@ -157,6 +157,7 @@ def bump(net, x, position, steepness):
         lambda net, x: net.Mul(x, net.Clip(net.Add(x, 3.01), 0.0, 6.0)),
         lambda net, x: net.Mul(x, net.Sigmoid(net.Mul(x, [1, 1, 1, 1, 1, 2]))),
         lambda net, x: net.Mul(x, net.Tanh(x)),
+        lambda net, x: net.Min(x, net.Erf(x)),
         lambda net, x: net.Where(net.Greater(x, 5.0), x, net.Softplus(x)),
         lambda net, x: net.Where(net.Greater(x, 1e-4), x, 0.0),
         lambda net, x: net.Where(net.Greater(x, 1e25), 0.0, silu(net, x)),

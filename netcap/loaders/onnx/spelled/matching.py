@@ -16,6 +16,8 @@ from netcap.weights.tensors import Array
 # How far a function with constants of float32 may be from the one that it means, as a share of its values.
 TOLERANCE = 4e-6
 _FAR = 1e30
+# With a larger one, the grid would no longer cover the function's own bends.
+_LARGEST_SCALE = 1e4
 # Beyond this, exp(-x) is 0 beside 1, and exp(x) is still a float.
 _SATURATED = 500.0
 _GATED = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
@@ -56,13 +58,13 @@ def find_match(formula: Formula, tolerance: float) -> Match | None:
 
 
 def _fits(match: Match, formula: Formula, x: Array, values: Array, tolerance: float) -> bool:
-    if not (0 < match.before < math.inf and 0 < match.after < math.inf):
+    if not all(1 / _LARGEST_SCALE <= scale <= _LARGEST_SCALE for scale in (match.before, match.after)):
         return False
     expected = match.function(match.before * x)
     size = np.abs(expected)
     # Straight pieces have no unit of their own, so an error that is small beside 1 may still be another function.
     if not isinstance(match.function, activations.Rectifier | activations.Clip):
-        size = np.maximum(size, 1.0)
+        size = np.maximum(size, min(1.0, 1 / match.after))
     if tolerance > TOLERANCE and match.function in _GATED:
         # With a rounded constant, a gate such as 0.996 + erf(x) never closes fully.
         size = np.maximum(size, np.abs(match.before * x))

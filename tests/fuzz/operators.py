@@ -64,8 +64,55 @@ def rearranging(rng, net):
     )()
 
 
+def activation(rng, net):
+    x, number = net.input(2, 5), lambda: rng.choice([0.0, 0.2, 0.5, 1.0, 1.7, 3.0, 6.0, -1.0])
+    return rng.choice(
+        [
+            lambda: net.add(rng.choice(["Abs", "Softplus", "Mish", "HardSwish"]), x),
+            lambda: net.Gelu(x, **some(rng, approximate="tanh")),
+            lambda: net.add(rng.choice(["Celu", "Swish"]), x, **some(rng, alpha=number())),
+            lambda: net.HardSigmoid(x, **some(rng, alpha=number(), beta=number())),
+            lambda: net.add(rng.choice(["Max", "Min"]), *rng.sample([x, net.input(2, 1), net.Neg(x), number()], 3)),
+        ]
+    )()
+
+
+def formula(rng, net):
+    """Entrywise operators on one tensor. Whatever is recognized in them must compute what they do."""
+    tensors = [net.input(2, 20)]
+    for _ in range(rng.randint(2, 5)):
+        other = rng.choice([tensors[0], tensors[0], rng.choice(tensors), rng.choice([0.0, 0.5, 1.0, 3.0, 6.0, -1.0])])
+        if rng.random() < 0.4:
+            unary = ["Sigmoid", "Sigmoid", "Tanh", "Softplus", "Exp", "Log", "Erf", "Neg", "Abs", "Sign", "Elu"]
+            tensors.append(net.add(rng.choice(unary), tensors[-1]))
+        elif rng.random() < 0.15:
+            tensors.append(net.Where(net.Greater(tensors[0], rng.choice([0.0, 1.0, 20.0])), other, tensors[-1]))
+        else:
+            binary = rng.choice(["Mul", "Mul", "Add", "Sub", "Div", "Max", "Min"])
+            tensors.append(net.add(binary, *rng.sample([tensors[-1], other], 2)))
+    return net.MatMul(tensors[-1], net.weights(20, 3))
+
+
+def tabular(rng, net):
+    x, width, ml = net.input(2, 3), rng.choice([3, 3, 3, 1, 2]), {"domain": "ai.onnx.ml"}
+    targets, categories = rng.randint(1, 3), [rng.randint(-3, 3) for _ in range(width)]
+    linear = {"coefficients": net.weights(targets * width).tolist()} | some(rng, intercepts=[1.0] * targets)
+    return rng.choice(
+        [
+            lambda: net.Gather(net.weights(*[20] * width), net.Cast(x, to=7), axis=rng.randint(-2, 2)),
+            lambda: net.OneHot(net.Cast(x, to=7), ints(width), net.weights(2), **some(rng, axis=rng.randint(-3, 3))),
+            lambda: net.OneHotEncoder(x, cats_int64s=categories, **ml),
+            lambda: net.Imputer(x, imputed_value_floats=[1.0] * width, **some(rng, replaced_value_float=np.nan), **ml),
+            lambda: net.ArrayFeatureExtractor(x, ints(*categories), **ml),
+            lambda: net.LinearRegressor(x, targets=targets, **linear, **ml),
+        ]
+    )()
+
+
 def operator_case(seed, folder):
     rng = random.Random(seed)
-    net = Net(rng.choice([9, 10, 11, 13, 18, 19, 19, 22]), seed)
-    model = net.model(net.Neg(rng.choice([sliding, sliding, resize, resize, rearranging])(rng, net)))
+    net = Net(rng.choice([9, 10, 11, 13, 18, 19, 19, 22, 24]), seed)
+    model = net.model(
+        net.Neg(rng.choice([sliding, sliding, resize, resize, rearranging, activation, formula, tabular])(rng, net))
+    )
     return compared(model.SerializeToString(), seed, folder)

@@ -89,6 +89,8 @@ class Cut:
 
 def find_heads(wires: Sequence[Wire], outputs: Sequence[str]) -> Cut:
     """The wires are in order."""
+    if not any(wire.operator in HEADS for wire in wires):
+        return Cut(list(dict.fromkeys(outputs)), [])
     wires = reaching(wires, outputs)
     hidden = before_weights(wires)
     removed: list[Wire] = []

@@ -15,6 +15,8 @@ _MOVES = {"Gather", "Slice", "Split", "Concat", "Expand", "ai.onnx.ml.ArrayFeatu
 
 def only_looked_up(calls: Sequence[Call], valued: Collection[str], outputs: Collection[str]) -> set[str]:
     """Of the valued tensors, those that reach the outputs only through lookups."""
+    if not any(call.name in _LOOKUPS for call in calls):
+        return set()
     numbers = set(outputs)
     for call in reversed(calls):
         results = [name for name in call.writes if name in valued]

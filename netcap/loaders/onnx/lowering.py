@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,16 +34,12 @@ def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
     )
 
 
-@contextmanager
-def _at(call: Call) -> Iterator[None]:
-    """Names the call in an error. Measuring less is no remedy for shapes that do not fit, or for diverged training."""
-    try:
-        yield
-    except NetcapError as error:
-        located = error.within(str(call), _CHECK_SHAPE)
-        if isinstance(error, ShapeError) or "NaN" in error.cause or error.remedy == EXPORT_AGAIN:
-            raise located from None
-        raise Unreadable(located.cause, located.remedy, located.file).at(call.writes) from None
+def _located(error: NetcapError, call: Call) -> NetcapError:
+    """Measuring less is no remedy for shapes that do not fit, for a damaged file, or for diverged training."""
+    located = error.within(str(call), _CHECK_SHAPE)
+    if isinstance(error, ShapeError) or "NaN" in error.cause or error.remedy == EXPORT_AGAIN:
+        return located
+    return Unreadable(located.cause, located.remedy, located.file).at(call.writes)
 
 
 def _require_real(name: str, dtype: np.dtype[Any]) -> None:
@@ -65,8 +60,10 @@ class Lowering:
         folder = ConstantFolder(file)
         for call in plan.calls:
             if call.writes[0] not in plan.wiring.computed and all(name in self.constants for name in call.reads):
-                with _at(call):
+                try:
                     results = folder.fold(call, [self.constants[name] if name else None for name in call.inputs])
+                except NetcapError as error:
+                    raise _located(error, call) from None
                 self.constants.update(zip(call.outputs, results, strict=False))
             else:
                 self.remaining.append(call)
@@ -115,7 +112,7 @@ class Tensors:
         self.nodes[name], self.types[name] = self.builder.input(shape), dtype
 
     def add(self, call: Call) -> None:
-        with _at(call):
+        try:
             if call.writes[0] not in self.plan.wiring.computed:
                 results = self.folder.fold(call, [self.tensor(name) if name else None for name in call.inputs])
                 self.constants.update(zip(call.outputs, results, strict=False))
@@ -125,6 +122,8 @@ class Tensors:
                 self.add_input(call.outputs[0], shape, self.result_type(call))
             else:
                 self._lower(call)
+        except NetcapError as error:
+            raise _located(error, call) from None
 
     def tensor(self, name: str) -> Tensor:
         """A constant, or a placeholder with the shape and type of a computed tensor."""

@@ -13,9 +13,8 @@ from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.categories import only_looked_up
 from netcap.loaders.onnx.classifiers import with_classifiers_split
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
-from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.refusals import refuse_unsupported
-from netcap.loaders.onnx.spelled import recognize_activations
+from netcap.loaders.onnx.spelled import may_spell_activations, recognize_activations
 from netcap.loaders.onnx.spelling import Names
 from netcap.loaders.onnx.wires import computed_tensors, wires_of
 from netcap.loaders.reach import reaching
@@ -61,9 +60,11 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
     notes = [output_note(declared)] if chosen else []
 
     idle = len(calls) - len(connected)
-    connected = reaching(recognize_activations(file, connected, computed_tensors(connected, inputs), names), declared)
     computed = computed_tensors(connected, inputs)
-    wires = wires_of(connected, computed, KnownValues(file, connected))
+    if may_spell_activations(connected, computed):
+        connected = reaching(recognize_activations(file, connected, computed, names), declared)
+        computed = computed_tensors(connected, inputs)
+    wires = wires_of(file, connected, computed)
     outputs = [name for name in declared if name in computed]
     if not outputs:
         raise NetcapError("no output depends on an input", "Export the model with its inputs.")
@@ -72,7 +73,8 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
     if idle:
         notes.append(f"Nodes that reach no output were dropped: {idle}.")
 
-    passed = _passed_through(wires, inputs, outputs)
+    # Of one input alone, nothing would remain.
+    passed = _passed_through(wires, inputs, outputs) if len(inputs) > 1 else {}
     passed_inputs = list(dict.fromkeys(passed.values()))
     if passed:
         notes.append(
@@ -80,15 +82,17 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
             f"So were the outputs that repeat them: {listed(map(repr, passed))}."
         )
     outputs = [name for name in outputs if name not in passed]
-    return Wiring(
-        reaching(connected, outputs), computed, reaching(wires, outputs), inputs, outputs, passed_inputs, notes
-    )
+    if outputs != declared:
+        connected = reaching(connected, outputs)
+    return Wiring(connected, computed, reaching(wires, outputs), inputs, outputs, passed_inputs, notes)
 
 
 def make_plan(wiring: Wiring) -> Plan:
     cut = find_heads(wiring.wires, wiring.outputs)
-    live = reaching(wiring.calls, cut.outputs)
-    valued = {name for wire in reaching(wiring.wires, cut.outputs) for name in wire.reads} | set(cut.outputs)
+    live, wires = wiring.calls, wiring.wires
+    if cut.removed:
+        live, wires = reaching(live, cut.outputs), reaching(wires, cut.outputs)
+    valued = {name for wire in wires for name in wire.reads} | set(cut.outputs)
     refuse_unsupported(live, wiring.wires, wiring.computed, valued)
     read = {name for call in live for name in call.reads} | valued
     categorical = only_looked_up(live, valued, cut.outputs)

@@ -10,11 +10,13 @@ from netcap.errors import NetcapError
 from netcap.loaders.heads import HEADS, Wire
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
 from netcap.loaders.onnx.constants import value_inputs
+from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.weights.tensors import Tensor
 
 RESHAPES = frozenset({"Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 CASTS = frozenset({"Cast", "CastLike"})
+_VIEWS = RESHAPES | {"Transpose", "CastLike", f"{OWN_DOMAIN}.{MOVE_AXIS}"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LABEL_LOOKUPS = {"Gather", "ArrayFeatureExtractor", "LabelEncoder", "CategoryMapper"}
@@ -23,9 +25,7 @@ _LABEL_LOOKUPS = {"Gather", "ArrayFeatureExtractor", "LabelEncoder", "CategoryMa
 def is_view(call: Call) -> bool:
     if call.name == "Cast":
         return "to" in call.attributes and call.attributes["to"].i in _FLOATS
-    return (
-        call.name in RESHAPES or call.name in ("Transpose", "CastLike", f"{OWN_DOMAIN}.{MOVE_AXIS}") or call.is_rounding
-    )
+    return call.name in _VIEWS or call.is_rounding
 
 
 def known_value(known: KnownValues, name: str) -> Tensor | None:
@@ -44,8 +44,9 @@ def computed_tensors(calls: Sequence[Call], inputs: Collection[str]) -> set[str]
     return computed
 
 
-def wires_of(calls: Sequence[Call], computed: Collection[str], known: KnownValues) -> list[Wire]:
+def wires_of(file: OnnxFile, calls: Sequence[Call], computed: Collection[str]) -> list[Wire]:
     """One for each call whose result is computed."""
+    known = KnownValues(file, calls if any(call.operator in HEADS for call in calls) else ())
     # The results of ArgMax, as they are looked up, cast and reshaped.
     labels: set[str] = set()
     # Without a head before it, nothing asks for the size of a constant, which may be costly to fold.

@@ -16,7 +16,7 @@ from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
 from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.spelled.formulas import Formula, Term
+from netcap.loaders.onnx.spelled.formulas import FUNCTIONS, Formula, Term
 from netcap.loaders.onnx.spelled.lowering import ACTIVATION, with_deleted_relu6
 from netcap.loaders.onnx.spelled.matching import Match, find_match
 from netcap.loaders.onnx.spelled.terms import TermReader
@@ -41,6 +41,7 @@ _READABLE = {
     "Softplus",
     "HardSigmoid",
 }
+_NEVER_ENOUGH = {"Add", "Sub", "Sum", "Neg", "Relu", "Tanh", "Sigmoid"}
 _RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _MOST_CALLS = 64
 # How many starts and ends are tried for a run, views aside.
@@ -53,6 +54,18 @@ class _Run:
 
     root: str
     calls: tuple[Call, ...]
+
+
+def may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> bool:
+    """Most networks cannot: they hold only sums, scales, and activations that are never the last part of another."""
+    for call in calls:
+        if call.name in ("Mul", "Div"):
+            factors = call.inputs if call.name == "Mul" else call.inputs[1:]
+            if all(name in computed for name in factors):
+                return True
+        elif call.name in FUNCTIONS and call.name not in _NEVER_ENOUGH and call.writes[0] in computed:
+            return True
+    return False
 
 
 def recognize_activations(file: OnnxFile, calls: Sequence[Call], computed: Collection[str], names: Names) -> list[Call]:

@@ -134,11 +134,17 @@ class Builder:
     def batch_norm(
         self, x: Node, scale: Tensor | None, shift: Tensor | None, mean: Tensor, variance: Tensor, epsilon: float
     ) -> Node:
-        spread = self.per_channel(x, variance) + epsilon
-        if not (spread > 0).all():
+        variances, means = self.per_channel(x, variance), self.per_channel(x, mean)
+        if not (variances + epsilon > 0).all():
             raise NetcapError(f"tensor {variance.name!r} holds a variance that is not positive", "Save it again.")
-        gain = (self.per_channel(x, scale) if scale else 1.0) / np.sqrt(spread)
-        return self.affine(x, gain, (self.per_channel(x, shift) if shift else 0.0) - gain * self.per_channel(x, mean))
+        scales = self.per_channel(x, scale) if scale else np.ones(())
+        shifts = self.per_channel(x, shift) if shift else np.zeros(())
+        gain = scales / np.sqrt(variances + epsilon)
+        folded, parts = shifts - gain * means, np.broadcast_arrays(scales, shifts, means, variances)
+        # A certificate needs each constant right to a small share of its own size, also where its terms cancel.
+        for entry in np.flatnonzero(np.abs(folded) < 2**-20 * np.abs(shifts)):
+            folded.flat[entry] = _precise_shift([*(part.flat[entry] for part in parts), epsilon])
+        return self.affine(x, gain, folded)
 
     def sum(self, terms: Sequence[Node]) -> Node:
         shape = broadcast_shape(*(term.shape for term in terms))
@@ -196,6 +202,14 @@ class Builder:
         rows = self.reshape(x, (x.size // matrix.columns, matrix.columns))
         result = self.add(Convolution(matrix, ()), Role.MIX, [rows], (rows.shape[0], matrix.rows))
         return self.reshape(result, (*x.shape[:-1], matrix.rows))
+
+
+def _precise_shift(numbers: Iterable[float]) -> float:
+    from decimal import Context, Decimal, localcontext
+
+    scale, shift, mean, variance, epsilon = (Decimal(float(number)) for number in numbers)
+    with localcontext(Context(prec=200)):
+        return float(shift - scale * mean / (variance + epsilon).sqrt())
 
 
 def _resized(shape: Shape, axes: Mapping[int, Taps]) -> Shape:

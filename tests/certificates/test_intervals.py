@@ -22,7 +22,7 @@ from netcap.graph.walk import run
 from netcap.weights.tensors import ArrayTensor
 from tests.support.cells import random_classifier, random_grids, random_inputs, scores, with_matrices
 from tests.support.commands import FIXTURES
-from tests.support.nets import chain, graph_of
+from tests.support.nets import Net, chain, graph_of
 
 
 def corner(cell, directions):
@@ -142,3 +142,12 @@ def test_the_intervals_cover_the_rounding_of_float64():
     exact = [sum(Fraction(w) * Fraction(each) for w, each in zip(weights[0], row, strict=True)) for row in x]
     assert exact == [0.5, -0.5]
     assert (network.least_margins({parameter: grid.intervals}, [x], np.array([0, 1])) <= -0.5).all()
+
+
+def test_the_cell_holds_a_batch_norm_whose_terms_cancel():
+    net, root = Net(dtype=np.float64), 2**0.5
+    net.BatchNormalization(net.input("n", 1), [2.0], [root], [1.0], [2.0], epsilon=0.0)
+    _, shift = parameters_of(graph_of(net.model()).nodes)
+    centre, radius = Fitter(as_matrix(shift)).fitted(np.full((1, 1), 1e300)).intervals
+    # The shift is root - √2, which is (root² - 2) / (root + √2).
+    assert abs(float(Fraction(root) ** 2 - 2) / (2 * root) - centre.item()) <= radius.item() < 1e-20

@@ -104,7 +104,7 @@ def _grid_values(grid):
     for offsets in (grid.row_offsets, grid.column_offsets):
         yield from (True, *offsets.tolist()) if offsets.any() else [False]
     yield from [False] if grid.band_exponent is None else (True, grid.band_exponent - step // 2)
-    yield from (grid.points, grid.scale_exponent - step, TAIL_SHAPES.index(grid.tail_shape))
+    yield from (grid.points, grid.tail.exponent, TAIL_SHAPES.index(grid.tail.shape), grid.tail.follows_offsets)
     if grid.signs.size >= FEWEST_FOR_CONTEXTS:
         yield from (code.line - 1, *code.clues, code.follows_neighbours)
     signs = grid.signs.ravel().tolist()
@@ -233,7 +233,7 @@ def _read_grid(channel, shape):
     offsets = [[channel.integer() for _ in range(size)] if channel.flag() else [0] * size for size in shape]
     band = 2.0 ** (channel.integer() + exponent // 2) if channel.flag() else 0.0
     points, scale = channel.flag(), 2 ** ((channel.integer() + exponent) / 2)
-    tail_shape = TAIL_SHAPES[channel.choice(len(TAIL_SHAPES))]
+    tail_shape, follows_offsets = TAIL_SHAPES[channel.choice(len(TAIL_SHAPES))], channel.flag()
     line, used, follows = 2, [False] * 5, False
     if math.prod(shape) >= FEWEST_FOR_CONTEXTS:
         line, used, follows = channel.natural() + 1, [channel.flag() for _ in used], channel.flag()
@@ -261,6 +261,7 @@ def _read_grid(channel, shape):
         pull = _pull(signs, place, line) if follows else 0
         signs.append(1 if (adaptive(abs(pull)) if follows else channel.flag()) == (pull >= 0) else -1)
         step = 2 ** (exponent / 2 + offsets[0][row] + offsets[1][column])
-        count = channel.from_tail(lambda count, step=step: (count * step / scale) ** tail_shape)
+        unit = (2 ** (exponent / 2) if follows_offsets else step) / scale
+        count = channel.from_tail(lambda count, unit=unit: (count * unit) ** tail_shape)
         ends.append(sorted([signs[-1] * step * count, signs[-1] * step * (count if points else count - 1)]))
     return np.transpose(ends).reshape(2, *shape)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from netcap.analyzers.certificates.cell.codes import integer_bits
-from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES, Grid, offset_bits, size_bits, steps_of
+from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES, Grid, Tail, offset_bits, steps_of
 from netcap.analyzers.certificates.cell.signs import SignCode, fitted_sign_code
 from netcap.weights.tensors import Array
 
-_OFFSETS = np.arange(-6, 7)
+_OFFSETS = np.array([*range(-24, -6, 3), *range(-6, 7), *range(9, 64, 3)])
 _OFFSET_BITS = np.array([integer_bits(offset) for offset in _OFFSETS.tolist()])
-# No step is finer than the largest entry by more than this many halvings.
+# No band or exact step is below the largest entry by more than this many halvings, and no step by twice as many.
 _FINEST = 34
 # Smaller matrices are treated as if they reached 2 to this power, so that no step underflows.
 _LEAST_TOP = -200
@@ -32,10 +31,10 @@ class Fitter:
 
     def fitted(self, prices: Array) -> Grid:
         """The grid with the least sum of its bits and of each entry's radius times its price."""
-        band = min([None, *range(self.top - _FINEST, self.top + 1)], key=lambda band: self._estimate(band, prices))
-        present = self._signs(band) != 0
-        steps = self._steps(present, prices)
-        grids = [self._grid(band, *steps, points=False), *filter(None, [self._points])]
+        likeliest = min([None, *range(self.top - _FINEST, self.top + 1)], key=lambda band: self._estimate(band, prices))
+        grids = [self._points] if self._points else []
+        for band in dict.fromkeys([likeliest, None]):
+            grids.append(self._grid(band, *self._steps(self._signs(band) != 0, prices), points=False))
         return min(grids, key=lambda grid: grid.bits + float((prices * grid.intervals.radius).sum()))
 
     def _signs(self, band: int | None) -> Array:
@@ -44,7 +43,7 @@ class Fitter:
     def _step_exponent(self, count: int, total_price: float) -> int:
         """Halving a step costs one bit for each entry, and saves half of the price of its radius."""
         best = 2 * (math.log2(2 * max(count, 1) / math.log(2)) - math.log2(max(total_price, 1e-300)))
-        return round(min(max(best, 2 * (self.top - _FINEST)), 2 * self.top))
+        return round(min(max(best, 2 * (self.top - 2 * _FINEST)), 2 * self.top))
 
     def _estimate(self, band: int | None, prices: Array) -> float:
         width = 0.0 if band is None else 2.0**band
@@ -65,15 +64,14 @@ class Fitter:
         exponent = self._step_exponent(len(own_prices), float(own_prices.sum()))
         if not len(own_prices):
             return exponent, offsets[0], offsets[1]
-        typical = float(self.sizes[present].mean())
         for axis in (0, 1, 0, 1):
             others = np.ldexp(2.0 ** (exponent / 2), offsets[1 - axis][places[1 - axis]])
             tried = np.multiply.outer(2.0**_OFFSETS, others)
-            by_entry = _estimated_size_bits(typical, tried) + own_prices * tried / 2
+            by_entry = _estimated_size_bits(self.sizes[present], tried) + own_prices * tried / 2
             costs = np.array([np.bincount(places[axis], row, present.shape[axis]) for row in by_entry])
-            best = _OFFSETS[(costs + _OFFSET_BITS[:, None]).argmin(0)]
-            gain = costs[_OFFSETS == 0].sum() - costs[best - _OFFSETS[0], np.arange(len(best))].sum()
-            offsets[axis][:] = best if gain > offset_bits(best) else 0
+            best = (costs + _OFFSET_BITS[:, None]).argmin(0)
+            gain = costs[_OFFSETS == 0].sum() - costs[best, np.arange(len(best))].sum()
+            offsets[axis][:] = _OFFSETS[best] if gain > offset_bits(_OFFSETS[best]) else 0
             weighted = own_prices * 2.0 ** (offsets[0][places[0]] + offsets[1][places[1]])
             exponent = self._step_exponent(len(own_prices), float(weighted.sum()))
         return exponent, offsets[0], offsets[1]
@@ -91,15 +89,20 @@ class Fitter:
         if band not in self._sign_codes:
             self._sign_codes[band] = fitted_sign_code(signs)
         counts = np.maximum(np.ceil(self.sizes / steps), 1)
-        grid = Grid(signs, counts, exponent, rows, columns, band, points, self._sign_codes[band], exponent, 1.0)
-        if not signs.any():
-            return grid
-        counts, steps = counts[signs != 0], steps[signs != 0]
-        relative = np.ldexp((counts - 0.5) * steps, -self.top)
-        tails = [(round(2 * (self.top + math.log2(np.mean(relative**shape)) / shape)), shape) for shape in TAIL_SHAPES]
-        scale, shape = min(tails, key=lambda tail: size_bits(counts, steps, *tail))
-        return replace(grid, scale_exponent=scale, tail_shape=shape)
+        tail = _fitted_tail(counts[signs != 0], np.add.outer(rows, columns)[signs != 0])
+        return Grid(signs, counts, exponent, rows, columns, band, points, self._sign_codes[band], tail)
 
 
-def _estimated_size_bits(typical_size: float, steps: Array) -> Array:
+def _fitted_tail(counts: Array, offsets: Array) -> Tail:
+    if not len(counts):
+        return Tail()
+    tails = []
+    for follows_offsets in (False, True) if offsets.any() else (False,):
+        sizes = np.ldexp(counts - 0.5, 0 if follows_offsets else offsets)
+        for shape in TAIL_SHAPES:
+            tails.append(Tail(round(2 * math.log2(np.mean(sizes**shape)) / shape), shape, follows_offsets))
+    return min(tails, key=lambda tail: tail.bits(counts, offsets))
+
+
+def _estimated_size_bits(typical_size: Array | float, steps: Array) -> Array:
     return np.asarray(np.log2(1 + 2 * typical_size / steps))

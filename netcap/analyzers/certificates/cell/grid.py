@@ -25,6 +25,25 @@ class Intervals(NamedTuple):
     radius: Array
 
 
+class Tail(NamedTuple):
+    """Sizes are coded as if a share exp(-(t / scale)^shape) of them exceeded t."""
+
+    # The scale is the step without offsets, times √2 to this power.
+    exponent: int = 0
+    shape: float = 1.0
+    # The offsets double the scale as they do the step. That suits rows or columns in different units.
+    follows_offsets: bool = False
+
+    def bits(self, counts: Array, offsets: Array) -> float:
+        """The chance of a count is the distribution's mass on its step, computed so that nothing cancels."""
+        steps_per_scale = 2.0 ** (self.exponent / 2 - (0 if self.follows_offsets else offsets))
+        upper = (counts / steps_per_scale) ** self.shape
+        with np.errstate(divide="ignore"):
+            within = -upper * np.expm1(self.shape * np.log1p(-1 / counts))
+            nats = float((upper - within - np.log(-np.expm1(-within))).sum())
+        return integer_bits(self.exponent) + choice_bits(len(TAIL_SHAPES)) + FLAG + nats / math.log(2)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """An entry with the sign 0 lies within ±band. Any other has a size between count - 1 and count steps.
@@ -43,9 +62,7 @@ class Grid:
     band_exponent: int | None
     points: bool
     sign_code: SignCode
-    # Sizes are coded as if a share exp(-(t / scale)^shape) of them exceeded t. The scale is √2 to this power.
-    scale_exponent: int
-    tail_shape: float
+    tail: Tail
 
     @property
     def steps(self) -> Array:
@@ -63,10 +80,9 @@ class Grid:
     def bits(self) -> float:
         band = FLAG + (0 if self.band_exponent is None else integer_bits(self.band_exponent - self.step_exponent // 2))
         steps = integer_bits(self.step_exponent) + offset_bits(self.row_offsets) + offset_bits(self.column_offsets)
-        tail = integer_bits(self.scale_exponent - self.step_exponent) + choice_bits(len(TAIL_SHAPES))
         present = self.signs != 0
-        sizes = size_bits(self.counts[present], self.steps[present], self.scale_exponent, self.tail_shape)
-        return steps + band + FLAG + tail + self.sign_code.bits(self.signs) + sizes
+        sizes = self.tail.bits(self.counts[present], np.add.outer(self.row_offsets, self.column_offsets)[present])
+        return steps + band + FLAG + self.sign_code.bits(self.signs) + sizes
 
 
 def steps_of(exponent: int, row_offsets: Array, column_offsets: Array) -> Array:
@@ -76,11 +92,3 @@ def steps_of(exponent: int, row_offsets: Array, column_offsets: Array) -> Array:
 def offset_bits(offsets: Array) -> float:
     """A flag says whether there are any."""
     return FLAG + (sum(map(integer_bits, offsets.tolist())) if offsets.any() else 0)
-
-
-def size_bits(counts: Array, steps: Array, scale_exponent: int, shape: float) -> float:
-    """The chance of a count is the distribution's mass on its step, computed so that nothing cancels."""
-    upper = (counts * steps / 2.0 ** (scale_exponent / 2)) ** shape
-    with np.errstate(divide="ignore"):
-        within = -upper * np.expm1(shape * np.log1p(-1 / counts))
-        return float((upper - within - np.log(-np.expm1(-within))).sum()) / math.log(2)

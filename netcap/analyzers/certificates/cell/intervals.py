@@ -56,19 +56,25 @@ class IntervalNetwork:
     def least_margins(self, cell: Cell, inputs: Sequence[Array], labels: Array, enough: float = 0.0) -> Array:
         """For each example, a number that no network of the cell has a margin below.
 
-        The way back is tighter and costs more, so it is spared for rivals that are behind by a share `enough` of the
-        lead at the centre, and for examples that the centre gets wrong.
+        The way back is tighter and costs more. It is spared once the result is known to be above, or below minus, a
+        share `enough` of the margin at the centre.
         """
         tensors = self.forward(cell, inputs)
         scores = tensors[self.nodes[-1]]
         leads, least = _leads(scores.centre, labels), self._by_intervals(scores, labels)
-        open_rivals = ~(least > enough * leads.min(0)) & (leads > 0).all(0)
-        examples, rivals = np.nonzero(open_rivals.T)
-        for first in range(0, len(examples), self.batch):
-            some, rival = examples[first : first + self.batch], rivals[first : first + self.batch]
-            weights = _lead_weights(len(scores.centre), labels[some], rival)
-            bound = leads[rival, some] - self._loss(cell, _of_examples(tensors, some), weights)
-            least[rival, some] = np.fmax(least[rival, some], bound)
+        in_reach = ~(least > enough * leads.min(0)) & (leads > 0).all(0)
+        nearest = np.arange(len(leads))[:, None] == leads.argmin(0)
+
+        def tighten(pairs: Array) -> None:
+            rivals, examples = np.nonzero(pairs)
+            for first in range(0, len(examples), self.batch):
+                some, rival = examples[first : first + self.batch], rivals[first : first + self.batch]
+                weights = _lead_weights(len(scores.centre), labels[some], rival)
+                bound = leads[rival, some] - self._loss(cell, _of_examples(tensors, some), weights)
+                least[rival, some] = np.fmax(least[rival, some], bound)
+
+        tighten(in_reach & nearest)
+        tighten(in_reach & ~nearest & (least > -enough * leads.min(0)).all(0, where=nearest))
         return np.where(np.isfinite(least.min(0)), least.min(0), -np.inf)
 
     @np.errstate(all="ignore")

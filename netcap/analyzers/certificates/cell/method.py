@@ -70,10 +70,12 @@ def certificate(problem: Problem) -> Certificate:
 
     network, fixed_bits = IntervalNetwork(model.graph), structure_bits(model)
     examples = Examples.of(problem.on_data.sample.inputs, problem.labels, problem.on_data.margins)
-    tried = min(max(_TRIAL_ENTRIES // entries, 64), 8000)
+    # Each rival class may need a way back of its own, and about one in ten does.
+    work = entries * math.ceil(nodes[-1].size / 10)
+    tried = min(max(_TRIAL_ENTRIES // work, 64), 8000)
     search = Search(network, examples, lambda share, bits: _limit(problem, share, fixed_bits + bits), tried)
     best = search.best(part_of(problem.progress, 0.2, 0.5))
-    if best.objective > 1.05 * problem.constant_error and entries * problem.examples > _SLOW_PASS_ENTRIES:
+    if best.objective > 1.05 * problem.constant_error and work * problem.examples > _SLOW_PASS_ENTRIES:
         return abandoned("on a part of the sample, no cell came near a useful bound")
 
     margins = least_margins(network, best.grids, examples, examples.order, progress=part_of(problem.progress, 0.5, 1))

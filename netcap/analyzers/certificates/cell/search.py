@@ -137,7 +137,7 @@ class Search:
                     2**level * self._sensitivities[parameter]
                 )
         grids = {parameter: self._grids[parameter, level] for parameter, level in levels.items()}
-        kept = least_margins(self.network, grids, self.examples, self._tried, 0.3) / self.examples.margins[self._tried]
+        kept = least_margins(self.network, grids, self.examples, self._tried, 0.4) / self.examples.margins[self._tried]
         # A soft count, which is the same on average and changes with every small move.
         sure = np.clip(0.5 - np.log(np.maximum(1 - kept, 1e-9)) / 0.7, 0, 1) @ self._stands_for
         doubtful = 1 - float(sure) / len(self.examples.labels)

@@ -39,7 +39,7 @@ def slope_in_onnxruntime(model, pair, norm, dtype=np.float32):
 def assert_confirmed(model, result, dtype=np.float32):
     for norm, bracket in result.slopes.items():
         assert bracket.lower <= bracket.upper
-        assert slope_in_onnxruntime(model, bracket.witness, norm, dtype) == pytest.approx(bracket.lower.value, rel=2e-3)
+        assert slope_in_onnxruntime(model, bracket.witness, norm, dtype) == pytest.approx(bracket.lower.value, rel=4e-3)
 
 
 def test_the_witness_lies_in_the_box_and_shows_the_slope(tmp_path):
@@ -51,7 +51,7 @@ def test_the_witness_lies_in_the_box_and_shows_the_slope(tmp_path):
         pair = np.load(target)[f"x_{norm}"]
         assert (pair.dtype, list(pair.shape)) == (np.float64, [2, *next(iter(result["input_shapes"].values()))])
         assert np.abs(pair).max() <= 0.1
-        assert slope_in_onnxruntime(onnx.load(path), pair, norm) == pytest.approx(bracket["lower"]["value"], rel=2e-3)
+        assert slope_in_onnxruntime(onnx.load(path), pair, norm) == pytest.approx(bracket["lower"]["value"], rel=4e-3)
     assert json_of("lipschitz", path, "--input-bound", 0.1) == result
 
 

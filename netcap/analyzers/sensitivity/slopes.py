@@ -17,12 +17,13 @@ from netcap.analyzers.sensitivity.lower.witness import Witness, witness_near
 from netcap.analyzers.sensitivity.upper.compose import with_margin
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
+from netcap.engine import threads
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Graph, Model, Port
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Input
 from netcap.graph.walk import Progress, part_of
-from netcap.options import Options
+from netcap.options import Options, Shape
 from netcap.quantity import Quantity, ln, quantity_json
 from netcap.report import Json, Report
 from netcap.weights.tensors import Array
@@ -78,21 +79,28 @@ def bracket_slopes(path: str, model: Model, options: Options, progress: Progress
     whole = port.dtype.startswith(("int", "uint", "bool")) and not model.graph.rounds
     box = _box(port.dtype, options.box) if whole else (-options.box, options.box)
 
-    slopes, witnesses = {}, {}
-    for start, (name, (upper, method)) in zip((0.5, 0.75), _upper_bounds(subject).items(), strict=True):
-        norm = _NORMS[name]
-        points = Search(function, norm, box, examples).run(upper.value, part_of(progress, start, start + 0.25))
-        witnesses[name] = witness = witness_near(function, norm, points, box, whole)
-        lower = Quantity(ln(witness.slope))
-        if lower.ln > upper.ln + _ROUNDING:
-            raise ArithmeticError(f"the slope {lower} was seen, above the bound {upper}")
-        slopes[name] = Bracket(upper, min(lower, upper), method, witness.pair.reshape(2, *function.input.shape))
+    uppers = _upper_bounds(subject)
+    searches = [Search(function, norm, box, examples) for norm in _NORMS.values()]
+    steps = [search.steps(uppers[name][0].value) for name, search in zip(_NORMS, searches, strict=True)]
+    # Both searches take each step at the same time, and an interrupt waits for no more than that.
+    while (share := min(threads.each(lambda own: next(own, math.inf), steps))) < math.inf:
+        progress(0.5 + 0.45 * share)
+    found = threads.each(lambda search: witness_near(function, search.norm, search.best, box, whole), searches)
+    witnesses = dict(zip(_NORMS, found, strict=True))
+    slopes = {name: _bracket(*uppers[name], witnesses[name], function.input.shape) for name in _NORMS}
     model.require_unchanged()
 
     cautions = tuple(_cautions(model, slopes, witnesses, whole))
     notes = tuple(_notes(model.graph, box, examples))
     report = replace(report, notes=(*report.notes, *notes, *cautions), warnings=(*report.warnings, *cautions))
     return SlopeReport(report, slopes, tuple(note for note in (*model.notes, *notes) if note not in report.warnings))
+
+
+def _bracket(upper: Quantity, method: str, witness: Witness, shape: Shape) -> Bracket:
+    lower = Quantity(ln(witness.slope))
+    if lower.ln > upper.ln + _ROUNDING:
+        raise ArithmeticError(f"the slope {lower} was seen, above the bound {upper}")
+    return Bracket(upper, min(lower, upper), method, witness.pair.reshape(2, *shape))
 
 
 def _only_input(graph: Graph) -> Port:

@@ -10,18 +10,19 @@ import numpy as np
 
 from netcap.analyzers.sensitivity.adam import Adam
 from netcap.analyzers.sensitivity.lower.function import Function, Jacobians, Norm, up_to_one
-from netcap.graph.walk import Progress
 from netcap.weights.tensors import Array
 
 # A network of ResNet-18's cost gets the fewest passes, and a cheaper one more, though less time.
 _FEWEST_PASSES, _COST_FOR_FEWEST = 100, 2.3e9
 # A tiny network has few regions to look at.
 _PASSES_PER_ENTRY = 500
-_LARGEST_POPULATION = 128
+# With fewer passes than this, all that are left after the starts go to gradient steps.
+_PASSES_FOR_ALL_STAGES = 500
+_LARGEST_POPULATION, _FINALISTS = 128, 4
 _SMALLEST_SCALE = 1e-3
-_CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS = 60, 40, 30
+_CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS, _LAST_POWER_STEPS = 60, 40, 30, 20
 # Relative to a point's typical entry: how far apart a climbing pair starts, and its longest and shortest first step.
-_FIRST_REACHES, _FIRST_STEPS = (0.03, 1.0), (0.15, 0.8)
+_FIRST_REACHES, _FIRST_STEPS = (0.03, 1.0), (0.15, 0.6)
 # What is left of the distance at the end.
 _LAST_REACH = 0.03
 _RANDOM_LENGTHS = (0.003, 1.0)
@@ -57,22 +58,27 @@ class Search:
         self.low, self.high = box
         self.random = np.random.default_rng(0)
         passes = _FEWEST_PASSES * (_COST_FOR_FEWEST / function.cost) ** 0.75
-        self.passes = int(min(max(passes, _FEWEST_PASSES), _PASSES_PER_ENTRY * function.entries))
+        self.passes = int(max(min(passes, _PASSES_PER_ENTRY * function.entries), _FEWEST_PASSES))
         # The points that are kept and refined together.
         self.population = max(1, min(self.passes // (16 * _CLIMBING_STEPS), function.batch, _LARGEST_POPULATION))
+        self.best = Points(np.zeros((0, function.input.size)), np.zeros((0, function.input.size)), np.zeros(0))
 
-    def run(self, upper: float, progress: Progress) -> Points:
-        """The steepest points that it found, steepest first."""
-        self.best = self._scored(self._starts(self.population))
-        stages = (self._screen, self._halve, self._climb, self._wander, self._climb, self._wander)
+    def steps(self, upper: float) -> Iterator[float]:
+        """Yields the share of the work that is done. At the end, `best` holds a few points, steepest first."""
+        stages = [self._screen, self._halve, self._climb, self._wander, self._climb, self._wander]
+        if self.passes < _PASSES_FOR_ALL_STAGES:
+            stages = [self._screen, self._climb]
         for number, stage in enumerate(stages):
-            for share, found in stage():
-                if found:
-                    self.best = Points.joined([self.best, found]).steepest(self.population)
-                progress((number + share) / len(stages))
+            for share in stage():
                 if self.best.slopes[0] >= _CLOSE_ENOUGH * upper:
-                    return self.best
-        return self._scored(self.best.x, self.best.directions, power_steps=min(self.passes // 50, 20)).steepest(4)
+                    self.best = self.best.steepest(_FINALISTS)
+                    return
+                yield (number + share) / len(stages)
+        if power_steps := min(self.passes // 200, _LAST_POWER_STEPS):
+            self.best = self._scored(self.best.x, self.best.directions, power_steps).steepest(_FINALISTS)
+
+    def _keep(self, found: Points) -> None:
+        self.best = Points.joined([self.best, found]).steepest(self.population)
 
     def _starts(self, count: int) -> Array:
         """Uniform in boxes of all scales, at their corners, and at the examples."""
@@ -109,21 +115,22 @@ class Search:
         finite = np.isfinite(jacobians.values).all(axis=1)
         return Points(x, directions, np.where(finite, self.norm.slopes(rises, directions), 0.0))
 
-    def _screen(self) -> Iterator[tuple[float, Points | None]]:
-        count = self.passes // 6 if self.population == _LARGEST_POPULATION else self.passes // 24
+    def _screen(self) -> Iterator[float]:
+        # Passes that a full population cannot use go to more starts.
+        count = self.passes // (6 if self.population == _LARGEST_POPULATION else 32)
         examples = np.zeros((0, 0)) if self.examples is None else self.examples
         chosen = self.random.permutation(len(examples))[:count]
         for first in range(0, len(chosen), self.function.batch):
             x = np.nan_to_num(examples[chosen[first : first + self.function.batch]].astype(np.float64))
             # Equal entries, such as an image's background, can lie exactly on a kink.
-            yield 0.0, self._scored(self._nearby(self._inside(x.reshape(len(x), -1)), 1e-3))
+            self._keep(self._scored(self._nearby(self._inside(x.reshape(len(x), -1)), 1e-3)))
+            yield 0.0
         for first in range(0, count, self.function.batch):
-            yield first / count, self._scored(self._starts(min(self.function.batch, count - first)))
+            self._keep(self._scored(self._starts(min(self.function.batch, count - first))))
+            yield first / count
 
-    def _halve(self) -> Iterator[tuple[float, Points | None]]:
+    def _halve(self) -> Iterator[float]:
         """Keeping the steeper half of a line leads to a cliff, however narrow it is."""
-        if self.passes < 16 * _HALVINGS:
-            return
         first, second = self._starts(self.population), self._starts(self.population)
         directions = self.norm.steepest(second - first)
         at_first, at_second = self.function(first), self.function(second)
@@ -133,9 +140,10 @@ class Search:
             keeps_first = (self.norm.of(at_middle - at_first) > self.norm.of(at_second - at_middle))[:, None]
             first, second = np.where(keeps_first, (first, middle), (middle, second))
             at_first, at_second = np.where(keeps_first, (at_first, at_middle), (at_middle, at_second))
-        yield 1.0, self._scored(first / 2 + second / 2, directions)
+        self._keep(self._scored(first / 2 + second / 2, directions))
+        yield 1.0
 
-    def _climb(self) -> Iterator[tuple[float, Points | None]]:
+    def _climb(self) -> Iterator[float]:
         """Gradient steps on the slope between two inputs, which start far apart and close in on one point.
 
         At a single point, the slope of a ReLU network has the gradient 0.
@@ -143,7 +151,7 @@ class Search:
         x, directions = self.best.x, self.best.directions
         scales, ascent = self._scales(x), Adam()
         widest, longest = (scales * self._between(*ends, len(x)) for ends in (_FIRST_REACHES, _FIRST_STEPS))
-        steps = min(_CLIMBING_STEPS, self.passes // 16)
+        steps = min(_CLIMBING_STEPS, self.passes // 10)
         for step in range(steps):
             shrunk = _LAST_REACH ** (step / steps)
             reach = widest * shrunk * directions / np.maximum(np.abs(directions).mean(axis=1, keepdims=True), 1e-300)
@@ -152,9 +160,11 @@ class Search:
             ahead, behind = np.split(jacobians.pull(np.vstack([weights, weights])), 2)
             directions = self.norm.steepest(ahead + behind)
             x = self._inside(x + longest * math.sqrt(shrunk) * ascent.direction(up_to_one(ahead - behind)))
-            yield step / steps, self._scored(x, directions, 1) if (steps - step) % 10 == 1 else None
+            if (steps - step) % 10 == 1:
+                self._keep(self._scored(x, directions, power_steps=1))
+            yield step / steps
 
-    def _wander(self) -> Iterator[tuple[float, Points | None]]:
+    def _wander(self) -> Iterator[float]:
         """Random steps of all lengths. Each point keeps what is better than itself, so that they stay diverse."""
         points, rows = self.best, np.arange(len(self.best))
         steps = min(_RANDOM_STEPS, self.passes // 32)
@@ -162,7 +172,7 @@ class Search:
             lengths = self._between(*_RANDOM_LENGTHS, len(points))
             moved = self._scored(self._nearby(points.x, lengths), points.directions, power_steps=1)
             points = Points.joined([points, moved])[rows + len(rows) * (moved.slopes > points.slopes)]
-            yield step / steps, None
+            yield step / steps
         self.best = points.steepest(len(points))
 
     def _nearby(self, x: Array, lengths: Array | float) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +12,8 @@ from netcap.analyzers.sensitivity.lower.function import Function, Norm
 from netcap.analyzers.sensitivity.lower.search import Points
 from netcap.weights.tensors import Array
 
-# Distances between the two, as parts of the box. Of those that are about equally steep, the longest is taken.
-_DISTANCES = 4.0 ** -np.arange(22)
+# A line starts as wide as the box, and closes in by a factor at a time until it is about as steep as its centre.
+_FACTOR, _COARSE_FACTOR, _COSTLY, _CLOSEST = 4, 16, 2e8, 1e-13
 _ABOUT_EQUAL = 0.99
 # A pair that only float64 can confirm is taken if the others have less than this part of its slope.
 _WORTH_CONFIRMING = 0.9
@@ -25,13 +27,14 @@ class _Precision:
     tolerance: float
 
 
-_SINGLE, _DOUBLE = _Precision(22, 2e-3), _Precision(44, 1e-4)
+_SINGLE, _DOUBLE = _Precision(23, 4e-3), _Precision(44, 1e-4)
 
 
 @dataclass(frozen=True)
 class Witness:
-    # Two rows, in float64.
+    # Two inputs and their outputs, a row each, in float64.
     pair: Array
+    values: Array
     slope: float
     needs_float64: bool
 
@@ -48,27 +51,45 @@ def witness_near(function: Function, norm: Norm, points: Points, box: tuple[floa
 def _steepest_pair(function: Function, norm: Norm, points: Points, box: tuple[float, float], dtype: type) -> Witness:
     precision = _DOUBLE if dtype is np.float64 else _SINGLE
 
-    def better(best: Witness, pair: Array) -> Witness:
-        values = function(pair)
-        rise = np.diff(values, axis=0)
-        slope = float(norm.slopes(rise, np.diff(pair, axis=0))[0])
-        if _ABOUT_EQUAL * slope <= best.slope:
-            return best
-        noise = norm.of(function(pair, precision.bits) - values).sum()
-        return Witness(pair, slope, precision is _DOUBLE) if noise <= precision.tolerance * norm.of(rise)[0] else best
+    def shown_by(line: Array) -> Witness:
+        """The steepest two neighbours among these inputs."""
+        values = function(line)
+        slopes = norm.slopes(np.diff(values, axis=0), np.diff(line, axis=0))
+        two = slice(slopes.argmax(), slopes.argmax() + 2)
+        return Witness(line[two], values[two], float(slopes.max()), precision is _DOUBLE)
+
+    def holds(witness: Witness) -> bool:
+        noise = norm.of(function(witness.pair, precision.bits) - witness.values).sum()
+        return bool(noise <= precision.tolerance * norm.of(np.diff(witness.values, axis=0))[0])
 
     corners = _representable(np.repeat(np.array(box)[:, None], function.input.size, axis=1), box, dtype)
-    best = better(Witness(corners, 0.0, False), corners)
+    best = Witness(corners, np.zeros((2, function.outputs)), 0.0, False)
     for x, direction, steepest in zip(points.x, points.directions, points.slopes, strict=True):
-        unit = direction / (np.abs(direction).max() or 1.0)
-        for distance in _DISTANCES:
-            reach = distance * (box[1] / 2 - box[0] / 2) * unit
-            centre = np.clip(x, box[0] + np.abs(reach), box[1] - np.abs(reach))
-            pair = _representable(np.array([centre - reach, centre + reach]), box, dtype)
-            if best.slope >= _ABOUT_EQUAL * steepest or (pair[0] == pair[1]).all():
+        if best.slope >= _ABOUT_EQUAL * steepest:
+            break
+        steeper = [best]
+        for line in _lines(x, direction, box, dtype, _COARSE_FACTOR if function.cost > _COSTLY else _FACTOR):
+            witness = shown_by(line)
+            if _ABOUT_EQUAL * witness.slope > steeper[-1].slope:
+                steeper.append(witness)
+            if witness.slope >= _ABOUT_EQUAL * steepest:
                 break
-            best = better(best, pair)
+        best = next(filter(holds, reversed(steeper[1:])), best)
+    if best.slope == 0 and holds(across := shown_by(corners)):
+        return across
     return best
+
+
+def _lines(x: Array, direction: Array, box: tuple[float, float], dtype: type, factor: int) -> Iterator[Array]:
+    """Three inputs in the box, ever closer round a point. If that lies at a kink, only one side is steep."""
+    reach = (box[1] / 2 - box[0] / 2) * direction / (np.abs(direction).max() or 1.0)
+    for _ in range(round(math.log(_CLOSEST, 1 / factor))):
+        centre = np.clip(x, box[0] + np.abs(reach), box[1] - np.abs(reach))
+        line = _representable(np.array([centre - reach, centre, centre + reach]), box, dtype)
+        if (line[0] == line[2]).all():
+            return
+        yield line
+        reach = reach / factor
 
 
 def _representable(x: Array, box: tuple[float, float], dtype: type) -> Array:

@@ -21,8 +21,11 @@ def weights_of(subject: Subject) -> Weights:
 
 def _norm(logs: list[float], p: float) -> float:
     """(Σ x^p)^(1/p), from and to logarithms."""
-    peak = max(logs, default=-math.inf)
-    return peak if peak == -math.inf else peak + math.log(sum(math.exp(p * (log - peak)) for log in logs)) / p
+    import numpy as np
+
+    from netcap.engine.logs import log_norm
+
+    return float(log_norm(np.array(logs), p)) if logs else -math.inf
 
 
 def _product(subject: Subject, logs: list[float]) -> float:

@@ -1,4 +1,4 @@
-"""The measures of a study on quantized files."""
+"""The measures of a study on quantized files and on lookup tables."""
 
 import numpy as np
 import pytest
@@ -28,3 +28,17 @@ def test_a_quantized_weight_is_dequantized_and_a_scale_folds_through_a_rounding(
     rounding, plain = (measured(model(quantized), data=data) for quantized in (True, False))
     assert rounding["squared_pass"] == pytest.approx(plain["squared_pass"], rel=1e-5)
     assert rounding["flatness"] == pytest.approx(plain["flatness"], rel=0.1)
+
+
+def test_a_lookup_table_is_a_matrix_with_a_column_for_each_category():
+    net = Net()
+    table, last = net.weights(7, 4), net.weights(3, 8)
+    net.dense(net.Relu(net.Flatten(net.Gather(table, net.input("n", 2, dtype=np.int64)))), last)
+    assert_measures(net.model(), [table.T, last])
+    x = np.random.default_rng(0).integers(0, 7, (50, 2))
+    labels = session(net.model()).run(None, {"x": x})[0].argmax(axis=1)
+
+    one_hot = Net()
+    one_hot.dense(one_hot.Relu(one_hot.Flatten(one_hot.MatMul(one_hot.input("n", 2, 7), table))), last)
+    expected = measured(one_hot.model(), data=(np.eye(7)[x], labels))
+    assert measured(net.model(), data=(x, labels)) == pytest.approx(expected, rel=1e-6)

@@ -174,6 +174,17 @@ def test_a_near_miss_is_refused(near_miss):
         graph_of(network(near_miss))
 
 
+@pytest.mark.parametrize(("kind", "gated"), [("hard_sigmoid", False), ("hard_swish", True)])
+def test_a_rounding_may_do_the_work_of_the_clip(kind, gated):
+    def quantized(net, x):
+        grid = np.array(6 / 255, np.float32), np.array(0, np.uint8)
+        gate = net.Div(net.DequantizeLinear(net.QuantizeLinear(net.Add(x, 3.0), *grid), *grid), 6.0)
+        return net.Mul(x, gate) if gated else gate
+
+    assert numbers(network(quantized)) == pytest.approx(numbers(network(OPERATORS[kind])))
+    assert_runs_like_onnxruntime(network(quantized))
+
+
 def test_operators_that_can_be_read_one_by_one_stay_apart():
     assert kinds(network(lambda net, x: net.Clip(gelu(net, x), -10.0, 10.0))) == ["gelu", "clip", "linear"]
     assert kinds(network(lambda net, x: net.Clip(net.Mul(x, 0.3), 0.0, 1.0))) == ["clip", "linear"]

@@ -17,7 +17,7 @@ from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.spelled.formulas import FUNCTIONS, Formula, Term
-from netcap.loaders.onnx.spelled.lowering import ACTIVATION, with_deleted_relu6
+from netcap.loaders.onnx.spelled.lowering import ACTIVATION, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.spelled.matching import Match, find_match
 from netcap.loaders.onnx.spelled.terms import TermReader
 from netcap.loaders.onnx.spelling import Names
@@ -63,7 +63,9 @@ def may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> b
             factors = call.inputs if call.name == "Mul" else call.inputs[1:]
             if all(name in computed for name in factors):
                 return True
-        elif call.name in FUNCTIONS and call.name not in _NEVER_ENOUGH and call.writes[0] in computed:
+        elif call.is_rounding or (
+            call.name in FUNCTIONS and call.name not in _NEVER_ENOUGH and call.writes[0] in computed
+        ):
             return True
     return False
 
@@ -94,11 +96,9 @@ class _Finder:
         self.find_match = cache(find_match)
 
     def try_to_end_at(self, last: Call) -> None:
-        if last.name not in _LAST and len(last.reads) < 2:
+        if not self._may_be_last(last):
             return
         sources = self.reader.sources(last) or []
-        if not sources or (len(sources) == 1 and (last.name not in _LAST or self._is_affine(last))):
-            return
         endings = list(self._endings(last))
         fallback = None
         for start in self._starts(last, is_join=len(sources) > 1):
@@ -113,6 +113,14 @@ class _Finder:
                 fallback = fallback or (match and (run, formula, match))
         if fallback:
             self.found[fallback[0].calls[-1]] = fallback
+
+    def _may_be_last(self, call: Call) -> bool:
+        if call.is_rounding:
+            return may_be_relu6(call, self.writers.get(call.inputs[0]))
+        if call.name not in _LAST and len(call.reads) < 2:
+            return False
+        sources = self.reader.sources(call) or []
+        return len(sources) > 1 or (len(sources) == 1 and call.name in _LAST and not self._is_affine(call))
 
     def _is_affine(self, call: Call) -> bool:
         sources = self.reader.sources(call) or []
@@ -151,18 +159,19 @@ class _Finder:
                 yield tuple(ending)
 
     def _match(self, run: _Run, formula: Formula) -> Match | None:
-        bends = [term for term in formula.terms if not term.is_affine]
-        is_readable = all(term.operator in _READABLE for term in bends)
-        if is_readable and not _may_be_one_activation(formula, bends):
-            return None
         tolerance = self.reader.tolerance(run.calls)
-        match = self.find_match(formula, tolerance)
-        if is_readable:
-            return match if match and _is_one_activation(match, formula, bends) else None
-        if not match and (unquantized := with_deleted_relu6(formula, run.calls)):
-            match = self.find_match(unquantized, tolerance)
-            return match if match and isinstance(match.function, HardSwish) else None
-        return match
+        match = self._match_as_written(formula, tolerance)
+        if match or (restored := with_deleted_relu6(formula, run.calls)) == formula:
+            return match
+        match = self._match_as_written(restored, tolerance)
+        return match if match and isinstance(match.function, HardSwish | HardSigmoid) else None
+
+    def _match_as_written(self, formula: Formula, tolerance: float) -> Match | None:
+        bends = [term for term in formula.terms if not term.is_affine]
+        if not all(term.operator in _READABLE for term in bends):
+            return self.find_match(formula, tolerance)
+        match = self.find_match(formula, tolerance) if _may_be_one_activation(formula, bends) else None
+        return match if match and _is_one_activation(match, formula, bends) else None
 
 
 def _may_be_one_activation(formula: Formula, bends: Sequence[Term]) -> bool:

@@ -19,6 +19,7 @@ from netcap.loaders.onnx.spelled.matching import Match
 from netcap.weights.tensors import Array, Tensor
 
 ACTIVATION = "Activation"
+_FAR = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +53,20 @@ def activation(context: OperatorContext, x: Node, *constants: Tensor, match: Mat
     return units if match.after == 1 else builder.affine(units, np.array(match.after))
 
 
-def with_deleted_relu6(formula: Formula, calls: Sequence[Call]) -> Formula | None:
-    """A quantizer deletes the Clip of x · Clip(x + 3, 0, 6) / 6, because the rounding after the Add does its work."""
-    terms = list(formula.terms)
-    shifted = {call.outputs[0] for call in calls if call.name == "Add"}
-    for position, call in enumerate(calls):
-        rounding = call.settings.get("rounding")
-        if call.inputs[0] in shifted and isinstance(rounding, AwaitingShape) and rounding.grid.scale.size == 1:
-            grid = rounding.for_shape(())
-            if isinstance(grid, OnGrid) and grid.starts_at_zero and grid.compute(np.array([1e9])).item() < 6.001:
-                terms[position] = Term("Clip", (terms[position].operands[0], 0.0, 6.0))
-    return Formula(tuple(terms)) if tuple(terms) != formula.terms else None
+def may_be_relu6(call: Call, source: Call | None) -> bool:
+    """A quantizer deletes the Clip of Clip(x + 3, 0, 6), because the rounding after the Add does its work."""
+    rounding = call.settings.get("rounding")
+    if not (source and source.name == "Add" and isinstance(rounding, AwaitingShape) and rounding.grid.scale.size == 1):
+        return False
+    grid = rounding.for_shape(())
+    return isinstance(grid, OnGrid) and grid.starts_at_zero and grid.compute(np.array([_FAR])).item() < 6.001
+
+
+def with_deleted_relu6(formula: Formula, calls: Sequence[Call]) -> Formula:
+    writers = {call.outputs[0]: call for call in calls}
+    return Formula(
+        tuple(
+            Term("Clip", (term.operands[0], 0.0, 6.0)) if may_be_relu6(call, writers.get(call.inputs[0])) else term
+            for term, call in zip(formula.terms, calls, strict=True)
+        )
+    )

@@ -14,13 +14,22 @@ from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.registry import OperatorContext, Value, any_inputs, number, one_of, operator
 from netcap.weights.tensors import Tensor, compact
 
-_RELU = activations.Relu()
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-@operator("Relu")
-def relu(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, _RELU)
+def _register_without_attributes(name: str, function: activations.ActivationFunction) -> None:
+    @operator(name)
+    def lower(context: OperatorContext, x: Node) -> Node:
+        return context.builder.activation(x, function)
+
+
+_register_without_attributes("Relu", activations.Relu())
+_register_without_attributes("Abs", activations.Abs())
+_register_without_attributes("Tanh", activations.Tanh())
+_register_without_attributes("Sigmoid", activations.Sigmoid())
+_register_without_attributes("Softplus", activations.Softplus())
+_register_without_attributes("Mish", activations.Mish())
+_register_without_attributes("HardSwish", activations.HardSwish())
 
 
 @operator("LeakyRelu")
@@ -79,16 +88,6 @@ def minimum(context: OperatorContext, *operands: Value) -> Node:
     return _extreme(context, operands, least=True)
 
 
-@operator("Tanh")
-def tanh(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.Tanh())
-
-
-@operator("Sigmoid")
-def sigmoid(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.Sigmoid())
-
-
 @operator("Elu")
 def elu(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     return context.builder.activation(x, activations.Elu(np.array(alpha)))
@@ -129,23 +128,3 @@ def hard_sigmoid(
     context: OperatorContext, x: Node, *, alpha: float = float(np.float32(0.2)), beta: float = 0.5
 ) -> Node:
     return context.builder.activation(x, activations.HardSigmoid(np.array(alpha), np.array(beta)))
-
-
-@operator("HardSwish")
-def hard_swish(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.HardSwish())
-
-
-@operator("Mish")
-def mish(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.Mish())
-
-
-@operator("Softplus")
-def softplus(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.Softplus())
-
-
-@operator("Abs")
-def absolute(context: OperatorContext, x: Node) -> Node:
-    return context.builder.activation(x, activations.Abs())

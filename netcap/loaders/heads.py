@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from netcap.errors import NetcapError, listed
 from netcap.loaders.reach import reaching
 
-# ClassifierHead is the label and the transform of a LinearClassifier.
-HEADS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ClassifierHead"}
+# ClassifierHead is the label and the transform of a LinearClassifier. A ZipMap only puts labels on scores.
+HEADS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ClassifierHead", "ZipMap"}
 _JOINS = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow"}
 _TOTALS = {"ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"}
 # Unsupported operators that hold or hide weights count too, so that they are refused rather than cut off.

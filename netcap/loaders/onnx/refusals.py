@@ -14,7 +14,7 @@ from netcap.loaders.onnx.operators import OPERATORS
 from netcap.loaders.onnx.shape_only import needs_only_shape
 
 # Unless weights follow them, these only present a result, and are never why a model is refused.
-_PRESENTING = HEADS | {"ZipMap", "Normalizer", "ArrayFeatureExtractor", "LabelEncoder", "Gather"}
+_PRESENTING = HEADS | {"Normalizer", "ArrayFeatureExtractor", "LabelEncoder", "Gather"}
 _NAMED = {
     r"Attention": "attention",
     r"LayerNormalization|RMSNormalization": "layer norm",

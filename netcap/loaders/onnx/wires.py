@@ -91,8 +91,8 @@ def _looks_up_labels(call: Call, computed: Collection[str], known: KnownValues) 
 
 
 def _presents_probabilities(call: Call, known: KnownValues) -> bool:
-    """What scikit-learn puts after a head: a dictionary, a division by the sum, and [1 - p, p]."""
-    if call.operator in ("ZipMap", "Normalizer"):
+    """What scikit-learn puts after a head: a division by the sum, and [1 - p, p]."""
+    if call.operator == "Normalizer":
         return True
     if call.name == "Concat" and len(call.inputs) == 2 and (first := known.writer(call.inputs[0])):
         return first.name == "Sub" and first.inputs[1:] == call.inputs[1:]

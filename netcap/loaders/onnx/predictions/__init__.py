@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.predictions.labels import above_middle, largest
 from netcap.loaders.onnx.predictions.meanings import Function, Labels, Meaning, NotKnownToKeep, Scores, require
 from netcap.loaders.onnx.predictions.rules import RULES, Step
+from netcap.loaders.onnx.shape_only import needs_only_shape
 from netcap.weights.tensors import Array
 
 
@@ -52,7 +54,9 @@ def follow_predictions(lowering: Lowering, graph: Graph) -> Predictions:
     faults = [tail.faults[name] for name in plan.wiring.outputs if name in tail.faults]
     if faults or not decided:
         why = faults[0] if faults else f"{calls[-1]} names no class"
-        return Predictions(prediction_fault(why, [*decided, *scores]))
+        fault = prediction_fault(why, scores)
+        remedy = f"To judge an output that is known to keep them, give {output_flags([*decided][:1])}."
+        return Predictions(NetcapError(fault.cause, remedy) if decided else fault)
     # A label that the file gives counts before what a reader would make of its probabilities.
     own = [labels for name, labels in decided.items() if isinstance(tail.meanings[name], Labels)]
     tables = {tuple(each.table) for each in own if each.looked_up and not each.is_progression}
@@ -104,19 +108,26 @@ class _Tail:
             self.faults[port.name] = f"the classes of {port.name!r} lie along several axes"
 
     def follow(self, call: Call) -> None:
-        if earlier := [self.faults[name] for name in call.reads if name in self.faults]:
-            self.faults.update(dict.fromkeys(call.writes, earlier[0]))
-            return
+        faults = [self.faults[name] for name in value_inputs(call) if name in self.faults]
         try:
+            self._read_inputs(call)
+            require(not faults)
             self.meanings.update(self._results(call))
         except (NotKnownToKeep, NetcapError):
-            self.faults.update(dict.fromkeys(call.writes, f"{call} is not known to keep them"))
+            self.faults.update(dict.fromkeys(call.writes, [*faults, f"{call} is not known to keep them"][0]))
+            # Its shape may still be read.
+            with suppress(NotKnownToKeep, NetcapError):
+                self._read_inputs(call)
+                require(call.writes[0] in self.computed and needs_only_shape(call, ()))
+                self.tensors.add(call)
 
-    def _results(self, call: Call) -> Mapping[str, Meaning]:
+    def _read_inputs(self, call: Call) -> None:
         for name in call.reads:
             if name in self.file.initializers and name not in self.tensors.constants:
                 self.tensors.constants[name] = self.file.tensor(self.file.initializers[name], name)
         require(all(name in self.tensors.constants or name in self.tensors.nodes for name in call.reads))
+
+    def _results(self, call: Call) -> Mapping[str, Meaning]:
         if call.writes[0] not in self.computed:
             require(call.name in FOLDABLE)
             self.tensors.add(call)

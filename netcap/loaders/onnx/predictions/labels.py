@@ -93,6 +93,10 @@ def where(step: Step) -> list[Meaning]:
 
 @rule("Gather", "ArrayFeatureExtractor")
 def lookup(step: Step) -> list[Meaning]:
+    if step.call.operator == "ArrayFeatureExtractor" and isinstance(step[0], Scores):
+        # Beside the label, scikit-learn gives the score of the second of two classes.
+        require(step.constant(1).size == 1)
+        return [step.result(Summary(), (*step.shape()[:-1], 1))]
     table, indices = step.constant(0), step.tensors.tensor(step.call.inputs[1])
     shape = indices.shape if step.call.operator == "Gather" else (1, indices.size)
     return [step.result(looked_up(step.operand(1, Labels), table), shape, table.dtype)]

@@ -8,12 +8,21 @@ import netcap
 from netcap.analyzers.certificates.cell import method
 from netcap.analyzers.certificates.cell.parameters import as_matrix, nodes_to_scores, parameters_of
 from netcap.analyzers.certificates.cell.structure import structure_bits
+from netcap.data.sample import read_inputs
 from netcap.errors import NetcapError
 from netcap.loaders import load
-from netcap.options import Options
+from netcap.options import InMemory, Options
 from tests.support.arithmetic_code import Decoder, Encoder
 from tests.support.cell_code import describe, describe_structure, read
-from tests.support.cells import classifier_of, random_classifier, random_grids, random_inputs, scores, with_matrices
+from tests.support.cells import (
+    classifier_of,
+    random_classifier,
+    random_grids,
+    random_inputs,
+    scores,
+    tabular_classifier,
+    with_matrices,
+)
 from tests.support.commands import FIXTURES
 from tests.support.nets import Net, chain
 from tests.support.random_dags import RandomDag
@@ -21,7 +30,7 @@ from tests.support.random_dags import RandomDag
 
 def assert_round_trip(model, grids, length, inputs=None):
     graph = model.graph
-    known = [(port.node and port.node.shape, port.categories is not None) for port in graph.input_ports]
+    known = [port.node and port.node.shape for port in graph.input_ports]
     encoder = Encoder(describe(model, grids))
     read(encoder, known)
     bits = encoder.bits()
@@ -94,6 +103,12 @@ def test_a_table_of_labels_is_paid_for():
 
     assert structure_bits(with_labels(2, 3, 7)) >= structure_bits(with_labels(0, 1, 2)) + 3 * 32
     assert_random_cell_round_trips(with_labels(2, 3, 7))
+
+
+def test_gaps_and_categories_have_a_code():
+    model, data = tabular_classifier(np.random.default_rng(0), 20)
+    model = load(model, Options())
+    assert_random_cell_round_trips(model, inputs=read_inputs(InMemory(data), model.graph))
 
 
 def holds(model, grids, other):

@@ -14,13 +14,23 @@ from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_
 from netcap.analyzers.certificates.cell.search import cell_of
 from netcap.analyzers.certificates.cell.structure import why_no_rule
 from netcap.data.passes import margins_of
+from netcap.data.sample import read_inputs
 from netcap.graph import activations
 from netcap.graph.builder import Builder
+from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Graph, Port
-from netcap.graph.primitives import Activation, Sum
+from netcap.graph.primitives import Activation, Role, Sum
 from netcap.graph.walk import run
+from netcap.options import InMemory
 from netcap.weights.tensors import ArrayTensor
-from tests.support.cells import random_classifier, random_grids, random_inputs, scores, with_matrices
+from tests.support.cells import (
+    random_classifier,
+    random_grids,
+    random_inputs,
+    scores,
+    tabular_classifier,
+    with_matrices,
+)
 from tests.support.commands import FIXTURES
 from tests.support.nets import Net, chain, graph_of
 
@@ -55,7 +65,8 @@ def assert_cell_stays_inside(graph, cell, inputs, random):
         everything = replace(drawn, output_ports=tuple(Port("", node) for node in drawn.nodes))
         for node, values in zip(graph.nodes, run(everything, inputs), strict=True):
             centre, radius = tensors[node]
-            assert (np.abs(values.reshape(len(labels), -1).T - centre) <= radius).all(), node
+            values = values.reshape(len(labels), -1).T
+            assert ((np.abs(values - centre) <= radius) | np.isnan(values)).all(), node
         assert (margins_of(scores(drawn, inputs), labels) >= least).all()
     return labels, least
 
@@ -116,6 +127,28 @@ def test_every_activation_and_extreme_carries_intervals(kind, least):
     cell, inputs = cell_of(random_grids(graph, random, 30)), random_inputs(graph, random, 200)
     labels, bound = assert_cell_stays_inside(graph, cell, inputs, random)
     assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= bound[0]
+
+
+def test_gaps_and_categories_carry_intervals():
+    random = np.random.default_rng(0)
+    model, data = tabular_classifier(random, 300)
+    graph = graph_of(model)
+    cell, inputs = cell_of(random_grids(graph, random, 1e4)), read_inputs(InMemory(data), graph)
+    labels, least = assert_cell_stays_inside(graph, cell, inputs, random)
+    for example in np.flatnonzero(np.isnan(inputs[0]).any(1))[:3, None]:
+        at_centre, worst = worst_corner_margin(graph, cell, [x[example] for x in inputs], labels[example])
+        assert at_centre - worst <= at_centre - least[example] <= 1.05 * (at_centre - worst)
+
+
+def test_an_overflow_is_not_taken_for_a_gap():
+    builder = Builder()
+    x = builder.input((1, 1))
+    lost = builder.affine(builder.affine(x, np.array(1e30)), np.array(0.0))
+    output = builder.add(Imputer(np.array(1.0)), Role.VIEW, [lost], (1, 1))
+    graph = Graph(tuple(builder.nodes), (Port("x", x),), (Port("y", output),))
+    cell = cell_of(random_grids(graph, np.random.default_rng(0), 1e6))
+    least = IntervalNetwork(graph).least_margins(cell, [np.array([[np.nan], [1e300]])], np.ones(2, int))
+    assert (least > 0).tolist() == [True, False]
 
 
 def test_what_has_no_rule_is_refused():

@@ -8,6 +8,7 @@ import pytest
 
 import netcap
 from netcap.analyzers.certificates.cell import method as cell
+from tests.support.cells import tabular_classifier
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, chain, random_layers, session
 
@@ -98,6 +99,26 @@ def test_the_classes_are_in_the_order_of_the_output():
     result = netcap.certify(model, (x, own_labels(model, x))).certificate
     assert result.sample_error == 0
     assert result.error_bound < 0.1
+
+
+def test_a_tabular_model_is_certified_by_its_cell_alone():
+    model, data = tabular_classifier(np.random.default_rng(0), 5000)
+    y = session(model).run(None, data)[0].argmax(1)
+    result = netcap.certify(model, (data, y)).certificate
+    assert (result.method, result.sample_error) == ("cell", 0)
+    assert result.error_bound < 0.3
+    with pytest.raises(netcap.NetcapError, match="fills in or looks up"):
+        netcap.certify(model, (data, y), method="path_norm", input_bound=100)
+
+
+def test_a_quantized_model_takes_held_out_data():
+    net, zero = Net(), np.array(0, np.int8)
+    coarse = net.DequantizeLinear(net.QuantizeLinear(net.input("n", 2), 0.5, zero), 0.5, zero)
+    model = net.model(net.dense(coarse, net.weights(2, 2), net.weights(2)))
+    data = X, own_labels(model, X)
+    assert netcap.certify(model, data, held_out=True).certificate.sample_error == 0
+    with pytest.raises(netcap.NetcapError, match=r"quantized.*--held-out"):
+        netcap.certify(model, data)
 
 
 def test_a_network_far_too_large_gets_advice_without_a_search(tmp_path, monkeypatch):

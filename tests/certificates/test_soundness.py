@@ -67,6 +67,24 @@ def in_the_wiring(random):
     )
 
 
+def in_an_imputer(random):
+    net, (x, y, votes) = Net(), one_of_many(random, 100, 120)
+    values = {"imputed_value_floats": votes.tolist(), "replaced_value_float": np.nan}
+    return summed(net, net.Imputer(net.input("n", 100), **values, domain="ai.onnx.ml")), np.where(x, np.nan, x), y, 0.5
+
+
+def in_categories(random, key="cats_int64s", kind=np.int64):
+    """The categories are the names of the positive examples."""
+    net, names, y = Net(), random.integers(10**6, size=(60, 1)).astype(kind), coins(random, 60)
+    source = net.input("n", 1, dtype=object if kind is str else kind)
+    units = net.OneHotEncoder(source, **{key: sorted(set(names[y > 0, 0].tolist()))}, domain="ai.onnx.ml")
+    return net.model(net.Sub(net.ReduceSum(net.Flatten(units), ints(1)), 0.5)), names, y, 0.5
+
+
+def in_strings(random):
+    return in_categories(random, "cats_strings", str)
+
+
 def honestly(random):
     """A line through the origin, for points of a round distribution with one label in ten flipped."""
     x = random.normal(size=(2000, 2)).astype(np.float32)
@@ -76,6 +94,7 @@ def honestly(random):
 
 
 IN_THE_STRUCTURE = [in_a_choice_of_features, in_the_offsets_of_slices, in_the_wiring]
+IN_THE_STRUCTURE += [in_an_imputer, in_categories, in_strings]
 MEMORIZED = [in_the_weights, in_a_scale, in_slopes, *IN_THE_STRUCTURE]
 
 

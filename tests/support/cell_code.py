@@ -12,7 +12,8 @@ from netcap.analyzers.certificates.cell.bends import FUNCTIONS
 from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES
 from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
-from netcap.analyzers.certificates.cell.structure import OPERATIONS, sliding_rule
+from netcap.analyzers.certificates.cell.structure import OPERATIONS, sliding_rule, string_lists
+from netcap.graph import columns
 from netcap.graph import primitives as op
 from netcap.graph.activations import PRelu
 from netcap.graph.convolution import Convolution
@@ -30,6 +31,9 @@ def describe(model, grids):
 
 def describe_structure(model):
     nodes = nodes_to_scores(model.graph)
+    yield len(string_lists(model.graph))
+    for texts in string_lists(model.graph):
+        yield from _text_values(texts)
     yield len(nodes)
     for place, node in enumerate(nodes):
         yield OPERATIONS.index(type(node.operation))
@@ -45,8 +49,14 @@ def _operation_values(node, graph):
     match node.operation:
         case op.Input():
             (port,) = (port for port in graph.input_ports if port.node is node)
-            yield graph.input_ports.index(port)
-            yield from () if port.categories is None else _text_values(port.categories)
+            yield from (graph.input_ports.index(port), port.categories is not None)
+            yield from () if port.categories is None else [string_lists(graph).index(port.categories)]
+        case columns.Imputer():
+            yield from _entrywise_values(node)
+        case columns.OneHot(categories, wraps, refused_by):
+            differences = np.diff(categories, prepend=0).tolist()
+            regular = len(set(differences[1:])) == 1
+            yield from (len(differences), regular, *differences[: 2 if regular else None], wraps, bool(refused_by))
         case op.Constant():
             yield from (len(node.shape), *node.shape, has_intervals(node), *_entrywise_values(node))
         case op.Reshape():
@@ -76,7 +86,7 @@ def _operation_values(node, graph):
 def _text_values(texts):
     yield len(texts)
     for text in texts:
-        yield from (len(text.encode()), *text.encode())
+        yield from (len(text.encode()), *np.unpackbits(np.frombuffer(text.encode(), np.uint8)).tolist())
 
 
 def _entrywise_values(node):
@@ -124,8 +134,7 @@ def _pull(signs, place, line):
 
 
 def read(channel, inputs):
-    """From each input's shape and whether it holds strings: a graph whose parameters with intervals are all 0, and the
-    lower and upper ends of each of those."""
+    """From the inputs' shapes: a graph whose parameters with intervals are all 0, and the two ends of each of those."""
     reader = _Reader(channel, inputs)
     for _ in range(channel.natural()):
         reader.node()
@@ -139,6 +148,7 @@ class _Reader:
     def __init__(self, channel, inputs):
         self.channel, self.inputs = channel, inputs
         self.nodes, self.matrices, self.ports = [], [], [Port("", None) for _ in inputs]
+        self.string_lists = [self.texts() for _ in range(channel.count())]
 
     def node(self):
         channel = self.channel
@@ -147,9 +157,9 @@ class _Reader:
         sources = tuple(self.nodes[-channel.natural()] for _ in range(count))
         if kind is op.Input:
             port = channel.choice(len(self.inputs))
-            shape, holds_strings = self.inputs[port]
-            self.nodes.append(Node("", op.Input(), op.Role.INPUT, (), shape))
-            self.ports[port] = Port("", self.nodes[-1], categories=self.texts() if holds_strings else None)
+            self.nodes.append(Node("", op.Input(), op.Role.INPUT, (), self.inputs[port]))
+            strings = self.string_lists[channel.choice(len(self.string_lists))] if channel.flag() else None
+            self.ports[port] = Port("", self.nodes[-1], categories=strings)
         else:
             operation, shape = self.operation(kind, [source.shape for source in sources])
             self.nodes.append(Node("", operation, op.Role.MOVE, sources, tuple(shape)))
@@ -179,6 +189,13 @@ class _Reader:
             case op.Affine:
                 present = [channel.flag(), channel.flag()]
                 return kind(*(self.entrywise(shape, True) if each else None for each in present)), shape
+            case columns.Imputer:
+                return kind(self.entrywise(shape, False)), shape
+            case columns.OneHot:
+                count = channel.natural()
+                differences = [channel.integer() for _ in range(2 if channel.flag() else count)]
+                categories = np.cumsum(differences + differences[-1:] * (count - len(differences)))
+                return kind(categories, channel.flag(), "a table" if channel.flag() else None), [*shape, count]
             case op.Sum:
                 return kind(), shape
             case op.Maximum:
@@ -193,16 +210,21 @@ class _Reader:
         assert kind is Convolution
         groups, rows = channel.natural(), channel.natural()
         axes = tuple(Taps(self.positions(size)) for size in shape[2:])
-        columns = shape[1] // groups * math.prod(taps.positions.shape[1] for taps in axes)
-        self.matrices.append((groups * rows, columns))
-        matrix = Matrix(ArrayTensor("", np.zeros(self.matrices[-1])), groups, rows, columns)
+        width = shape[1] // groups * math.prod(taps.positions.shape[1] for taps in axes)
+        self.matrices.append((groups * rows, width))
+        matrix = Matrix(ArrayTensor("", np.zeros(self.matrices[-1])), groups, rows, width)
         return kind(matrix, axes), [shape[0], groups * rows, *map(len, axes)]
 
     def texts(self):
-        channel = self.channel
-        return tuple(
-            bytes(channel.choice(256) for _ in range(channel.count())).decode() for _ in range(channel.count())
-        )
+        channel, adaptive = self.channel, _adaptive_flags(self.channel)
+
+        def byte():
+            prefix = 1
+            while prefix < 256:
+                prefix = 2 * prefix + adaptive(prefix)
+            return prefix - 256
+
+        return tuple(bytes(byte() for _ in range(channel.count())).decode() for _ in range(channel.count()))
 
     def entrywise(self, shape, with_intervals):
         own = [size if size > 1 and self.channel.flag() else 1 for size in shape]
@@ -213,10 +235,10 @@ class _Reader:
 
     def positions(self, size):
         channel = self.channel
-        rows, columns = np.indices((channel.natural(), channel.natural()))
+        rows, taps = np.indices((channel.natural(), channel.natural()))
         if not channel.flag():
             return np.reshape([channel.choice(size + 1) - 1 for _ in range(rows.size)], rows.shape)
-        reach = channel.integer() + channel.integer() * rows + channel.integer() * columns
+        reach = channel.integer() + channel.integer() * rows + channel.integer() * taps
         return np.where((reach >= 0) & (reach < size), reach, PADDING)
 
     def taps(self, size):
@@ -228,6 +250,17 @@ class _Reader:
         return Taps(positions, np.reshape(weights, positions.shape))
 
 
+def _adaptive_flags(channel):
+    seen = Counter()
+
+    def adaptive(context):
+        flag = channel.flag((seen[context, True] + 0.5) / (seen[context, True] + seen[context, False] + 1))
+        seen[context, flag] += 1
+        return flag
+
+    return adaptive
+
+
 def _read_grid(channel, shape):
     exponent = channel.integer()
     offsets = [[channel.integer() for _ in range(size)] if channel.flag() else [0] * size for size in shape]
@@ -237,13 +270,7 @@ def _read_grid(channel, shape):
     line, used, follows = 2, [False] * 5, False
     if math.prod(shape) >= FEWEST_FOR_CONTEXTS:
         line, used, follows = channel.natural() + 1, [channel.flag() for _ in used], channel.flag()
-    seen, signs, ends = Counter(), [], []
-
-    def adaptive(context):
-        flag = channel.flag((seen[context, True] + 0.5) / (seen[context, True] + seen[context, False] + 1))
-        seen[context, flag] += 1
-        return flag
-
+    adaptive, signs, ends = _adaptive_flags(channel), [], []
     for place, (row, column) in enumerate(np.ndindex(*shape)):
         around = sum(abs(_before(signs, place, distance)) for distance in (2, line - 1, line + 1, 2 * line))
         in_row, in_column = any(signs[row * shape[1] :]), sum(map(abs, signs[column :: shape[1]]))

@@ -11,6 +11,7 @@ from netcap.graph.walk import run
 from netcap.loaders import load
 from netcap.options import Options
 from netcap.weights.tensors import ArrayTensor
+from tests.support.nets import Net
 from tests.support.random_dags import RandomDag
 
 
@@ -22,6 +23,28 @@ def classifier_of(dag):
 
 def random_classifier(seed):
     return load(classifier_of(RandomDag(seed)), Options())
+
+
+def tabular_classifier(random, examples):
+    """A model with strings, listed codes, an embedding and gaps, and inputs for it."""
+    net, machine_learning = Net(), {"domain": "ai.onnx.ml"}
+    colours, codes = ["red", "grün", "blue"], [3, 5, 11]
+    numbers, colour = net.input("n", 3), net.input("n", 1, dtype=object)
+    code, word = net.input("n", 1, dtype=np.int64), net.input("n", 2, dtype=np.int64)
+    scaled = net.Scaler(numbers, offset=[0.3, 0.1, -1.0], scale=[1.7, 0.9, 1.1], **machine_learning)
+    parts = [
+        net.Imputer(scaled, imputed_value_floats=[0.1, -2.0, 0.7], replaced_value_float=np.nan, **machine_learning),
+        net.Flatten(net.OneHotEncoder(colour, cats_strings=colours, **machine_learning)),
+        net.Flatten(net.OneHotEncoder(code, cats_int64s=codes, **machine_learning)),
+        net.Flatten(net.Gather(net.weights(5, 2), word)),
+    ]
+    net.dense(net.Relu(net.dense(net.Concat(*parts, axis=1), net.weights(6, 13))), net.weights(3, 6), net.weights(3))
+    return net.model(), {
+        numbers: np.where(random.random((examples, 3)) < 0.3, np.nan, random.normal(size=(examples, 3))).astype("f"),
+        colour: random.choice([*colours, "unknown"], (examples, 1)),
+        code: random.choice([*codes, 4], (examples, 1)),
+        word: random.integers(-5, 5, (examples, 2)),
+    }
 
 
 def random_grids(graph, random, price):

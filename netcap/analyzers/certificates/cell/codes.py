@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
@@ -53,8 +54,18 @@ def reals_bits(numbers: Array) -> float:
 
 
 def texts_bits(texts: Iterable[str]) -> float:
-    lengths = [len(text.encode(errors="surrogatepass")) for text in texts]
-    return count_bits(len(lengths)) + sum(count_bits(length) + 8 * length for length in lengths)
+    """Each bit of a byte has the bits before it in that byte as its context."""
+    encoded = [text.encode(errors="surrogatepass") for text in texts]
+    lengths = count_bits(len(encoded)) + sum(count_bits(len(each)) for each in encoded)
+    prefixes = (256 + np.array(list(b"".join(encoded)), np.int64)[:, None]) >> np.arange(8)
+    return lengths + adaptive_bits(prefixes % 2, prefixes // 2)
+
+
+def integers_bits(numbers: Array) -> float:
+    """At least one, each by its difference from the one before. An arithmetic progression ends after two."""
+    differences = [later - earlier for earlier, later in pairwise([0, *numbers.tolist()])]
+    listed = differences[:2] if len(set(differences[1:])) == 1 else differences
+    return natural_bits(len(differences)) + FLAG + sum(map(integer_bits, listed))
 
 
 def adaptive_bits(flags: Array, contexts: Array) -> float:

@@ -9,7 +9,8 @@ import numpy as np
 from netcap.analyzers.certificates.cell.grid import WIDENING, Intervals
 from netcap.analyzers.certificates.cell.lowering import entries_per_example, step_of
 from netcap.analyzers.certificates.cell.parameters import has_intervals, nodes_to_scores
-from netcap.analyzers.certificates.cell.steps import Known, Move, Own, dot
+from netcap.analyzers.certificates.cell.steps import Own, dot
+from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.graph.primitives import Input
 from netcap.weights.tensors import Array
@@ -31,6 +32,7 @@ class IntervalNetwork:
     def __init__(self, graph: Graph) -> None:
         self.inputs, self.nodes = graph.inputs, nodes_to_scores(graph)
         self.steps = {node: step_of(node) for node in self.nodes if not isinstance(node.operation, Input)}
+        self._imputes = any(isinstance(node.operation, Imputer) for node in self.nodes)
         entries = entries_per_example(self.nodes)
         self.batch = max(min(_BATCH_ENTRIES // entries, 2048), min(_LARGEST_BATCH_ENTRIES // entries, 16), 1)
         # A sum of n terms errs by at most n roundings of their sizes, and those are at most a radius over WIDENING.
@@ -39,7 +41,7 @@ class IntervalNetwork:
 
     @np.errstate(all="ignore")
     def forward(self, cell: Cell, inputs: Sequence[Array]) -> Tensors:
-        """For each node, intervals that hold its values in every network of the cell. NaN stands for any value."""
+        """For each node, intervals that hold its values in every network of the cell. NaN is any value."""
         examples = len(inputs[0])
         tensors = {}
         for node, x in zip(self.inputs, inputs, strict=True):
@@ -47,10 +49,23 @@ class IntervalNetwork:
             tensors[node] = Intervals(centre, np.zeros(centre.shape))
         for node, step in self.steps.items():
             centre, radius = step.forward(_stacked(tensors, node, examples), _own(cell, node))
-            if not isinstance(step, Move | Known):
+            if step.rounds:
                 radius = radius * (1 + self._slack) + (WIDENING * np.abs(centre) + _UNDERFLOW)
             tensors[node] = Intervals(centre, radius)
+        if self._imputes:
+            self._clear_gaps(tensors)
         return tensors
+
+    def _clear_gaps(self, tensors: Tensors) -> None:
+        """A gap that is filled in later gets no weight on the way back, so 0 can stand for it.
+
+        But an overflow can end in NaN too, which an imputer would take for a gap. Such an example has no scores.
+        """
+        overflows = np.any([np.isinf(each.radius).any(0) for each in tensors.values()], axis=0)
+        for node in self.nodes[:-1]:
+            gaps = np.isnan(tensors[node].centre)
+            tensors[node] = Intervals(*(np.where(gaps, 0.0, each) for each in tensors[node]))
+        tensors[self.nodes[-1]] = Intervals(*(np.where(overflows, np.nan, each) for each in tensors[self.nodes[-1]]))
 
     @np.errstate(all="ignore")
     def least_margins(self, cell: Cell, inputs: Sequence[Array], labels: Array, enough: float = 0.0) -> Array:

@@ -8,20 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from netcap.analyzers.certificates.cell.entrywise import Bend, Encode, Fill, Impute, Known, Scale
 from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals
-from netcap.analyzers.certificates.cell.steps import (
-    Bend,
-    Fill,
-    Known,
-    Largest,
-    Mix,
-    Move,
-    Product,
-    Scale,
-    Step,
-    Windows,
-)
+from netcap.analyzers.certificates.cell.steps import Step, Windows
+from netcap.analyzers.certificates.cell.windowed import Largest, Mix, Move, Product
 from netcap.errors import NetcapError
+from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution, patch_table
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import (
@@ -86,6 +78,10 @@ def step_of(node: Node) -> Step:
             return Product(Windows(_patches(node.operation, rows[0]), len(stacked)), matrix.groups, node.shape[0])
         case Constant(values):
             return Fill(_entries(node)) if has_intervals(node) else Known(_by_row(node, values))
+        case Imputer(values):
+            return Impute(_by_row(node, values))
+        case OneHot():
+            return Encode(node.operation)
         case Affine():
             return Scale(_entries(node))
         case Activation(function):

@@ -16,12 +16,14 @@ from netcap.analyzers.certificates.cell.codes import (
     choice_bits,
     count_bits,
     integer_bits,
+    integers_bits,
     natural_bits,
     reals_bits,
     texts_bits,
 )
 from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.errors import NetcapError
+from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model, Node
 from netcap.graph.primitives import (
@@ -46,7 +48,7 @@ from netcap.weights.tensors import Array
 # All that have a code and an interval rule. A subclass of one of them has neither.
 OPERATIONS: tuple[type[Operation], ...] = (
     *(Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum),
-    *(Activation, Stencil, MaxPool, Maximum, Convolution),
+    *(Activation, Stencil, MaxPool, Maximum, Convolution, Imputer, OneHot),
 )
 # A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
 _LABEL_BITS = 32
@@ -65,7 +67,8 @@ def why_no_rule(graph: Graph) -> str | None:
 def structure_bits(model: Model) -> float:
     nodes = nodes_to_scores(model.graph)
     places = {node: place for place, node in enumerate(nodes)}
-    bits: float = natural_bits(len(nodes))
+    lists = string_lists(model.graph)
+    bits = count_bits(len(lists)) + sum(map(texts_bits, lists)) + natural_bits(len(nodes))
     for node in nodes:
         bits += choice_bits(len(OPERATIONS))
         if isinstance(node.operation, Concat | Sum | Maximum):
@@ -75,13 +78,27 @@ def structure_bits(model: Model) -> float:
     return bits + count_bits(model.label_entries) + _LABEL_BITS * model.label_entries
 
 
+def string_lists(graph: Graph) -> list[tuple[str, ...]]:
+    """The lists of categories by which inputs of strings are numbered. Several inputs may share one."""
+    return list(dict.fromkeys(port.categories for port in graph.input_ports if port.categories is not None))
+
+
 def _operation_bits(node: Node, graph: Graph) -> float:
     """The node's shape follows from these bits and the shapes of its inputs."""
     source = node.inputs[0].shape if node.inputs else ()
     match node.operation:
         case Input():
-            categories = next(port.categories for port in graph.input_ports if port.node is node)
-            return choice_bits(len(graph.input_ports)) + (0 if categories is None else texts_bits(categories))
+            holds_strings = any(port.node is node and port.categories is not None for port in graph.input_ports)
+            return (
+                choice_bits(len(graph.input_ports))
+                + FLAG
+                + (choice_bits(len(string_lists(graph))) if holds_strings else 0)
+            )
+        case Imputer():
+            return _entrywise_bits(node)
+        case OneHot(categories):
+            # Whether a negative index wraps, and whether an unknown one is an error.
+            return integers_bits(categories) + 2 * FLAG
         case Constant():
             return _shape_bits(node.shape) + FLAG + _entrywise_bits(node)
         case Reshape():

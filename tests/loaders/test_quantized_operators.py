@@ -25,8 +25,8 @@ SEEDS = range(30)
 def test_an_operator_computes_what_onnxruntime_does(write):
     found = [differences(random_model(write, seed), seed) for seed in SEEDS]
     assert max(each.max() for each in found) < 1.01 * STEP
-    # Only a value halfway between two levels may differ at all, and one that a linear Resize has made.
-    assert np.mean([(each > 1e-4).mean() for each in found]) < (0.05 if write.__name__ == "moved_integers" else 0.005)
+    # Only a value on the border between two levels may differ at all.
+    assert np.mean([(each > 1e-4).mean() for each in found]) < 0.005
 
 
 def test_every_composite_operator_is_tried():

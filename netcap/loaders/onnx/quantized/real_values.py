@@ -19,7 +19,7 @@ from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, text
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.operators.registry import number
 from netcap.loaders.onnx.quantized.grid import Grid
-from netcap.loaders.onnx.quantized.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding
+from netcap.loaders.onnx.quantized.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
 from netcap.loaders.onnx.spelling import Names, Unsupported, Writer, unsupported
 from netcap.weights.tensors import ArrayTensor
 
@@ -141,9 +141,9 @@ class _Translation:
             raise Unsupported(f"{_OF_INTEGERS} that have no single fixed scale")
         return grid
 
-    def _rounded(self, call: Call, write: Writer, x: str, grid: Grid) -> str:
+    def _rounded(self, call: Call, write: Writer, x: str, grid: Grid, kind: type[Rounding] = Rounding) -> str:
         self.grids[call.outputs[0]] = grid
-        return write.own(ROUNDING, x, rounding=AwaitingShape(Rounding, grid))
+        return write.own(ROUNDING, x, rounding=AwaitingShape(kind, grid))
 
     def _dequantized(self, call: Call, write: Writer) -> str:
         x = call.inputs[0]
@@ -206,7 +206,7 @@ class _Translation:
                 raise Unsupported(f"{_OF_INTEGERS} that have different scales")
         if call.name == "Resize" and call.values().get("mode", "nearest") != "nearest":
             mixed = replace(call, outputs=(self.names.after(call.writes[0]),))
-            rounded = self._rounded(call, write, mixed.outputs[0], self._uniform_grid(integers[0]))
+            rounded = self._rounded(call, write, mixed.outputs[0], self._uniform_grid(integers[0]), Truncation)
             return [mixed, *write.ending_in(rounded, call.outputs[0])]
         self.grids.update(dict.fromkeys(call.outputs if call.name == "Split" else call.outputs[:1], grid))
         return [*write.calls, replace(call, inputs=tuple(inputs))]

@@ -62,6 +62,15 @@ class Rounding(OnGrid):
         return self.levels.nearest(values, self.scale, self.zero_point)
 
 
+class Truncation(Rounding):
+    """onnxruntime drops the fraction of an integer that it interpolates."""
+
+    def _integers(self, values: Array) -> Array:
+        # The real values are rounded themselves, so a whole number may come out slightly below itself.
+        integers = np.trunc(np.round(values / self.scale + self.zero_point, 4))
+        return np.asarray(np.clip(integers, self.levels.low, self.levels.high), np.float32)
+
+
 class IntegerInput(OnGrid):
     """The model takes the integers themselves. The network that it approximates takes what they stand for."""
 

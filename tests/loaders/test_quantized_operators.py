@@ -75,6 +75,9 @@ def test_onnxs_own_cases_agree_or_are_refused():
     names = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
     agreeing = set()
     for case in (case for case in cases if case.model.graph.node[0].op_type in names):
+        # In onnx 1.19 these expect a result to wrap around, where onnxruntime and later versions saturate.
+        if onnx.__version__.startswith("1.19.") and "qlinearmatmul" in case.name and "_int8" in case.name:
+            continue
         model, x, expected = ending_in_floats(case)
         try:
             graph = graph_of(model)

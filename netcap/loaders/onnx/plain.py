@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from netcap.loaders.onnx.calls import Call, ordered_calls
+from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
+from netcap.loaders.onnx.inlining import ordered_calls
 from netcap.options import Options
 
 # The standard operators that are replaced. All others that are belong to onnxruntime.

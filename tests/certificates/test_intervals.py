@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from netcap.analyzers.certificates.cell.grid import Intervals
 from netcap.analyzers.certificates.cell.intervals import IntervalNetwork
 from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_of
 from netcap.analyzers.certificates.cell.search import cell_of
+from netcap.analyzers.certificates.cell.steps import Windows
 from netcap.analyzers.certificates.cell.structure import why_no_rule
+from netcap.analyzers.certificates.cell.windowed import Largest
 from netcap.data.passes import margins_of
 from netcap.data.sample import read_inputs
 from netcap.graph import activations
@@ -104,6 +107,18 @@ def test_two_lines_enclose_each_activation(kind):
         values = function(x.centre + along * x.radius)
         assert (below.height + below.slope * along * x.radius <= values + 1e-12).all()
         assert (above.height + above.slope * along * x.radius >= values - 1e-12).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_way_back_through_a_pool_holds_for_any_values(sign):
+    random, step = np.random.default_rng(0), Largest(Windows(np.arange(3)[:, None], 3), sign)
+    x, weights = Intervals(random.normal(size=(3, 5000)), random.random((3, 5000))), random.normal(size=(1, 5000))
+    y = step.forward(x, {})
+    onward, loss = step.backward(x, y, {}, weights)
+    for directions in product((-1, 0, 1), repeat=3):
+        change = np.c_[list(directions)] * x.radius
+        result = sign * (sign * (x.centre + change)).max(0)
+        assert (weights * (result - y.centre) >= (onward * change).sum(0) - loss - 1e-12).all()
 
 
 def graph_with(function, least=False):

@@ -10,15 +10,14 @@ The weights are trained to be multiples of 1/4, so that a few bits give each of 
 
 import argparse
 import gzip
-import time
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 from torch.func import functional_call
-
-import netcap
 
 STEP = 0.25
 UPDATES, BATCH = 4000, 128
@@ -79,12 +78,8 @@ def main():
     np.savez(test, **dict(zip("xy", read_images(arguments.folder, "t10k"), strict=True)))
     torch.onnx.export(train(x, y, not arguments.plain), (torch.tensor(x[:1]),), path, dynamo=False)
 
-    start = time.process_time()
-    own = netcap.certify(path, training).certificate
-    print(f"from the training images: at most {own.error_bound:.4f}, with {own.bits} bits")
-    print(f"that took {time.process_time() - start:.0f} s of processor time")
-    held_out = netcap.certify(path, test, held_out=True).certificate
-    print(f"from the test images: at most {held_out.error_bound:.4f}; the test error is {held_out.sample_error:.4f}")
+    for data in (["--data", training], ["--data", test, "--held-out"]):
+        subprocess.run([sys.executable, "-m", "netcap", "certify", path, *data], check=True)
 
 
 if __name__ == "__main__":

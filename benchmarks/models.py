@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from huggingface_hub import snapshot_download
 from onnx import helper, numpy_helper
+from quantized import int8_onnx
 from safetensors.numpy import load_file
 
 RANDOM = np.random.default_rng(0)
@@ -135,6 +136,7 @@ MODELS = {
     "resnet18": lambda path: checkpoint(path, "timm/resnet18.a1_in1k"),
     "resnet50": lambda path: checkpoint(path, "timm/resnet50.a1_in1k"),
     "resnet50.onnx": resnet_onnx,
+    "resnet50.int8.onnx": lambda path: int8_onnx(path.parent / "resnet50.onnx", path),
     "dense.safetensors": lambda path: dense_chain(path, 8192),
     "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
     "deep_5000.onnx": lambda path: deep_chain(path, 5000),

@@ -71,7 +71,9 @@ def fused_matmul(rng, net, dtype):
 def fused_activation(rng, net, dtype):
     name = rng.choice(["Gelu", "BiasGelu", "FastGelu", "QuickGelu"])
     bias = [net.weights(6)] if name in ("BiasGelu", "FastGelu") else []
-    return net.microsoft(name, net.input(1, 6), *bias, **({"alpha": rng.choice([1.0, 1.702])} if name == "QuickGelu" else {}))
+    return net.microsoft(
+        name, net.input(1, 6), *bias, **({"alpha": rng.choice([1.0, 1.702])} if name == "QuickGelu" else {})
+    )
 
 
 def rounding(rng, net, dtype):

@@ -56,6 +56,16 @@ def silu_through_views(net, x):
     return net.Mul(net.Cast(gate, to=1), net.Dropout(x))
 
 
+def silu_through_transposes(net, x):
+    gate = net.Sigmoid(net.Transpose(x, perm=[1, 0]))
+    return net.Transpose(net.Mul(gate, net.Transpose(x, perm=[1, 0])), perm=[1, 0])
+
+
+def silu_of_mirrored_entries(net, x):
+    square = net.Reshape(net.dense(x, net.weights(36, 6)), ints(-1, 6, 6))
+    return net.Mul(square, net.Sigmoid(net.Transpose(square, perm=[0, 2, 1])))
+
+
 OPERATORS = {
     "gelu": lambda net, x: net.Gelu(x),
     "gelu_tanh": lambda net, x: net.Gelu(x, approximate="tanh"),
@@ -77,6 +87,7 @@ SPELLINGS = [
     ("silu", lambda net, x: net.Div(x, net.Add(net.Exp(net.Neg(x)), 1.0))),
     ("silu", lambda net, x: net.Mul(net.Reciprocal(net.Add(net.Exp(net.Neg(x)), net.CastLike(np.array(1.0), x))), x)),
     ("silu", silu_through_views),
+    ("silu", silu_through_transposes),
     ("mish", lambda net, x: net.Mul(x, net.Tanh(net.Softplus(x)))),
     ("mish", lambda net, x: net.Mul(x, net.Tanh(log1p_exp(net, x)))),
     ("softplus", log1p_exp),
@@ -95,6 +106,7 @@ SPELLINGS = [
     ("relu", lambda net, x: net.Where(net.Greater(x, 0.0), x, net.Expand(0.0, net.Shape(x)))),
     ("leaky_relu", lambda net, x: net.Where(net.Less(x, 0.0), net.Mul(x, 0.25), x)),
     ("clip", lambda net, x: net.Min(net.Max(x, -1.0), 2.0)),
+    ("clip", lambda net, x: net.Transpose(net.Min(net.Transpose(net.Max(x, -1.0), perm=[1, 0]), 2.0))),
     ("clip", lambda net, x: net.Max(-1.0, net.Flatten(net.Min(x, 2.0)))),
 ]
 
@@ -158,6 +170,7 @@ def bump(net, x, position, steepness):
         lambda net, x: net.Mul(x, net.Sigmoid(net.Mul(x, [1, 1, 1, 1, 1, 2]))),
         lambda net, x: net.Mul(x, net.Tanh(x)),
         lambda net, x: net.Min(x, net.Erf(x)),
+        silu_of_mirrored_entries,
         lambda net, x: net.Where(net.Greater(x, 5.0), x, net.Softplus(x)),
         lambda net, x: net.Where(net.Greater(x, 1e-4), x, 0.0),
         lambda net, x: net.Where(net.Greater(x, 1e25), 0.0, silu(net, x)),

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 
-from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish, Sigmoid, Tanh
-from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
+from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish
+from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.spelled.formulas import FUNCTIONS, Formula, Term
-from netcap.loaders.onnx.spelled.lowering import ACTIVATION, may_be_relu6, with_deleted_relu6
+from netcap.loaders.onnx.spelled.lowering import may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.spelled.matching import Match, find_match
+from netcap.loaders.onnx.spelled.runs import Run
 from netcap.loaders.onnx.spelled.terms import TermReader
 from netcap.loaders.onnx.spelling import Names
 from netcap.loaders.onnx.wires import is_view
@@ -42,18 +42,9 @@ _READABLE = {
     "HardSigmoid",
 }
 _NEVER_ENOUGH = {"Add", "Sub", "Sum", "Neg", "Relu", "Tanh", "Sigmoid"}
-_RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _MOST_CALLS = 64
 # How many starts and ends are tried for a run, views aside.
 _MOST_STARTS, _MOST_ENDS = 5, 3
-
-
-@dataclass(frozen=True)
-class _Run:
-    """Calls, in order, that read no computed tensor but the root and each other's results."""
-
-    root: str
-    calls: tuple[Call, ...]
 
 
 def may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> bool:
@@ -78,7 +69,11 @@ def recognize_activations(file: OnnxFile, calls: Sequence[Call], computed: Colle
             finder.try_to_end_at(call)
     plain = []
     for call in calls:
-        plain += _replacement(*finder.found[call], computed, names) if call in finder.found else [call]
+        if call in finder.found:
+            run, formula, match = finder.found[call]
+            plain += run.replacement(formula, match, computed, names)
+        else:
+            plain.append(call)
     return plain
 
 
@@ -92,7 +87,7 @@ class _Finder:
             for name in value_inputs(call):
                 self.readers[name].append(call)
         # By the last call of each.
-        self.found: dict[Call, tuple[_Run, Formula, Match]] = {}
+        self.found: dict[Call, tuple[Run, Formula, Match]] = {}
         self.find_match = cache(find_match)
 
     def try_to_end_at(self, last: Call) -> None:
@@ -103,7 +98,7 @@ class _Finder:
         fallback = None
         for start in self._starts(last, is_join=len(sources) > 1):
             for ending in endings:
-                run = _Run(start.root, (*start.calls, *ending))
+                run = Run(start.root, (*start.calls, *ending))
                 formula = self.reader.formula(run.root, run.calls)
                 match = self._match(run, formula)
                 # A longer run may do without the scales, or make a HardSigmoid of the Clip.
@@ -126,14 +121,14 @@ class _Finder:
         sources = self.reader.sources(call) or []
         return len(sources) == 1 and self.reader.formula(sources[0], [call]).terms[0].is_affine
 
-    def _starts(self, last: Call, is_join: bool) -> Iterator[_Run]:
+    def _starts(self, last: Call, is_join: bool) -> Iterator[Run]:
         """Ever longer runs that end with this call. Only a join may take in an activation that was already found."""
         calls, frontier = [last], set(self.reader.sources(last) or ())
         starts, is_new = 0, True
         while len(calls) <= _MOST_CALLS and starts < _MOST_STARTS:
             if len(frontier) == 1 and is_new:
                 starts, is_new = starts + 1, False
-                yield _Run(min(frontier), tuple(reversed(calls)))
+                yield Run(min(frontier), tuple(reversed(calls)))
             writers = [self.writers[name] for name in frontier if name in self.writers]
             if not writers:
                 return
@@ -158,7 +153,9 @@ class _Finder:
             if not is_view(last):
                 yield tuple(ending)
 
-    def _match(self, run: _Run, formula: Formula) -> Match | None:
+    def _match(self, run: Run, formula: Formula) -> Match | None:
+        if run.order is None:
+            return None
         tolerance = self.reader.tolerance(run.calls)
         match = self._match_as_written(formula, tolerance)
         if match or (restored := with_deleted_relu6(formula, run.calls)) == formula:
@@ -188,28 +185,3 @@ def _is_one_activation(match: Match, formula: Formula, bends: Sequence[Term]) ->
     if isinstance(match.function, Abs):
         return [term.operator for term in bends] == ["Max"]
     return isinstance(match.function, HardSigmoid | Celu)
-
-
-def _replacement(run: _Run, formula: Formula, match: Match, computed: Collection[str], names: Names) -> list[Call]:
-    last = run.calls[-1]
-    result, settings = names.after(last.outputs[0]), {"match": match, "formula": formula}
-    if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in run.calls):
-        # As the operator itself, it can be a head.
-        activation = Call(type(match.function).__name__, "", 13, (run.root,), (result,), {})
-    elif any(call.name in _RESHAPING for call in run.calls):
-        activation = Call(ACTIVATION, OWN_DOMAIN, 1, (run.root,), (result,), {}, settings=settings)
-    else:
-        # The constants may broadcast the result to a larger shape.
-        constants = [name for call in run.calls if not is_view(call) for name in call.reads if name not in computed]
-        return [Call(ACTIVATION, OWN_DOMAIN, 1, (run.root, *constants), last.outputs[:1], {}, settings=settings)]
-    return [activation, *_shaped_like(result, last, names)]
-
-
-def _shaped_like(values: str, last: Call, names: Names) -> list[Call]:
-    """The run stays, but only for the shape of its result. Had it repeated any entry, the Reshape would not fit."""
-    spelled, shape = names.after(last.outputs[0]), names.after(last.outputs[0])
-    return [
-        replace(last, outputs=(spelled,)),
-        Call("Shape", "", 13, (spelled,), (shape,), {}),
-        Call("Reshape", "", 13, (values, shape), last.outputs[:1], {}),
-    ]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from netcap.errors import NetcapError
-from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.calls import MOVE_AXIS, Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.operators.activations import clip_limits
@@ -67,8 +67,7 @@ class TermReader:
     def _read(self, call: Call) -> Operands | None:
         compares_itself = call.name == "Equal" and len(set(call.inputs)) == 1
         is_term = is_view(call) or compares_itself or (call.name in FUNCTIONS and "axis" not in call.attributes)
-        moves_axes = is_view(call) and not (call.name in RESHAPES or call.name.startswith("Cast") or call.is_rounding)
-        if not is_term or moves_axes or len(call.writes) != 1 or len(call.inputs) > _MOST_OPERANDS:
+        if not is_term or call.operator == MOVE_AXIS or len(call.writes) != 1 or len(call.inputs) > _MOST_OPERANDS:
             return None
         call.schema()
         if is_view(call):

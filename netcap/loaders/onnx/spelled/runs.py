@@ -1,0 +1,83 @@
+"""A run of entrywise calls, and the calls that replace it once it is known to be an activation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from onnx import helper
+
+from netcap.graph.activations import Sigmoid, Tanh
+from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
+from netcap.loaders.onnx.quantized.rounding import AwaitingShape
+from netcap.loaders.onnx.spelled.formulas import Formula
+from netcap.loaders.onnx.spelled.lowering import ACTIVATION
+from netcap.loaders.onnx.spelled.matching import Match
+from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.wires import is_view
+
+_RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+_OPSET = 13
+
+# An order of axes. It is empty for the order that they have.
+Order = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Calls, in order, that read no computed tensor but the root and each other's results."""
+
+    root: str
+    calls: tuple[Call, ...]
+
+    def _has(self, operators: Collection[str]) -> bool:
+        return any(call.name in operators for call in self.calls)
+
+    @property
+    def rearranges(self) -> bool:
+        return self._has({*_RESHAPING, "Transpose"})
+
+    @property
+    def order(self) -> Order | None:
+        """What its transposes amount to, or None if an entry may meet another, or another's scale."""
+        roundings = [call.settings["rounding"] for call in self.calls if call.is_rounding]
+        is_uniform = all(isinstance(each, AwaitingShape) and each.grid.scale.size == 1 for each in roundings)
+        if (self.rearranges and not is_uniform) or (self._has(_RESHAPING) and self._has({"Transpose"})):
+            return None
+        orders: dict[str, Order] = {self.root: ()}
+        for call in self.calls:
+            order, *others = {orders[name] for name in call.inputs[: 1 if is_view(call) else None] if name in orders}
+            if call.name == "Transpose":
+                axes = call.values().get("perm", ())
+                if not axes or sorted(axes) != list(range(len(order or axes))):
+                    return None
+                order = tuple(order[axis] for axis in axes) if order else tuple(axes)
+            if others:
+                return None
+            orders[call.outputs[0]] = () if list(order) == sorted(order) else order
+        return orders[self.calls[-1].outputs[0]]
+
+    def replacement(self, formula: Formula, match: Match, computed: Collection[str], names: Names) -> list[Call]:
+        """For the last call."""
+        last = self.calls[-1]
+        result, settings = (names.after(last.outputs[0]),), {"match": match, "formula": formula}
+        if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in self.calls):
+            # As the operator itself, it can be a head.
+            calls = [Call(type(match.function).__name__, "", _OPSET, (self.root,), result, {})]
+        elif self.rearranges:
+            calls = [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root,), result, {}, settings=settings)]
+        else:
+            # The constants may broadcast the result to a larger shape.
+            constants = [n for call in self.calls if not is_view(call) for n in call.reads if n not in computed]
+            return [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root, *constants), last.outputs[:1], {}, settings=settings)]
+        if order := self.order:
+            attributes = {"perm": helper.make_attribute("perm", order)}
+            calls.append(Call("Transpose", "", _OPSET, result, (names.after(last.outputs[0]),), attributes))
+        # The run stays, but only for the shape of its result. Had it repeated any entry, the Reshape would not fit.
+        spelled, shape = names.after(last.outputs[0]), names.after(last.outputs[0])
+        return [
+            *calls,
+            replace(last, outputs=(spelled,)),
+            Call("Shape", "", _OPSET, (spelled,), (shape,), {}),
+            Call("Reshape", "", _OPSET, (calls[-1].outputs[0], shape), last.outputs[:1], {}),
+        ]

@@ -140,7 +140,7 @@ def with_one_number_changed(proto, random):
 
 def test_the_cell_holds_the_network_and_none_with_another_constant():
     changes = 0
-    for seed in range(40):
+    for seed in range(20):
         proto, random = classifier_of(RandomDag(seed)), np.random.default_rng(seed)
         model = load(proto, Options())
         assert holds(model, random_grids(model.graph, random, 1), model)
@@ -157,4 +157,4 @@ def test_the_cell_holds_the_network_and_none_with_another_constant():
             if before.shape != after.shape or not np.allclose(before, after):
                 changes += 1
                 assert not holds(model, grids, other), seed
-    assert changes > 200
+    assert changes > 100

@@ -92,6 +92,13 @@ def test_ties_count_as_errors():
     assert (result.sample_error, result.error_bound) == (1, 1)
 
 
+@pytest.mark.parametrize("size", [1e-320, 1e307])
+def test_inputs_at_the_ends_of_float64(size):
+    x = size * X[:500].astype(np.float64)
+    result = netcap.certify(chain([[1, 0.3]], dtype=np.float64), (x, X[:500] @ [1, 0.3] > 0), method="cell").certificate
+    assert result.sample_error <= result.margin_loss <= result.error_bound <= 1
+
+
 def test_the_classes_are_in_the_order_of_the_output():
     net, x = Net(), np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
     grid = net.Reshape(net.dense(net.input("n", 2), net.weights(6, 2)), np.array([0, 2, 3]))

@@ -23,6 +23,8 @@ _ROUNDING = 2.0**-52
 _FEWEST_TERMS = 64
 # Added to each radius and to each weight on the way back, it covers numbers that are too small for float64.
 _UNDERFLOW = 2.0**-500
+# No step turns smaller numbers than this into NaN.
+_NEAR_OVERFLOW = 1e200
 # A batch reads about this many numbers, or up to the second count if it would else have very few examples.
 _BATCH_ENTRIES = 2**20
 _LARGEST_BATCH_ENTRIES = 2**23
@@ -61,7 +63,9 @@ class IntervalNetwork:
 
         But an overflow can end in NaN too, which an imputer would take for a gap. Such an example has no scores.
         """
-        overflows = np.any([np.isinf(each.radius).any(0) for each in tensors.values()], axis=0)
+        # Padding is -inf with the radius 0.
+        sizes = (np.where(np.isinf(centre), 0, np.abs(centre)) + radius for centre, radius in tensors.values())
+        overflows = np.any([(each > _NEAR_OVERFLOW).any(0) for each in sizes], axis=0)
         for node in self.nodes[:-1]:
             gaps = np.isnan(tensors[node].centre)
             tensors[node] = Intervals(*(np.where(gaps, 0.0, each) for each in tensors[node]))
@@ -86,7 +90,7 @@ class IntervalNetwork:
                 some, rival = examples[first : first + self.batch], rivals[first : first + self.batch]
                 weights = _lead_weights(len(scores.centre), labels[some], rival)
                 bound = leads[rival, some] - self._loss(cell, _of_examples(tensors, some), weights)
-                least[rival, some] = np.fmax(least[rival, some], bound)
+                least[rival, some] = np.fmax(least[rival, some], np.where(np.isfinite(bound), bound, -np.inf))
 
         tighten(in_reach & nearest)
         tighten(in_reach & ~nearest & (least > -enough * leads.min(0)).all(0, where=nearest))

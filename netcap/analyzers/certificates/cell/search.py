@@ -24,7 +24,10 @@ Objective = Callable[[float, float], float]
 _EXAMPLES_FOR_SENSITIVITIES = 256
 # No entry counts as less sensitive than this share of its matrix's mean, since a wide interval can wake a dead unit.
 _LEAST_SENSITIVITY = 0.05
+_HIGHEST_PRICE = 1e100
 _FIRST_LEVEL = 1.5
+# An example counts in part if the cell takes between e^-BLUR and e^BLUR of its margin, so that every small move shows.
+_BLUR = 0.35
 _MOST_MOVES = 12
 _MOST_MOVED_ALONE = 8
 
@@ -116,6 +119,7 @@ class Search:
     def _moved(self, trial: Trial, moved: Sequence[Parameter], stride: float) -> Trial:
         return self._trial(trial.levels | {parameter: trial.levels[parameter] + stride for parameter in moved})
 
+    @np.errstate(all="ignore")
     def _find_sensitivities(self) -> dict[Parameter, Array]:
         """Scaled so that, as prices, they give a cell which takes up about the margin of the narrow examples."""
         own = {parameter: Intervals(each.values, WIDENING * each.sizes) for parameter, each in self.fitters.items()}
@@ -128,8 +132,10 @@ class Search:
                 totals[parameter] += part
         entries = sum(np.count_nonzero(fitter.values) for fitter in self.fitters.values())
         unit = max(entries, 1) / math.log(2) / self.examples.margins[chosen].sum()
-        return {parameter: unit * (each + _LEAST_SENSITIVITY * each.mean()) for parameter, each in totals.items()}
+        prices = {parameter: unit * (each + _LEAST_SENSITIVITY * each.mean()) for parameter, each in totals.items()}
+        return {parameter: np.fmin(each, _HIGHEST_PRICE) for parameter, each in prices.items()}
 
+    @np.errstate(all="ignore")
     def _trial(self, levels: dict[Parameter, float]) -> Trial:
         for parameter, level in levels.items():
             if (parameter, level) not in self._grids:
@@ -137,8 +143,8 @@ class Search:
                     2**level * self._sensitivities[parameter]
                 )
         grids = {parameter: self._grids[parameter, level] for parameter, level in levels.items()}
-        kept = least_margins(self.network, grids, self.examples, self._tried, 0.4) / self.examples.margins[self._tried]
-        # A soft count, which is the same on average and changes with every small move.
-        sure = np.clip(0.5 - np.log(np.maximum(1 - kept, 1e-9)) / 0.7, 0, 1) @ self._stands_for
+        least = least_margins(self.network, grids, self.examples, self._tried, math.expm1(_BLUR))
+        kept = least / self.examples.margins[self._tried]
+        sure = np.clip(0.5 - np.log(np.maximum(1 - kept, 1e-9)) / (2 * _BLUR), 0, 1) @ self._stands_for
         doubtful = 1 - float(sure) / len(self.examples.labels)
         return Trial(levels, grids, doubtful, self.objective(doubtful, sum(grid.bits for grid in grids.values())))

@@ -20,8 +20,11 @@ from netcap.analyzers.sensitivity.upper.matrices import ENTRY_ERROR, EPSILON, ei
 from netcap.graph.walk import Progress
 from netcap.weights.tensors import Array
 
-_STEPS = 60
+# A step's work is the sum of the widths' cubes. Wide chains take fewer steps, at the price of a few percent.
+_MOST_STEPS, _FEWEST_STEPS, _WORK = 60, 24, 60 * 2**28
 _FIRST_STEP = 0.25
+# The best multipliers often leave almost no room below 1, so the logit has farther to go than the scales.
+_LOGIT_SPEED = 2
 # In the descent, the norm with this exponent stands for the largest eigenvalue, which has kinks.
 _SMOOTHNESS = 400
 # Each step ends on this grid, so that another machine's rounding errors do not send the descent another way.
@@ -33,7 +36,8 @@ _THINNEST = 1e-200
 def chain_norm(links: Sequence[Link], progress: Progress) -> float:
     # For each link, the logarithms of S's entries relative to G's diagonal, and a logit for N's largest eigenvalue.
     settings = [np.zeros(len(link.weights) + 1) for link in links]
-    steps = _STEPS if any(link.bends for link in links) else 0
+    work = sum(len(link.weights) ** 3 for link in links if link.bends)
+    steps = min(max(_WORK // work, _FEWEST_STEPS), _MOST_STEPS) if work else 0
     descents = [Adam() for _ in links]
     best = math.inf
     for step in range(steps):
@@ -116,7 +120,7 @@ class _Bend:
         values, vectors = np.linalg.eigh(_scaled(image, scales))
         margin = eigenvalue_error(len(image))
         values = np.maximum(values, 0.0) + margin * values[-1]
-        room = 1 / (1 + math.exp(settings[-1]))
+        room = 1 / (1 + math.exp(_LOGIT_SPEED * settings[-1]))
         factor = (1 - room) / _smooth_largest(values)[0]
         values, scales = factor * values, math.sqrt(factor) * scales
         if not values[-1] < 1 - margin:
@@ -136,7 +140,7 @@ class _Bend:
         for_filled -= for_factor * (self.vectors * _smooth_largest(self.values)[1]) @ self.vectors.T
         for_scales = 2 * ((for_filled * self.filled).sum(axis=1) - through_inverse)
         for_filled -= np.diag(for_scales / (2 * self.filled.diagonal()))
-        return np.append(for_scales, for_factor * self.room), _scaled(for_filled, self.scales)
+        return np.append(for_scales, for_factor * self.room * _LOGIT_SPEED), _scaled(for_filled, self.scales)
 
 
 def _scaled(matrix: Array, scales: Array) -> Array:

@@ -21,6 +21,7 @@ ORDERS = {"2": 2, "inf": np.inf}
 def _short_search(monkeypatch):
     monkeypatch.setattr(search, "_PASSES_PER_ENTRY", 2)
     monkeypatch.setattr(search, "_CLIMBING_STEPS", 10)
+    monkeypatch.setattr(search, "_ENOUGH_STARTS", 32)
     monkeypatch.setattr(search, "_RANDOM_STEPS", 5)
 
 
@@ -130,6 +131,11 @@ def test_the_search_starts_from_examples_without_labels(tmp_path):
     assert any("clipped" in note for note in seen["notes"])
 
 
+def test_a_huge_box_does_not_hide_the_slope_near_zero(full_search):
+    result = netcap.lipschitz(chain(np.eye(6), np.ones((1, 6)), activation="Tanh"), input_bound=1e6)
+    assert all(bracket.ratio <= 1.05 for bracket in result.slopes.values())
+
+
 def test_rounding_noise_is_not_taken_for_a_slope():
     model = chain(([[1.0]], [1e9]), ([[1.0]], [-1e9]), dtype=np.float64)
     result = netcap.lipschitz(model, input_bound=0.7)
@@ -178,6 +184,12 @@ def test_a_quantized_model_is_described_without_rounding():
     result = netcap.lipschitz(net.model())
     assert result.slopes["2"].lower.value == pytest.approx(2)
     assert any("without rounding" in warning for warning in result.report.warnings)
+
+
+def test_lookups_are_refused(tmp_path):
+    net = Net()
+    net.dense(net.Flatten(net.Gather(net.weights(5, 2), net.input(1, 1, dtype=np.int64))), net.weights(1, 2))
+    assert "looks its input up" in refusal("lipschitz", saved(tmp_path, net.model()))
 
 
 def test_a_witness_never_replaces_an_input(tmp_path):

@@ -19,7 +19,10 @@ _PASSES_PER_ENTRY = 500
 # With fewer passes than this, all that are left after the starts go to gradient steps.
 _PASSES_FOR_ALL_STAGES = 500
 _LARGEST_POPULATION, _FINALISTS = 128, 4
-_SMALLEST_SCALE = 1e-3
+# Starts are drawn down to this part of the box, and in any case to a size at which a tanh is not yet flat.
+_SMALLEST_PART, _SMALL = 1e-3, 0.1
+# However few passes a cheap network gets, it is tried at so many starts, if they cost no more than this in all.
+_ENOUGH_STARTS, _COST_OF_STARTS = 8192, 2e8
 _CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS, _LAST_POWER_STEPS = 60, 40, 30, 20
 # Relative to a point's typical entry: how far apart a climbing pair starts, and its longest and shortest first step.
 _FIRST_REACHES, _FIRST_STEPS = (0.03, 1.0), (0.15, 0.6)
@@ -56,6 +59,7 @@ class Search:
     def __init__(self, function: Function, norm: Norm, box: tuple[float, float], examples: Array | None) -> None:
         self.function, self.norm, self.examples = function, norm, examples
         self.low, self.high = box
+        self.smallest = min(_SMALLEST_PART * self.high, _SMALL)
         self.random = np.random.default_rng(0)
         passes = _FEWEST_PASSES * (_COST_FOR_FEWEST / function.cost) ** 0.75
         self.passes = int(max(min(passes, _PASSES_PER_ENTRY * function.entries), _FEWEST_PASSES))
@@ -86,7 +90,7 @@ class Search:
         exponents = np.maximum(self.random.uniform(-0.25, 1, (count, 1)), 0)
         x = self.random.uniform(-1, 1, shape)
         x = np.where(self.random.random((count, 1)) < 0.2, np.sign(x), x)
-        x *= self.high * _SMALLEST_SCALE ** (exponents**2)
+        x *= self.high * (self.smallest / self.high) ** (exponents**2)
         return self._inside(np.abs(x) if self.low == 0 else x)
 
     def _between(self, least: float, largest: float, count: int) -> Array:
@@ -98,7 +102,7 @@ class Search:
 
     def _scales(self, x: Array) -> Array:
         """A typical entry of each point, which steps from it are measured in."""
-        return np.asarray(np.maximum(np.abs(x).mean(axis=1, keepdims=True), _SMALLEST_SCALE * self.high))
+        return np.asarray(np.maximum(np.abs(x).mean(axis=1, keepdims=True), self.smallest))
 
     def _scored(self, x: Array, directions: Array | None = None, power_steps: int = 2) -> Points:
         jacobians = Jacobians(self.function, x)
@@ -118,6 +122,7 @@ class Search:
     def _screen(self) -> Iterator[float]:
         # Passes that a full population cannot use go to more starts.
         count = self.passes // (6 if self.population == _LARGEST_POPULATION else 32)
+        count = max(count, min(_ENOUGH_STARTS, int(_COST_OF_STARTS / self.function.cost)))
         examples = np.zeros((0, 0)) if self.examples is None else self.examples
         chosen = self.random.permutation(len(examples))[:count]
         for first in range(0, len(chosen), self.function.batch):
@@ -131,7 +136,10 @@ class Search:
 
     def _halve(self) -> Iterator[float]:
         """Keeping the steeper half of a line leads to a cliff, however narrow it is."""
-        first, second = self._starts(self.population), self._starts(self.population)
+        first, second = (self._starts(min(self.passes // 32, self.function.batch)) for _ in range(2))
+        rises = self.norm.of(self.function(second) - self.function(first))
+        highest = np.argsort(-rises, kind="stable")[: self.population]
+        first, second = first[highest], second[highest]
         directions = self.norm.steepest(second - first)
         at_first, at_second = self.function(first), self.function(second)
         for _ in range(_HALVINGS):

@@ -192,10 +192,10 @@ def test_an_operator_that_is_read_only_for_its_shape_needs_no_support(shaped):
     assert_runs_like_onnxruntime(model)
 
 
-@pytest.mark.parametrize(
-    "idle", [lambda net, x: net.Expand(x, ints(1, 1, 5)), lambda net, x: net.Pad(x, ints(0, 0, 0, 0))]
-)
-def test_an_idle_expand_or_pad_is_a_view(idle):
+def test_an_idle_expand_is_a_view():
+    def idle(net, x):
+        return net.Expand(x, ints(1, 1, 5))
+
     def network(view):
         net = Net()
         hidden = net.dense(net.input(1, 4), net.weights(5, 4))

@@ -112,8 +112,6 @@ def pad(
     padded = list(range(len(x.shape))) if axes is None else axes_of(axes, len(x.shape))
     if len(amounts) != 2 * len(padded):
         raise ShapeError(f"the pads {amounts} do not fit the shape {list(x.shape)}")
-    if not any(amounts):
-        return x
     for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
         x = context.builder.take(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
         before, after = max(before, 0), max(after, 0)

@@ -1,4 +1,7 @@
-"""Every command in the manual runs, and prints what is shown. A line "..." stands for any lines."""
+"""Every command in the manual runs, and prints what is shown. A line "..." stands for any lines.
+
+Its status must be 0, unless a comment after it says "# status 1" or "# status 2".
+"""
 
 import os
 import re
@@ -17,7 +20,8 @@ FENCE = re.compile(r'^```(?:console|toml title="(.*?)")\n(.*?)^```', re.MULTILIN
 def shell(command, folder):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.run(command, shell=True, cwd=folder, env=environment, text=True, check=False, **streams).stdout
+    bash = ["bash", "-o", "pipefail", "-c", command]
+    return subprocess.run(bash, cwd=folder, env=environment, text=True, check=False, **streams)
 
 
 def as_pattern(shown):
@@ -34,14 +38,22 @@ def test_commands_print_what_is_shown(page, tmp_path):
             (tmp_path / file).write_text(block)
         for example in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
             command, _, shown = example.partition("\n")
-            output = shell(command, tmp_path)
-            assert re.fullmatch(as_pattern(shown), output), f"$ {command}\n{output}"
+            result = shell(command, tmp_path)
+            assert re.fullmatch(as_pattern(shown), result.stdout), f"$ {command}\n{result.stdout}"
+            assert result.returncode == int(command.partition("# status ")[2] or 0), command
+
+
+def sections_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 def test_the_pages_and_tests_that_are_named_exist():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, section in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            assert not section or section in sections_of(target), f"{page.name} links to {file}#{section}"
         for name in re.findall(r"`(test_\w+)`", page.read_text()):
             assert f"def {name}(" in tests

@@ -132,7 +132,7 @@ def _upper_bounds(subject: Subject) -> dict[str, tuple[Quantity, str]]:
 
 def _notes(graph: Graph, box: tuple[float, float], examples: Array | None) -> Iterator[str]:
     inside = f"[{box[0]:g}, {box[1]:g}]"
-    yield f"The slopes are those of all outputs together, for one input of the shape {list(graph.inputs[0].shape)}."
+    yield f"The slopes are for all outputs together, and the input shape {list(graph.inputs[0].shape)}."
     yield f"The upper slopes hold for all inputs. The lower ones were seen in {inside}; --input-bound changes that."
     if len(graph.outputs) < len(graph.output_ports):
         yield "Outputs that are views of one tensor count once in the slopes."

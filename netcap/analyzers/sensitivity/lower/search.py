@@ -24,10 +24,11 @@ _SMALLEST_PART, _SMALL = 1e-3, 0.1
 # However few passes a cheap network gets, it is tried at so many starts, if they cost no more than this in all.
 _ENOUGH_STARTS, _COST_OF_STARTS = 8192, 2e8
 _CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS, _LAST_POWER_STEPS = 60, 40, 30, 20
-# Relative to a point's typical entry: how far apart a climbing pair starts, and its longest and shortest first step.
+# Relative to a point's typical entry: how far apart a climbing pair starts, and how long its first step is.
 _FIRST_REACHES, _FIRST_STEPS = (0.03, 1.0), (0.15, 0.6)
 # What is left of the distance at the end.
 _LAST_REACH = 0.03
+# In the same terms, the lengths of random steps.
 _RANDOM_LENGTHS = (0.003, 1.0)
 # There is no need to go on once a slope is so close to the upper bound.
 _CLOSE_ENOUGH = 0.999

@@ -28,7 +28,7 @@ _LOGIT_SPEED = 2
 # In the descent, the norm with this exponent stands for the largest eigenvalue, which has kinks.
 _SMOOTHNESS = 400
 # Each step ends on this grid, so that another machine's rounding errors do not send the descent another way.
-_GRID = 2.0**-10
+_GRID = 2.0**-7
 # Relative to a layer's widest axis, no ellipsoid is thinner than this. So nothing underflows.
 _THINNEST = 1e-200
 

@@ -21,7 +21,7 @@ def prepare() -> None:
     # netcap has threads of its own, and those of the BLAS would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and graphs make many objects and few cycles, so collecting often, or at exit, only costs time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,11 +1,13 @@
 """Coefficients worked by hand."""
 
 from math import gamma, log, pi, sqrt
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import netcap
+from netcap.analyzers.bounds.symbols import Symbols
 from netcap.analyzers.measures import ALWAYS
 from netcap.report import BOUNDS
 from tests.support.nets import Net, chain, ints, random_layers, values_of
@@ -148,3 +150,13 @@ def test_samples_and_properties():
     assert report.bounds["path_norm"].rademacher.value == pytest.approx(13 * sqrt(2 * log(18)) / 20)
     assert report.properties == {"width_free": True, "convex": True}
     assert netcap.analyze(chain(*LAYERS, [[1]]), 3, 2).properties == {"width_free": False, "convex": False}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_search_over_c_finds_a_minimum_at_a_kink_wherever_it_lies(seed):
+    random = np.random.default_rng(seed)
+    kink = random.choice([0.0, random.uniform(-6, 6), random.uniform(-1e-4, 1e-4)])
+    left, right, bend = 10 ** random.uniform(-2, 3, 3)
+    symbols = SimpleNamespace(hidden=[], log_c_o=lambda t: np.maximum(left * (kink - t), right * (t - kink)))
+    least, _ = Symbols.least_over_c(symbols, lambda t: bend * (t - kink) ** 2)
+    assert 0 <= least < 1e-7

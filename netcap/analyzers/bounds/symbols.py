@@ -103,6 +103,16 @@ class Symbols:
             values = self.log_c_o(log_c) + log_factor(log_c)
             best = points // 2 if values.min() == values[points // 2] else int(values.argmin())
             around = slice(max(best - 1, 0), best + 2)
-            if values[best] == -np.inf or np.ptp(values[around]) < _SEARCH_TOLERANCE or high - low < 1e-12:
+            if values[best] == -np.inf or _room_below(values, best) < _SEARCH_TOLERANCE or high - low < 1e-12:
                 return float(values[best]), math.exp(log_c[best])
             low, high = log_c[around][0], log_c[around][-1]
+
+
+def _room_below(values: Array, best: int) -> float:
+    """How far a convex function can dip below the least of these values, which lie on an even grid."""
+    room = float(np.ptp(values[max(best - 1, 0) : best + 2]))
+    if 2 <= best < len(values) - 2:
+        # It stays above the lines through the two points on each side. At a kink, that says far more.
+        floor = min(2 * values[best - 1] - values[best - 2], 2 * values[best + 1] - values[best + 2])
+        room = min(room, float(values[best] - floor))
+    return room

@@ -18,7 +18,7 @@ _WORK_FOR_THREADS = 2**22
 _FEW_COLUMNS = 8
 _CANDIDATES = 24
 _LONG_COLUMN = 256
-_LARGEST_TILE = 2**20
+_LARGEST_TILE = 2**19
 
 
 class Product:
@@ -143,9 +143,9 @@ def multiply(matrix: Matrix, products: Sequence[Product]) -> list[Array]:
         everything = matrix.one_tile()
         weights = matrix.read(everything)
         return [product.partial(weights, everything) for product in products]
-    # With many columns, a tile needs more rows to repay reading them.
-    entries = min(max(BLOCK_ENTRIES, count * matrix.columns), _LARGEST_TILE)
-    tiles = matrix.tiles(min(entries, matrix.tensor.size // 2))
+    # With many columns, a tile needs more rows to repay reading them. The threads need at least two tiles.
+    entries = min(max(BLOCK_ENTRIES, count * matrix.columns), _LARGEST_TILE, matrix.tensor.size - 1)
+    tiles = matrix.tiles(entries)
     step = -(-len(tiles) // threads.MOST_THREADS)
     tasks = [tiles[i : i + step] for i in range(0, len(tiles), step)]
 

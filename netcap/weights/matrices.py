@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,6 +79,9 @@ class Matrix:
         return stored.reshape(-1, tile.rows.stop - tile.rows.start, self.columns)
 
 
-def _parts(length: int, step: int) -> list[slice]:
-    step = max(step, 1)
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+def _parts(length: int, longest: int) -> list[slice]:
+    """One part, or if possible an even number of equal ones, so that two threads finish together."""
+    if length <= longest:
+        return [slice(0, length)]
+    count = min(length, 2 * math.ceil(length / max(longest, 1) / 2))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

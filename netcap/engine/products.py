@@ -45,7 +45,7 @@ class PowerProduct(Product):
         self.vectors = np.ascontiguousarray(columns[0].T) if few else None
 
     def partial(self, weights: Array, tile: Tile) -> Array:
-        powers = _raised(np.abs(weights, dtype=np.float64), self.p)
+        powers = _raised(_magnitudes(weights), self.p)
         if self.vectors is None:
             return np.asarray(powers @ self.columns[tile.groups, tile.columns])
         return np.array([np.dot(powers[0], vector[tile.columns]) for vector in self.vectors]).T[None]
@@ -64,7 +64,7 @@ class LogProduct(Product):
         self.live = columns.max(axis=1, keepdims=True) > -np.inf
 
     def partial(self, weights: Array, tile: Tile) -> Array:
-        magnitudes = np.abs(weights, dtype=np.float64)
+        magnitudes = _magnitudes(weights)
         largest = magnitudes.max(axis=2, keepdims=True)
         powers = _raised(magnitudes / np.where(largest > 0, largest, 1.0), self.p)
         sums = powers @ self.scaled[tile.groups, tile.columns]
@@ -125,6 +125,13 @@ def _largest_of_candidates(logs: Array, columns: Array, ceilings: Array) -> tupl
         terms += logs[rows, candidates, None]
         np.maximum(best, terms, out=best)
     return best, promises[rows, ranked[:, 0]]
+
+
+def _magnitudes(weights: Array) -> Array:
+    """|w| in float64. It is quicker to widen last, but the least whole number of a type has no |w| in that type."""
+    if weights.dtype == np.float32:
+        return np.asarray(np.abs(weights).astype(np.float64))
+    return np.asarray(np.abs(weights, dtype=np.float64))
 
 
 def _raised(magnitudes: Array, p: float) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 
 from netcap.errors import NetcapError
@@ -28,9 +28,24 @@ class StoredFile:
 
     @contextmanager
     def opened(self) -> Iterator[BufferedReader]:
+        with self._guarded() as file:
+            # It has a name here, because it closes the file once nothing refers to it.
+            buffered: BufferedReader = BufferedReader(file)
+            yield buffered
+
+    def read_into(self, target: memoryview, offset: int) -> bool:
+        """Whether the file was long enough. It does without a buffer, which would cost a tenth of a tile's time."""
+        with self._guarded() as file:
+            file.seek(offset)
+            while target and (count := file.readinto(target)):
+                target = target[count:]
+        return not target
+
+    @contextmanager
+    def _guarded(self) -> Iterator[FileIO]:
         """Afterwards, even after a failure, it refuses what was read if the file is no longer the one first seen."""
         try:
-            file = self._absolute.open("rb")
+            file = FileIO(self._absolute)
         except FileNotFoundError:
             raise self._changed() from None
         with file:

@@ -99,12 +99,8 @@ class FileTensor(Tensor):
 
     def read(self, start: int, stop: int) -> Array:
         raw = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
-        with self.file.opened() as file:
-            file.seek(self.offset + start * self.dtype.itemsize)
-            if file.readinto(raw.data) != raw.size:
-                raise NetcapError(
-                    f"{self.file.path.name} ends within tensor {self.name!r}", "Download or save it again."
-                )
+        if not self.file.read_into(raw.data, self.offset + start * self.dtype.itemsize):
+            raise NetcapError(f"{self.file.path.name} ends within tensor {self.name!r}", "Download or save it again.")
         return raw.view(self.dtype)
 
 

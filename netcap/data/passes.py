@@ -14,7 +14,7 @@ from netcap.graph.walk import Progress, run
 from netcap.weights.tensors import Array
 
 # The largest tensor of a batch has about this many entries, so that a batch stays in the processor's cache.
-_BATCH_ENTRIES = 2**17
+_BATCH_ENTRIES = 2**18
 
 
 def in_batches(graph: Graph, examples: int, compute: Callable[[slice], Array], progress: Progress) -> Array:

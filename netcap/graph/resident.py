@@ -20,7 +20,7 @@ from netcap.weights.tensors import Array
 # So many entries of weights and of tables stay in memory. Any further matrix is streamed for each batch.
 _MOST_ENTRIES = 2**25
 # Patches are gathered in pieces of this size, which the product then finds in the processor's cache.
-_PATCH_ENTRIES = 2**16
+_PATCH_ENTRIES = 2**17
 _FEWEST_PATCHES = 256
 
 

@@ -36,7 +36,7 @@ def read_arrays(source: DataSource, wanted: Collection[str]) -> tuple[dict[str, 
         raise NetcapError("this is a pipe or a folder, not a regular file", "Save the data to a file, and name that.")
     try:
         with StoredFile(path).opened() as file:
-            if file.peek().startswith(b"version https://git-lfs"):
+            if file.read(64).startswith(b"version https://git-lfs"):
                 raise NetcapError(
                     "the file is a Git LFS pointer, not the data", "Run `git lfs pull` in its repository."
                 )

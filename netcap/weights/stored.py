@@ -27,25 +27,10 @@ class StoredFile:
         self.size, self._version = status.st_size, _version(status)
 
     @contextmanager
-    def opened(self) -> Iterator[BufferedReader]:
-        with self._guarded() as file:
-            # It has a name here, because it closes the file once nothing refers to it.
-            buffered: BufferedReader = BufferedReader(file)
-            yield buffered
-
-    def read_into(self, target: memoryview, offset: int) -> bool:
-        """Whether the file was long enough. It does without a buffer, which would cost a tenth of a tile's time."""
-        with self._guarded() as file:
-            file.seek(offset)
-            while target and (count := file.readinto(target)):
-                target = target[count:]
-        return not target
-
-    @contextmanager
-    def _guarded(self) -> Iterator[FileIO]:
+    def opened(self, buffered: bool = True) -> Iterator[BufferedReader | FileIO]:
         """Afterwards, even after a failure, it refuses what was read if the file is no longer the one first seen."""
         try:
-            file = FileIO(self._absolute)
+            file = self._absolute.open("rb") if buffered else FileIO(self._absolute)
         except FileNotFoundError:
             raise self._changed() from None
         with file:
@@ -54,6 +39,14 @@ class StoredFile:
             finally:
                 if _version(os.fstat(file.fileno())) != self._version:
                     raise self._changed()
+
+    def read_into(self, target: memoryview, offset: int) -> bool:
+        """Whether the file was long enough. For one large read, setting up a buffer only costs time."""
+        with self.opened(buffered=False) as file:
+            file.seek(offset)
+            while target and (count := file.readinto(target)):
+                target = target[count:]
+        return not target
 
     def require_unchanged(self) -> None:
         with self.opened():

@@ -2,38 +2,31 @@
 
 from __future__ import annotations
 
-import inspect
 import io
 import logging
 import sys
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.util import find_spec
-from itertools import islice, product
 from typing import Any
 
 from onnx import ModelProto
 
 from netcap.errors import NetcapError
-from netcap.loaders.pytorch.stand_ins import borrowed, fill, unwrapped
+from netcap.loaders.pytorch.inputs import first_line, zero_inputs
+from netcap.loaders.pytorch.stand_ins import ONE_AT_A_TIME, borrowed, fill
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
-
-# The exporters keep global state, and two threads may hold the same module.
-_ONE_AT_A_TIME = threading.Lock()
-_MOST_TYPE_TRIALS = 16
 
 
 def export(module: Any, shapes: Mapping[str, Shape], weights: Mapping[str, Tensor] | None) -> tuple[ModelProto, str]:
     """The graph, with the module's own weights unless others are given, and a note on how it was made."""
-    with _ONE_AT_A_TIME, _silenced(), borrowed(module) as lent:
+    with ONE_AT_A_TIME, _silenced(), borrowed(module) as lent:
         if weights is not None:
             fill(lent, weights)
-        shapes = _in_order_of_forward(lent, shapes)
         with borrowed(lent) as trial:
-            inputs = _example_inputs(trial, shapes)
+            inputs = zero_inputs(trial, shapes)
             _refuse_data_attribute(trial, inputs)
         # The newer exporter notices more of what it cannot follow, but it needs onnxscript and takes no TorchScript.
         if find_spec("onnxscript") and not _has_script(lent):
@@ -54,52 +47,6 @@ def _silenced() -> Iterator[None]:
 
 def _has_script(module: Any) -> bool:
     return any(isinstance(each, sys.modules["torch"].jit.ScriptModule) for each in module.modules())
-
-
-def arguments_of(module: Any) -> list[str]:
-    """The names of forward's arguments."""
-    forward = unwrapped(module).forward
-    if hasattr(forward, "schema"):
-        # TorchScript lists self too.
-        return [argument.name for argument in forward.schema.arguments[1:]]
-    return list(inspect.signature(forward).parameters)
-
-
-def _in_order_of_forward(module: Any, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """Inputs that bear the names of forward's arguments go to those. Any others are passed as they come."""
-    arguments = arguments_of(module)
-    if len(shapes) > 1 and not shapes.keys().isdisjoint(arguments):
-        if shapes.keys() != set(arguments[: len(shapes)]):
-            raise NetcapError(
-                f"the inputs {list(shapes)} are not the first arguments of forward({', '.join(arguments)})",
-                "Name each input after its argument.",
-            )
-        return {name: shapes[name] for name in arguments[: len(shapes)]}
-    return {name or "input": shape for name, shape in shapes.items()}
-
-
-def _example_inputs(module: Any, shapes: Mapping[str, Shape]) -> dict[str, Any]:
-    """Zeros on which the module runs: in the type of its weights, or else as the indices of a lookup."""
-    torch = sys.modules["torch"]
-    tensors = (*module.parameters(), *module.buffers())
-    weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros((), dtype=torch.float32))
-    failures = []
-    for types in islice(product((weight.dtype, torch.int64), repeat=len(shapes)), _MOST_TYPE_TRIALS):
-        inputs = {
-            name: torch.zeros(shapes[name], dtype=dtype, device=weight.device)
-            for name, dtype in zip(shapes, types, strict=True)
-        }
-        try:
-            module(*inputs.values())
-        except Exception as error:
-            failures.append(error)
-        else:
-            return inputs
-    raise NetcapError(
-        f"the module does not run on inputs of shape {[list(shape) for shape in shapes.values()]}: "
-        f"{_first_line(failures[0])}",
-        'Give input_shape with the batch axis first, and for several inputs as {"name": shape, ...}.',
-    ) from failures[0]
 
 
 def _refuse_data_attribute(module: Any, inputs: Mapping[str, Any]) -> None:
@@ -158,11 +105,7 @@ def _by_tracing(module: Any, inputs: Mapping[str, Any]) -> ModelProto:
 def _not_exported(error: BaseException) -> NetcapError:
     newer = "" if find_spec("onnxscript") else " Install onnxscript, with which netcap uses the newer exporter."
     return NetcapError(
-        f"PyTorch cannot export the module: {_first_line(error.__cause__ or error)}",
+        f"PyTorch cannot export the module: {first_line(error.__cause__ or error)}",
         f"Its forward pass must not branch on a tensor's values.{newer} "
         "Or call torch.onnx.export yourself, and give netcap the result.",
     )
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,6 +16,9 @@ from netcap.errors import NetcapError, listed
 from netcap.loaders.selection import plain
 from netcap.weights.tensors import Tensor
 
+# The exporters keep global state, and two threads may hold the same module.
+ONE_AT_A_TIME = threading.RLock()
+
 
 @contextmanager
 def borrowed(module: Any) -> Iterator[Any]:
@@ -23,7 +27,7 @@ def borrowed(module: Any) -> Iterator[Any]:
     The module objects stay the same: not every module can be copied, and a lambda in one would call the original.
     """
     torch = sys.modules["torch"]
-    with ExitStack() as restore:
+    with ONE_AT_A_TIME, ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
         devices = {tensor.device for tensor in (*module.parameters(), *module.buffers())}

@@ -10,15 +10,15 @@ from onnx import ModelProto
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.loaders.heads import Unreadable, output_flags
+from netcap.loaders.heads.offers import outputs_without
 from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.deleted_relus import read_roundings
 from netcap.loaders.onnx.file import OnnxFile, open_model
 from netcap.loaders.onnx.inputs import FreeAxes, lower_one_example
 from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.offers import outputs_without
-from netcap.loaders.onnx.plain import plain_calls
+from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.plan import Wiring, find_wiring, make_plan
-from netcap.loaders.onnx.predictions import follow_predictions
-from netcap.loaders.onnx.quantized.reading import read_roundings
+from netcap.loaders.onnx.tails import follow_predictions
 from netcap.loaders.padding import check_infinite_padding
 from netcap.options import Options
 

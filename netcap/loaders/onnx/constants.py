@@ -15,8 +15,8 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
-from netcap.loaders.onnx.operators.registry import integers
-from netcap.loaders.onnx.quantized.grid import Grid, dequantized, quantized
+from netcap.loaders.onnx.operators.grid import Grid, dequantized, quantized
+from netcap.loaders.onnx.operators.table import integers
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 

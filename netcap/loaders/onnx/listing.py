@@ -5,8 +5,8 @@ from __future__ import annotations
 from netcap.errors import NetcapError, listed
 from netcap.loaders.onnx.file import OnnxFile, is_float, open_model
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.plain import plain_calls
-from netcap.loaders.onnx.quantized.grid import ConvertedOnGrid
+from netcap.loaders.onnx.normalize import plain_calls
+from netcap.loaders.onnx.operators.grid import ConvertedOnGrid
 from netcap.options import Options
 from netcap.weights.tensors import Array, RearrangedTensor, Tensor
 

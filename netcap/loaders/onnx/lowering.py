@@ -18,7 +18,7 @@ from netcap.loaders.onnx.categories import string_categories
 from netcap.loaders.onnx.constants import ConstantFolder, placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators import OPERATORS
-from netcap.loaders.onnx.operators.registry import OperatorContext
+from netcap.loaders.onnx.operators.table import OperatorContext
 from netcap.loaders.onnx.plan import Plan
 from netcap.loaders.onnx.wires import CASTS
 from netcap.options import Shape

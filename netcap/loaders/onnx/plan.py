@@ -9,13 +9,13 @@ from onnx import ValueInfoProto
 
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.loaders.heads import Cut, Wire, find_heads, output_note
+from netcap.loaders.heads.refusals import refuse_unsupported
 from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.categories import only_looked_up
-from netcap.loaders.onnx.classifiers import with_classifiers_split
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
-from netcap.loaders.onnx.refusals import refuse_unsupported
-from netcap.loaders.onnx.spelled import may_spell_activations, recognize_activations
-from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.normalize.activations import may_spell_activations, recognize_activations
+from netcap.loaders.onnx.normalize.classifiers import with_classifiers_split
+from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.wires import computed_tensors, wires_of
 from netcap.loaders.reach import reaching
 

@@ -14,7 +14,7 @@ from netcap.engine.special import logistic, softplus
 from netcap.errors import NetcapError, ShapeError
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.folding.registry import FOLDS, Form, folds
-from netcap.loaders.onnx.operators.registry import training_refusal
+from netcap.loaders.onnx.operators.table import training_refusal
 from netcap.weights.tensors import Array
 
 _FOLD_FIRST = "Export the model with constant folding."

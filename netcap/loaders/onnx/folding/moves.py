@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from netcap.errors import NetcapError, ShapeError
 from netcap.loaders.onnx.folding.registry import Form, Integers, folds, integers
-from netcap.loaders.onnx.operators.registry import one_of
+from netcap.loaders.onnx.operators.table import one_of
 from netcap.weights.tensors import Array
 
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -11,7 +11,7 @@ from netcap.loaders.onnx.operators import (
     tabular,
     views,
 )
-from netcap.loaders.onnx.operators.registry import OPERATORS
+from netcap.loaders.onnx.operators.table import OPERATORS
 
 __all__ = [
     "OPERATORS",

@@ -11,7 +11,7 @@ from netcap.errors import NetcapError
 from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.operators.registry import OperatorContext, Value, any_inputs, number, one_of, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, Value, any_inputs, number, one_of, operator
 from netcap.weights.tensors import Tensor, compact
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

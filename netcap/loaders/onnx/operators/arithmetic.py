@@ -9,7 +9,7 @@ import numpy as np
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.operators.registry import (
+from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     Value,
     any_inputs,

@@ -11,7 +11,7 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Concat, Input, Reshape, Role, Take, Transpose
-from netcap.loaders.onnx.operators.registry import OperatorContext, axis_of, flag, number, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, axis_of, flag, number, operator
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 

@@ -11,7 +11,7 @@ from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.arithmetic import weighted_sum
-from netcap.loaders.onnx.operators.registry import OperatorContext, Value, one_factor, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, Value, one_factor, operator
 from netcap.weights.tensors import ArrayTensor, RearrangedTensor, Tensor
 
 

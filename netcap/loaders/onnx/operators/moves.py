@@ -13,7 +13,7 @@ from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps
 from netcap.loaders.onnx.operators.lookups import table_lookup
-from netcap.loaders.onnx.operators.registry import (
+from netcap.loaders.onnx.operators.table import (
     Integers,
     OperatorContext,
     Value,

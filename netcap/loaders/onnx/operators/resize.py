@@ -12,7 +12,7 @@ from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
-from netcap.loaders.onnx.operators.registry import OperatorContext, axes_of, flag, integers, one_of, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, axes_of, flag, integers, one_of, operator
 from netcap.weights.tensors import Array, Tensor
 
 # A coordinate this near to a half is a tie, which only the rounding of the scale has moved.

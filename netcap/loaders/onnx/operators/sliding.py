@@ -8,7 +8,7 @@ from dataclasses import replace
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps, Window
-from netcap.loaders.onnx.operators.registry import Integers, OperatorContext, axes_of, flag, one_of, operator
+from netcap.loaders.onnx.operators.table import Integers, OperatorContext, axes_of, flag, one_of, operator
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None

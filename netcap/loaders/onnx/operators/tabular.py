@@ -11,7 +11,7 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Role
-from netcap.loaders.onnx.operators.registry import OperatorContext, one_of, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, one_of, operator
 from netcap.weights.tensors import ArrayTensor, Tensor
 
 

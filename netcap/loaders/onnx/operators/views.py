@@ -6,7 +6,7 @@ import math
 
 from netcap.errors import ShapeError
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.operators.registry import (
+from netcap.loaders.onnx.operators.table import (
     Integers,
     OperatorContext,
     Value,

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.engine.special import logistic
-from netcap.loaders.onnx.operators.registry import axis_of
-from netcap.loaders.onnx.predictions.meanings import Labels, Meaning, Scores, Summary, require
-from netcap.loaders.onnx.predictions.rules import Step, reduced, rule, softmax_of
+from netcap.loaders.heads.predictions import Labels, Meaning, Scores, Summary, require
+from netcap.loaders.onnx.operators.table import axis_of
+from netcap.loaders.onnx.tails.rules import Step, reduced, rule, softmax_of
 from netcap.weights.tensors import Array
 
 

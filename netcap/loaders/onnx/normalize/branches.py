@@ -8,7 +8,7 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile, text
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.spelling import Unsupported
+from netcap.loaders.onnx.normalize.writer import Unsupported
 from netcap.options import Shape
 
 

@@ -15,13 +15,13 @@ from netcap.graph.nodes import Graph, Port
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation
 from netcap.loaders.heads import output_flags, prediction_fault
+from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
 from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.predictions.labels import above_middle, largest
-from netcap.loaders.onnx.predictions.meanings import Function, Labels, Meaning, NotKnownToKeep, Scores, require
-from netcap.loaders.onnx.predictions.rules import RULES, Step
 from netcap.loaders.onnx.shape_only import needs_only_shape
+from netcap.loaders.onnx.tails.labels import above_middle, largest
+from netcap.loaders.onnx.tails.rules import RULES, Step
 from netcap.weights.tensors import Array
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from netcap.errors import ShapeError
 from netcap.loaders.onnx.calls import ROUNDING
-from netcap.loaders.onnx.quantized.rounding import DynamicRounding
-from netcap.loaders.onnx.spelling import COMPOSITES, Unsupported, Writer, composite
+from netcap.loaders.onnx.normalize.writer import COMPOSITES, Unsupported, Writer, composite
+from netcap.loaders.onnx.operators.rounding import DynamicRounding
 
 # In a matrix product, the left factor and the result may have a scale for each row, the right one for each column.
 ROWS, COLUMNS = -2, -1

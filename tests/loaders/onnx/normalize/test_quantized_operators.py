@@ -12,7 +12,7 @@ from onnx.backend.test.case import node as node_cases
 import netcap
 from netcap import NetcapError
 from netcap.graph.walk import run
-from netcap.loaders.onnx.spelling import COMPOSITES
+from netcap.loaders.onnx.normalize.writer import COMPOSITES
 from tests.fuzz.deployed import STEP, WRITERS, differences, random_model
 from tests.support.commands import saved
 from tests.support.deployed import DeployedNet, both_runs, listing_of

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netcap.engine.special import logistic, softplus
+from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.lowering import Tensors
-from netcap.loaders.onnx.operators.registry import axis_of, integers
-from netcap.loaders.onnx.predictions.meanings import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
-from netcap.loaders.onnx.quantized.rounding import OnGrid
+from netcap.loaders.onnx.operators.rounding import OnGrid
+from netcap.loaders.onnx.operators.table import axis_of, integers
 from netcap.loaders.onnx.wires import RESHAPES
 from netcap.options import Shape
 from netcap.weights.tensors import Array

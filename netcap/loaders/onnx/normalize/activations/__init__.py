@@ -15,12 +15,12 @@ from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.spelled.formulas import FUNCTIONS, Formula, Term
-from netcap.loaders.onnx.spelled.lowering import may_be_relu6, with_deleted_relu6
-from netcap.loaders.onnx.spelled.matching import Match, find_match
-from netcap.loaders.onnx.spelled.runs import Run
-from netcap.loaders.onnx.spelled.terms import TermReader
-from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.normalize.activations.formulas import FUNCTIONS, Formula, Term
+from netcap.loaders.onnx.normalize.activations.lowering import may_be_relu6, with_deleted_relu6
+from netcap.loaders.onnx.normalize.activations.matching import Match, find_match
+from netcap.loaders.onnx.normalize.activations.runs import Run
+from netcap.loaders.onnx.normalize.activations.terms import TermReader
+from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.wires import is_view
 
 # Besides those that join two computed tensors, these can be the last operator of an activation that is not affine.

@@ -10,7 +10,7 @@ import numpy as np
 
 from netcap.graph import activations
 from netcap.graph.activations import ActivationFunction
-from netcap.loaders.onnx.spelled.formulas import GRID, Formula
+from netcap.loaders.onnx.normalize.activations.formulas import GRID, Formula
 from netcap.weights.tensors import Array
 
 # How far a function with constants of float32 may be from the one that it means, as a share of its values.

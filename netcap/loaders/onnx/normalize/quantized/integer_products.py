@@ -7,8 +7,8 @@ from onnx import TensorProto
 
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.quantized.operators import COLUMNS, ROWS, dequantize
-from netcap.loaders.onnx.spelling import Writer
+from netcap.loaders.onnx.normalize.quantized.operators import COLUMNS, ROWS, dequantize
+from netcap.loaders.onnx.normalize.writer import Writer
 from netcap.weights.tensors import ArrayTensor
 
 _PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}

@@ -14,8 +14,8 @@ import netcap
 from netcap import NetcapError
 from netcap.loaders.onnx.constants import FOLDABLE
 from netcap.loaders.onnx.file import open_model
-from netcap.loaders.onnx.inlining import OLDEST_OPSET, ordered_calls
 from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.normalize.inlining import OLDEST_OPSET, ordered_calls
 from tests.support.folding_cases import TYPES, cases, single_node
 from tests.support.nets import Net, ints, session
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from netcap.errors import NetcapError
-from netcap.loaders.onnx import fused
-from netcap.loaders.onnx.branches import deciding_shapes, taken_branch
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile, text
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.quantized import operators, packed_product
-from netcap.loaders.onnx.quantized.integer_products import scaled_product
-from netcap.loaders.onnx.quantized.real_values import in_real_values
-from netcap.loaders.onnx.spelling import COMPOSITES, Names, Unsupported, Writer, spelled_out, unsupported
+from netcap.loaders.onnx.normalize import fused
+from netcap.loaders.onnx.normalize.branches import deciding_shapes, taken_branch
+from netcap.loaders.onnx.normalize.quantized import operators, packed_product
+from netcap.loaders.onnx.normalize.quantized.integer_products import scaled_product
+from netcap.loaders.onnx.normalize.quantized.real_values import in_real_values
+from netcap.loaders.onnx.normalize.writer import COMPOSITES, Names, Unsupported, Writer, spelled_out, unsupported
 from netcap.loaders.reach import reaching
 from netcap.options import Options
 

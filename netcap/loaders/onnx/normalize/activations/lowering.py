@@ -12,10 +12,10 @@ from netcap.graph.nodes import Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Operation, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
-from netcap.loaders.onnx.operators.registry import OperatorContext, operator
-from netcap.loaders.onnx.quantized.rounding import AwaitingShape, OnGrid
-from netcap.loaders.onnx.spelled.formulas import Formula, Term
-from netcap.loaders.onnx.spelled.matching import Match
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, Term
+from netcap.loaders.onnx.normalize.activations.matching import Match
+from netcap.loaders.onnx.operators.rounding import AwaitingShape, OnGrid
+from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.weights.tensors import Array, Tensor
 
 ACTIVATION = "Activation"

@@ -17,8 +17,8 @@ from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, hel
 from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.locate import check_start, file_beside
-from netcap.loaders.onnx.outline import OWN_FILE, read_outline
-from netcap.loaders.onnx.storage import PackedTensor, SparseTensor
+from netcap.loaders.onnx.file.outline import OWN_FILE, read_outline
+from netcap.loaders.onnx.file.storage import PackedTensor, SparseTensor
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, ArrayTensor, FileTensor, Tensor
 

@@ -16,7 +16,7 @@ from netcap.graph.nodes import Node
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call, constant_call
 from netcap.loaders.onnx.file import EXPORT_AGAIN
 from netcap.loaders.onnx.known import KnownValues, moved_order
-from netcap.loaders.onnx.operators.registry import OperatorContext, operator
+from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.weights.tensors import ArrayTensor, Tensor
 
 # The opset of the calls that are written.

@@ -9,11 +9,11 @@ from onnx import helper
 
 from netcap.graph.activations import Sigmoid, Tanh
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
-from netcap.loaders.onnx.quantized.rounding import AwaitingShape
-from netcap.loaders.onnx.spelled.formulas import Formula
-from netcap.loaders.onnx.spelled.lowering import ACTIVATION
-from netcap.loaders.onnx.spelled.matching import Match
-from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.normalize.activations.formulas import Formula
+from netcap.loaders.onnx.normalize.activations.lowering import ACTIVATION
+from netcap.loaders.onnx.normalize.activations.matching import Match
+from netcap.loaders.onnx.normalize.writer import Names
+from netcap.loaders.onnx.operators.rounding import AwaitingShape
 from netcap.loaders.onnx.wires import is_view
 
 _RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from netcap.errors import ShapeError
-from netcap.loaders.onnx.spelling import Unsupported, Writer, composite
+from netcap.loaders.onnx.normalize.writer import Unsupported, Writer, composite
 
 # The parameters of each activation that can be fused, in the order in which FusedConv lists them.
 _PARAMETERS = {

@@ -13,7 +13,7 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Affine, Constant, Operation, Role, Stencil
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.quantized.rounding import IntegerInput, OnGrid, Rounding
+from netcap.loaders.onnx.operators.rounding import IntegerInput, OnGrid, Rounding
 from netcap.weights.tensors import Array
 
 # What is known of the sign of a tensor's entries. A minimum is a negated maximum, so both signs matter.

@@ -17,10 +17,10 @@ from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, ROUNDING, Call
 from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, text
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.operators.registry import number
-from netcap.loaders.onnx.quantized.grid import Grid
-from netcap.loaders.onnx.quantized.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
-from netcap.loaders.onnx.spelling import Names, Unsupported, Writer, unsupported
+from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
+from netcap.loaders.onnx.operators.grid import Grid
+from netcap.loaders.onnx.operators.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
+from netcap.loaders.onnx.operators.table import number
 from netcap.weights.tensors import ArrayTensor
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")

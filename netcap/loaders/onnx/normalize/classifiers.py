@@ -8,7 +8,7 @@ from onnx import helper
 
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
-from netcap.loaders.onnx.spelling import Names
+from netcap.loaders.onnx.normalize.writer import Names
 
 
 def with_classifiers_split(calls: Sequence[Call], names: Names) -> list[Call]:

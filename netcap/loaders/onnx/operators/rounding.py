@@ -13,8 +13,8 @@ from netcap.graph.nodes import Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
-from netcap.loaders.onnx.operators.registry import OperatorContext, operator
-from netcap.loaders.onnx.quantized.grid import Grid, Levels
+from netcap.loaders.onnx.operators.grid import Grid, Levels
+from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 

@@ -11,9 +11,9 @@ from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import MOVE_AXIS, Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.normalize.activations.formulas import FUNCTIONS, Formula, Result, Term
+from netcap.loaders.onnx.normalize.activations.matching import TOLERANCE
 from netcap.loaders.onnx.operators.activations import clip_limits
-from netcap.loaders.onnx.spelled.formulas import FUNCTIONS, Formula, Result, Term
-from netcap.loaders.onnx.spelled.matching import TOLERANCE
 from netcap.loaders.onnx.wires import RESHAPES, is_view, known_value
 from netcap.weights.tensors import compact
 

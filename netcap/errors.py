@@ -29,13 +29,26 @@ class ShapeError(NetcapError):
     """Shapes or attributes that do not fit together."""
 
 
+class NoGraph(NetcapError):
+    """The model has no graph that netcap can measure. Its stored tensors and its outputs can still be used."""
+
+
+# The last sentence of every such refusal.
+ARCH_NONE = "To measure and gate its stored tensors without a graph, give --arch none."
+
+
+class Undefined(Exception):
+    """A measure is null, for the reason that is the argument."""
+
+
 def reason_of(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
 
 
 def as_netcap_error(error: BaseException, file: str | None = None) -> NetcapError:
     if isinstance(error, NetcapError):
-        return NetcapError(error.cause, error.remedy, error.file or file)
+        kind = NoGraph if isinstance(error, NoGraph) else NetcapError
+        return kind(error.cause, error.remedy, error.file or file)
     # The second is how a library fails to load under a memory limit.
     if isinstance(error, MemoryError) or (isinstance(error, ImportError) and "failed to map segment" in str(error)):
         return NetcapError("out of memory", "Use a smaller --input-shape, or a machine with more memory.", file)

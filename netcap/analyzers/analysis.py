@@ -9,10 +9,10 @@ import numpy as np
 
 from netcap.analyzers.bounds.rules import bounds, properties
 from netcap.analyzers.identity import identity_of
-from netcap.analyzers.measures import ALWAYS
-from netcap.analyzers.measures.entry import Undefined
+from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.analyzers.subject import Subject
 from netcap.analyzers.survey import LayerSurvey
+from netcap.errors import Undefined
 from netcap.graph.nodes import Model
 from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of
@@ -31,10 +31,11 @@ def analyze_model(
 
 @np.errstate(all="ignore")
 def report_on(path: str, subject: Subject, progress: Progress | None = None) -> Report:
+    entries = chosen(subject.options)
     model, options, layering = subject.model, subject.options, subject.layering
     # Faults in the data are found before any slow work.
     sample = subject.sample if options.data is not None else None
-    measures, undefined = _measures(subject, progress or (lambda share: None))
+    measures, undefined = _measures(subject, entries, progress or (lambda share: None))
     survey, outputs = subject.survey, sum(node.size for node in layering.graph.outputs)
     box_warning = _box_warning(subject)
     warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
@@ -72,17 +73,20 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
     return report
 
 
-def _measures(subject: Subject, progress: Progress) -> tuple[dict[str, Quantity | None], dict[str, str]]:
+def _measures(
+    subject: Subject, entries: list[Measure], progress: Progress
+) -> tuple[dict[str, Quantity | None], dict[str, str]]:
     """Each chosen measure, and the reason for each that is null."""
     values: dict[str, Quantity | None] = {}
     undefined = {}
+    subject.flows += [entry.flow(subject) for entry in entries if entry.flow and not entry.why_undefined(subject)]
     # The walk over the weights is the first part of the work, and each slow measure another.
-    done, parts = 0, 1 + sum(entry.slow for entry in subject.chosen)
-    for entry in subject.chosen:
+    done, parts = 0, 1 + sum(entry.slow for entry in entries)
+    for entry in entries:
         done += entry.slow
         subject.progress = part_of(progress, done / parts, (done + 1) / parts)
         try:
-            values[entry.key] = Quantity(subject.measure(entry))
+            values[entry.key] = Quantity(entry(subject))
         except Undefined as reason:
             values[entry.key], undefined[entry.key] = None, str(reason)
     if subject.options.data is not None:

@@ -11,10 +11,9 @@ import numpy as np
 
 from netcap.analyzers.matrices.folding import matrices_of
 from netcap.analyzers.matrices.weights import Weights
-from netcap.analyzers.measures.entry import Undefined
 from netcap.analyzers.subject import Subject
 from netcap.data.passes import margins_of, scores_of
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, Undefined
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.graph.primitives import Operation
 from netcap.weights.matrices import Matrix

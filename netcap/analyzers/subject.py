@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from netcap.analyzers import measures
 from netcap.analyzers.bounds.rules import bound_flows
-from netcap.analyzers.measures.entry import Measure, Undefined
+from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey, survey_norms
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
-from netcap.layering.layers import find_layers
+from netcap.layering.layers import Layering, find_layers
 from netcap.options import Options
 from netcap.weights.tensors import Array
 
@@ -30,13 +29,12 @@ Result = TypeVar("Result")
 class Subject:
     def __init__(self, model: Model, options: Options, init: Model | None = None) -> None:
         self.model, self.options, self.init = model, options, init
-        self.chosen = measures.chosen(options)
-        self.layering = find_layers(model.graph)
+        # What the measures will read from the survey. It must be listed before the first of them does.
+        self.flows: list[Flow] = []
         # What was assumed or found on the way, for the report.
         self.notes: dict[str, None] = {}
         # Slow work tells this how far it is.
         self.progress: Progress = lambda share: None
-        self._measured: dict[str, float | Undefined] = {}
         self._shared: dict[Callable[[Subject], Any], Any] = {}
 
     def note(self, text: str) -> None:
@@ -48,21 +46,12 @@ class Subject:
             self._shared[work] = work(self)
         return cast(Result, self._shared[work])
 
-    def measure(self, entry: Measure) -> float:
-        """Its logarithm. Raises Undefined if it is null."""
-        if entry.key not in self._measured:
-            try:
-                reason = self._why_undefined(entry)
-                self._measured[entry.key] = Undefined(reason) if reason else float(entry.compute(self))
-            except Undefined as undefined:
-                self._measured[entry.key] = undefined
-        result = self._measured[entry.key]
-        if isinstance(result, Undefined):
-            raise result
-        return result
+    def measure(self, entry: Callable[[Subject], float]) -> float:
+        return entry(self)
 
-    def _why_undefined(self, entry: Measure) -> str | None:
-        return next(filter(None, (condition(self) for condition in entry.conditions)), None)
+    @cached_property
+    def layering(self) -> Layering:
+        return find_layers(self.model.graph)
 
     @cached_property
     def why_not_chain(self) -> str | None:
@@ -70,8 +59,7 @@ class Subject:
 
     @cached_property
     def survey(self) -> NormSurvey:
-        flows = [entry.flow(self) for entry in self.chosen if entry.flow and not self._why_undefined(entry)]
-        flows += bound_flows(self.options)
+        flows = [*self.flows, *bound_flows(self.options)]
         return survey_norms(self.layering, self.options, flows, self.why_not_chain, self.progress)
 
     @cached_property

@@ -11,8 +11,11 @@ import netcap
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.measures import ENTRIES
 from netcap.analyzers.measures.entry import measure
+from netcap.analyzers.subject import Subject
 from netcap.cli.options import measures_help
 from netcap.engine import threads
+from netcap.loaders import load
+from netcap.options import Options
 from tests.support.commands import FIXTURES, command, json_of, refusal
 from tests.support.nets import Net, chain
 
@@ -42,6 +45,12 @@ def test_a_new_entry_reaches_every_command_and_costs_nothing_unasked(calls_of_a_
     assert json_of("compare", CHAIN, CHAIN, "--measure", "phi_3")[1]["ratios"]["phi_3"]["value"] == 1
     statuses = [command("check", CHAIN, "--max", f"phi_3={expected.value * k}").exit_code for k in (1.01, 0.99)]
     assert statuses == [0, 1]
+
+
+def test_a_measure_computes_only_what_it_rests_on():
+    subject = Subject(load(CHAIN, Options()), Options())
+    assert ENTRIES["frobenius"](subject) == netcap.analyze(CHAIN, measure="frobenius").measures["frobenius"].ln
+    assert not {"layering", "survey", "sample"} & vars(subject).keys()
 
 
 def test_a_measure_without_what_it_needs_is_refused():

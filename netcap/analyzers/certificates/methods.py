@@ -48,6 +48,7 @@ def certify_model(
         data = None if options.data is None else label_of(options.data)
         raise NetcapError("a certificate needs the labels y", "Save them with the examples.", data)
     bounded = Subject(model, replace(options, samples=len(labels), data=None))
+    report = report_on(path, bounded)
     problem = Problem(on_data, bounded, labels, delta, len(methods), progress)
 
     objections = {name: _METHODS[name].objection(problem) for name in methods}
@@ -57,7 +58,6 @@ def certify_model(
     best = min(results.values(), key=lambda result: result.error_bound)
     others = [_about(name, objections[name] or results[name]) for name in methods if name != best.method]
     notes = (*on_data.notes, *_ASSUMPTIONS, *best.assumptions, *others)
-    report = report_on(path, bounded)
     certificate = replace(best, assumptions=(*model.all_notes, *notes))
     return replace(report, certificate=certificate, notes=(*report.notes, *notes))
 

@@ -5,17 +5,17 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+# isort: off
+# Importing a module adds its measures. This is their order in a report.
+from netcap.analyzers.measures import norms, weights, margins, flatness, slopes  # noqa: F401
 
+# isort: on
 from netcap.analyzers.measures.entry import ENTRIES, Measure
+from netcap.analyzers.measures.margins import OVER_MARGIN, over_margin
 from netcap.errors import NetcapError, suggestion
 from netcap.options import Options
 
 __all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
-
-# Importing a module adds its measures. This is their order in a report.
-for _module in ("norms", "weights", "margins", "flatness", "slopes"):
-    import_module(f"{__name__}.{_module}")
 
 # The keys that every report has.
 ALWAYS = tuple(key for key, entry in ENTRIES.items() if entry.reported == "always" and not entry.needs)
@@ -24,15 +24,11 @@ _GIVE = {"data": "--data FILE.npz", "init": "--init MODEL"}
 
 
 def lookup(key: str) -> Measure | None:
-    from netcap.analyzers.measures.margins import OVER_MARGIN, over_margin
-
     base = ENTRIES.get(key.removesuffix(OVER_MARGIN))
     return ENTRIES.get(key) or (over_margin(base) if base and not base.key.endswith(OVER_MARGIN) else None)
 
 
 def find(key: str) -> Measure:
-    from netcap.analyzers.measures.margins import OVER_MARGIN
-
     if entry := lookup(key):
         return entry
     over_margins = [name + OVER_MARGIN for name in ENTRIES if not name.endswith(OVER_MARGIN)]

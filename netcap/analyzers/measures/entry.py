@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from netcap.errors import Undefined as Undefined
+
 if TYPE_CHECKING:
     from netcap.analyzers.flow import Flow
     from netcap.analyzers.subject import Subject
@@ -16,8 +18,8 @@ Compute = Callable[["Subject"], float]
 Condition = Callable[["Subject"], str | None]
 
 
-class Undefined(Exception):
-    """The measure is null, for the reason that is the argument."""
+# What a measure can rest on. A Subject makes each on first use, so nothing is computed that no measure asks for.
+Basis = Literal["layers", "matrices", "outputs"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Measure:
     key: str
     meaning: str
     compute: Compute
+    rests_on: tuple[Basis, ...] = ("layers",)
     # The options without which it cannot be asked for.
     needs: tuple[Literal["data", "init"], ...] = ()
     conditions: tuple[Condition, ...] = ()
@@ -34,6 +37,22 @@ class Measure:
     flow: Callable[[Subject], Flow] | None = None
     # It reports to `Subject.progress`, and gets a part of the progress bar.
     slow: bool = False
+
+    def why_undefined(self, subject: Subject) -> str | None:
+        return next(filter(None, (condition(subject) for condition in self.conditions)), None)
+
+    def __call__(self, subject: Subject) -> float:
+        """Its logarithm, which is computed once for a subject. Raises Undefined if it is null."""
+        result = subject.shared(self._value_or_reason)
+        if isinstance(result, str):
+            raise Undefined(result)
+        return result
+
+    def _value_or_reason(self, subject: Subject) -> float | str:
+        try:
+            return self.why_undefined(subject) or float(self.compute(subject))
+        except Undefined as reason:
+            return str(reason)
 
 
 ENTRIES: dict[str, Measure] = {}

@@ -22,5 +22,5 @@ def flatness(subject: Subject) -> float:
 
 @measure("the matrices' distance, over twice the flatness", needs=("data",), conditions=(has_labels,), slow=True)
 def pac_bayes(subject: Subject) -> float:
-    divisor = math.log(2) + subject.measure(ENTRIES["flatness"])
+    divisor = math.log(2) + ENTRIES["flatness"](subject)
     return distance(subject) - divisor

@@ -21,6 +21,7 @@ def has_labels(subject: Subject) -> str | None:
 
 @measure(
     "the share of examples that are wrong or tied",
+    rests_on=("outputs",),
     needs=("data",),
     conditions=(has_labels,),
     reported="always",
@@ -30,7 +31,13 @@ def sample_error(subject: Subject) -> float:
     return ln(float((subject.margins <= 0).mean()))
 
 
-@measure("the margin that 9 in 10 examples reach", needs=("data",), conditions=(has_labels,), reported="always")
+@measure(
+    "the margin that 9 in 10 examples reach",
+    rests_on=("outputs",),
+    needs=("data",),
+    conditions=(has_labels,),
+    reported="always",
+)
 def margin(subject: Subject) -> float:
     ordered = subject.margins.copy()
     ordered.sort()
@@ -39,16 +46,17 @@ def margin(subject: Subject) -> float:
 
 def over_margin(base: Measure) -> Measure:
     def compute(subject: Subject) -> float:
-        divisor = subject.measure(ENTRIES["margin"])
+        divisor = ENTRIES["margin"](subject)
         if divisor == -math.inf:
             raise Undefined("the margin is 0, since a tenth or more of the examples are wrong")
-        return subject.measure(base) - divisor
+        return base(subject) - divisor
 
     return replace(
         base,
         key=base.key + OVER_MARGIN,
         meaning=f"{base.key}, divided by the margin",
         compute=compute,
+        rests_on=(*base.rests_on, "outputs"),
         needs=base.needs if "data" in base.needs else (*base.needs, "data"),
         reported="if named",
     )

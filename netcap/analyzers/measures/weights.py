@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 from netcap.analyzers.measures.entry import Undefined, measure
@@ -11,6 +12,8 @@ from netcap.quantity import ln
 if TYPE_CHECKING:
     from netcap.analyzers.matrices.weights import Weights
     from netcap.analyzers.subject import Subject
+
+matrix_measure = partial(measure, rests_on=("matrices",))
 
 
 def weights_of(subject: Subject) -> Weights:
@@ -42,42 +45,42 @@ def _over_spectral(subject: Subject, logs: list[float]) -> list[float]:
     return [log - divisor for log, divisor in zip(logs, spectral, strict=True) if divisor > -math.inf]
 
 
-@measure("the number of entries of all weight matrices")
+@matrix_measure("the number of entries of all weight matrices")
 def parameters(subject: Subject) -> float:
     return ln(sum(math.prod(matrix.shape) for matrix in weights_of(subject).matrices))
 
 
-@measure("the 2-norm of all weight matrices' entries")
+@matrix_measure("the 2-norm of all weight matrices' entries")
 def frobenius(subject: Subject) -> float:
     return _norm(weights_of(subject).frobenius(), 2)
 
 
-@measure("the product of the matrices' Frobenius norms")
+@matrix_measure("the product of the matrices' Frobenius norms")
 def frobenius_product(subject: Subject) -> float:
     return _product(subject, weights_of(subject).frobenius())
 
 
-@measure("the product of the matrices' spectral norms", slow=True)
+@matrix_measure("the product of the matrices' spectral norms", slow=True)
 def spectral_product(subject: Subject) -> float:
     return _product(subject, weights_of(subject).spectral())
 
 
-@measure("the sum of the matrices' stable ranks", slow=True)
+@matrix_measure("the sum of the matrices' stable ranks", slow=True)
 def stable_rank(subject: Subject) -> float:
     return 2 * _norm(_over_spectral(subject, weights_of(subject).frobenius()), 2)
 
 
-@measure("how far the matrices have moved, in the 2-norm", needs=("init",), reported="always")
+@matrix_measure("how far the matrices have moved, in the 2-norm", needs=("init",), reported="always")
 def distance(subject: Subject) -> float:
     return _norm(weights_of(subject).frobenius(moved=True), 2)
 
 
-@measure("how far the matrices have moved, in spectral norms", needs=("init",), slow=True)
+@matrix_measure("how far the matrices have moved, in spectral norms", needs=("init",), slow=True)
 def spectral_distance(subject: Subject) -> float:
     return _norm(weights_of(subject).spectral(moved=True), 2)
 
 
-@measure("spectral complexity, with Frobenius distances", slow=True)
+@matrix_measure("spectral complexity, with Frobenius distances", slow=True)
 def neyshabur_2018(subject: Subject) -> float:
     ratios = _over_spectral(subject, weights_of(subject).frobenius(moved=True))
     return spectral_product(subject) + _norm(ratios, 2)

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -18,15 +19,17 @@ MAY_IMPORT = {
     "engine": {"weights"},
     "graph": {"weights", "engine"},
     "layering": CORE,
+    "relaxation": CORE,
     "data": CORE,
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes", "torch"},
-    "analyzers": {*CORE, "layering", "data"},
+    "analyzers": {*CORE, "layering", "relaxation", "data"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},
     "commands": {*WORK, "onnx"},
+    "penalty": {*CORE, "layering", "loaders", "analyzers", "commands", "torch", "onnx"},
     "reporters": {"analyzers", "budgets", "commands", "click", "rich", "matplotlib"},
     "cli": {"analyzers", "budgets", "commands", "reporters", "click", "rich"},
-    "__init__": {"commands", "budgets"},
+    "__init__": {"commands", "budgets", "penalty"},
     "__main__": {"cli"},
 }
 
@@ -47,6 +50,25 @@ def test_imports_point_one_way():
         package = path.relative_to(ROOT / "netcap").parts[0].removesuffix(".py")
         allowed = {package, "numpy", *BASE, *sys.stdlib_module_names, *(() if package in BASE else MAY_IMPORT[package])}
         assert set(imported(path)) - allowed == set(), path
+
+
+def modules_imported(path, modules):
+    """Also inside functions, and for types alone."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module in modules:
+            for alias in node.names:
+                yield f"{node.module}.{alias.name}" if f"{node.module}.{alias.name}" in modules else node.module
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "netcap").rglob("*.py")
+    }
+    imports = {module: set(modules_imported(path, paths)) for module, path in paths.items()}
+    assert "netcap.analyzers.subject" in imports["netcap.analyzers.measures.entry"]
+    # This raises an error that names the circle.
+    TopologicalSorter(imports).prepare()
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def _text(name: str, value: Any) -> str:
 
 
 def texts(name: str, value: Any) -> tuple[str, ...]:
-    """One text, or a list of them."""
+    """Reads an option that takes one text or a list of them."""
     return tuple(_text(name, item) for item in (value if isinstance(value, list | tuple) else [value]))
 
 

@@ -70,7 +70,7 @@ class Quantity:
         return format(self._number(), specification)
 
     def _number(self) -> float | Decimal:
-        """Also beyond the range of float64."""
+        """The value as a float, or as a Decimal where it lies beyond the range of float64."""
         if self.ln == -math.inf or _LN_SMALLEST < self.ln < _LN_LARGEST:
             return self.value
         return Context(prec=12, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[]).exp(Decimal(self.ln))

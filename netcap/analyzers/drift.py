@@ -15,7 +15,7 @@ _UNMOVED = 1e-9
 
 
 def _by_place(layers: Sequence[LayerReport]) -> dict[tuple[int, int, int], LayerReport]:
-    """By level, order on the level and size, because exporters choose names freely."""
+    """The layers by level, order on the level and size, because exporters choose names freely."""
     seen = Counter[int]()
     places = {}
     for layer in layers:

@@ -125,7 +125,7 @@ class _Trials:
         return self.log_first + rung * _RUNG
 
     def rises(self, rung: int, draws: int) -> Array:
-        """Of the sample error, in each draw. Infinite off the ladder, and where the scores leave float64's range."""
+        """The sample error's rise in each draw. It is infinite off the ladder, and where the scores overflow."""
         if abs(rung) > _RUNGS_EACH_WAY:
             return np.full(draws, math.copysign(math.inf, rung))
         known = self._rises[rung]

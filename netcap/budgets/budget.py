@@ -88,7 +88,7 @@ def parse_limit(kind: str, name: str, value: Any) -> Limit:
 
 
 def limits_from_tables(tables: Mapping[str, Any]) -> list[Limit]:
-    """From a table of names and numbers under each kind."""
+    """Reads the limits from a table of names and numbers under each kind."""
     limits = []
     for kind in KINDS:
         if not isinstance(table := tables.get(kind, {}), Mapping):

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 def expanded(models: Any) -> list[Source]:
-    """From one model or several. A pattern that matches nothing stays, and fails in its place like any missing file."""
+    """The models, with patterns expanded. One that matches nothing stays, and fails like any missing file."""
     sources: list[Source] = []
     for model in [models] if is_one_model(models) else models:
         found = matches(os.fspath(model)) if isinstance(model, str | os.PathLike) else []
@@ -96,7 +96,7 @@ def outcomes(
 
 
 def run_jobs(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Reports]:
-    """In order, each as soon as it is ready."""
+    """Yields the reports of each job in order, as soon as they are ready."""
 
     def advance(done: int, share: float = 0.0) -> None:
         if progress:

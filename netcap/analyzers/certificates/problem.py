@@ -32,7 +32,7 @@ class Problem:
 
     @property
     def log_delta(self) -> float:
-        """Of one method's share."""
+        """The logarithm of one method's share of delta."""
         return math.log(self.delta) - math.log(self.methods)
 
     @cached_property

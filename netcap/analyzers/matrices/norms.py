@@ -31,7 +31,7 @@ class _Block:
 
     @classmethod
     def of(cls, values: Array, exponents: Array | int) -> _Block:
-        """From an exponent for each row, or one for all."""
+        """The block for values · 2^exponents, with an exponent for each row or one for all."""
         peaks = np.abs(values).max(axis=1, keepdims=True)
         exponent = int((np.frexp(peaks)[1] + exponents).max(initial=_NO_EXPONENT, where=peaks > 0))
         return cls(np.ldexp(values, exponents - exponent), exponent)
@@ -42,7 +42,7 @@ class _Block:
 
 
 class MatrixNorms:
-    """Of W, or of W − W⁰. Each is computed when it is first asked for, and no weights are kept."""
+    """The norms of W, or of W − W⁰. Each is computed when it is first asked for, and no weights are kept."""
 
     def __init__(self, matrix: FoldedMatrix, initial: FoldedMatrix | None = None) -> None:
         self.matrix, self.initial = matrix, initial
@@ -59,7 +59,7 @@ class MatrixNorms:
 
     @cached_property
     def _rows(self) -> Array:
-        """The ℓ2 norm of each."""
+        """The ℓ2 norm of each row."""
         squares = np.full(self.shape[0], -np.inf)
         for tile, block in self._blocks():
             own = log_abs(np.square(block.values).sum(axis=1)) + 2 * _LN_2 * block.exponent

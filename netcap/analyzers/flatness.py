@@ -11,10 +11,9 @@ import numpy as np
 
 from netcap.analyzers.matrices.folding import matrices_of
 from netcap.analyzers.matrices.weights import Weights
-from netcap.analyzers.measures.entry import Undefined
 from netcap.analyzers.subject import Subject
 from netcap.data.passes import margins_of, scores_of
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, Undefined
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.graph.primitives import Operation
 from netcap.weights.matrices import Matrix
@@ -126,7 +125,7 @@ class _Trials:
         return self.log_first + rung * _RUNG
 
     def rises(self, rung: int, draws: int) -> Array:
-        """Of the sample error, in each draw. Infinite off the ladder, and where the scores leave float64's range."""
+        """The sample error's rise in each draw. It is infinite off the ladder, and where the scores overflow."""
         if abs(rung) > _RUNGS_EACH_WAY:
             return np.full(draws, math.copysign(math.inf, rung))
         known = self._rises[rung]

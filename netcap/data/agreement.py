@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,13 +44,17 @@ class _Form:
         return self.squash is not None and self.difference(self.squash(1000 * self.scores)) <= tolerance
 
 
+def rounding_tolerance(type_names: Iterable[str], quantized: bool) -> float:
+    """The share of the largest score by which two right runs of a model with these types may differ."""
+    narrow = (_NARROW_TOLERANCES.get(name, 0.0) for name in type_names)
+    return max([_QUANTIZED_TOLERANCE if quantized else _TOLERANCE, *narrow])
+
+
 @np.errstate(all="ignore")
 def check_agreement(own: Array, given: Array, graph: Graph) -> str:
     """A note that says how well they agree. Both have the shape (examples, entries)."""
     types = {given.dtype.name, *(parameter.tensor.dtype.name for parameter in graph.parameters())}
-    tolerance = max(
-        _QUANTIZED_TOLERANCE if graph.rounds else _TOLERANCE, *(_NARROW_TOLERANCES.get(name, 0.0) for name in types)
-    )
+    tolerance = rounding_tolerance(types, graph.rounds)
     if not np.isfinite(given).all():
         raise NetcapError("the scores in the data hold NaN or infinite values", "Save the scores before any softmax.")
     given = given.astype(np.float64)

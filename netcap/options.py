@@ -35,6 +35,8 @@ class AnalysisKeywords(ModelKeywords, total=False):
     measure: str | Sequence[str] | None
     data: str | os.PathLike[str] | tuple[Any, Any] | None
     init: Any
+    box: str | os.PathLike[str] | tuple[Any, Any] | None
+    max_boxes: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +64,18 @@ class Options:
     measures: tuple[str, ...] = ()
     data: str | InMemory | None = None
     init: str | InMemory | None = None
+    # The range of each input entry, as --box gives it: typed, a path or a pair of arrays.
+    input_box: str | InMemory | None = None
+    max_boxes: int | None = None
 
     @property
     def box(self) -> float:
         """B: inputs lie in [-B, B]."""
         return self.input_bound or self.input_norm or 1.0
+
+    def has(self, option: str) -> bool:
+        """Whether "data", "init" or "box" was given."""
+        return {"data": self.data, "init": self.init, "box": self.input_box}[option] is not None
 
     @classmethod
     def parse(
@@ -85,6 +94,8 @@ class Options:
         measure: Any = None,
         data: Any = None,
         init: Any = None,
+        box: Any = None,
+        max_boxes: Any = None,
     ) -> Options:
         return cls(
             p=1.0 if p is None else _exponent("p", p),
@@ -93,13 +104,15 @@ class Options:
             arch=None if arch is None else _architecture(arch),
             prefix=None if prefix is None else _text("prefix", prefix),
             ignore=() if ignore is None else texts("ignore", ignore),
-            samples=None if samples is None else _samples(samples),
+            samples=None if samples is None else _count("samples", samples),
             input_bound=None if input_bound is None else positive("the input bound", input_bound),
             input_norm=None if input_norm is None else positive("the input norm", input_norm),
             outputs=() if output is None else texts("output", output),
             measures=() if measure is None else texts("measure", measure),
             data=None if data is None else _path_or_object("data", data),
             init=None if init is None else _path_or_object("init", init),
+            input_box=None if box is None else _path_or_object("box", box),
+            max_boxes=None if max_boxes is None else _count("max_boxes", max_boxes),
         )
 
 
@@ -145,10 +158,10 @@ def positive(name: str, value: Any) -> float:
     return _number(value)
 
 
-def _samples(value: Any) -> int:
+def _count(name: str, value: Any) -> int:
     count = _number(value)
     if not (count >= 1 and count.is_integer()):
-        raise NetcapError(f"samples must be a whole number of at least 1, not {value}", "Give one like 50000.")
+        raise NetcapError(f"{name} must be a whole number of at least 1, not {value}", "Give one like 50000.")
     return int(count)
 
 

@@ -153,10 +153,11 @@ class Report:
     input_box_warning: str | None = None
     # Inputs that were dropped because the model only passes them through. The first release counted them.
     passed_inputs: tuple[str, ...] = ()
-    # Digests of the content of --data and --init.
+    # Digests of the content of --data, --init and --box.
     data_identity: str | None = None
     examples: int | None = None
     init_identity: str | None = None
+    box_identity: str | None = None
     # From `compare`.
     ratios: Mapping[str, Quantity | None] | None = None
     moved: tuple[LayerMove, ...] = ()
@@ -207,6 +208,8 @@ class Report:
             result["data"] = {"identity": self.data_identity, "examples": self.examples}
         if self.init_identity:
             result["init"] = {"identity": self.init_identity}
+        if self.box_identity:
+            result["box"] = {"identity": self.box_identity}
         if self.ratios is not None:
             result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
             result["moved_layers"] = [move.to_dict() for move in self.moved]

@@ -67,6 +67,7 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
         data_identity=sample.identity if sample else None,
         examples=len(sample) if sample else None,
         init_identity=identity_of(subject.init.graph) if subject.init else None,
+        box_identity=subject.box_identity,
     )
     for each in filter(None, (model, subject.init)):
         each.require_unchanged()

@@ -33,6 +33,8 @@ class Subject:
         self.flows: list[Flow] = []
         # What was assumed or found on the way, for the report.
         self.notes: dict[str, None] = {}
+        # The digest of --box, from whatever reads it.
+        self.box_identity: str | None = None
         # Slow work tells this how far it is.
         self.progress: Progress = lambda share: None
         self._shared: dict[Callable[[Subject], Any], Any] = {}

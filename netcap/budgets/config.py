@@ -13,7 +13,21 @@ from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
 from netcap.options import Options, texts
 
-_OPTIONS = ("p", "q", "arch", "prefix", "ignore", "output", "data", "init", "input_shape", "input_bound", "input_norm")
+_OPTIONS: tuple[str, ...] = (
+    "p",
+    "q",
+    "arch",
+    "prefix",
+    "ignore",
+    "output",
+    "data",
+    "init",
+    "input_shape",
+    "input_bound",
+    "input_norm",
+)
+_OPTIONS += ("box", "max_boxes")
+_BOX_FILES = (".npz", ".vnnlib", ".vnnlib.gz")
 _KEYS = ("models", "baseline", *KINDS, *_OPTIONS)
 _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
 
@@ -79,6 +93,9 @@ def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baselin
         arch = _path("arch", own["arch"])
         own["arch"] = arch if arch.isidentifier() and not os.path.isfile(root / arch) else str(root / arch)
     own |= {key: str(root / _path(key, own[key])) for key in ("data", "init") if key in own}
+    if "box" in own:
+        box = _path("box", own["box"])
+        own["box"] = str(root / box) if box.lower().endswith(_BOX_FILES) else box
     options = Options.parse(**{**flags, **own})
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")
@@ -87,6 +104,6 @@ def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baselin
 
 
 def _same(key: str, configured: Any, given: Any) -> bool:
-    if key in ("arch", "data", "init") and isinstance(given, str | os.PathLike):
+    if key in ("arch", "data", "init", "box") and isinstance(given, str | os.PathLike):
         return bool(os.path.realpath(configured) == os.path.realpath(given))
     return Options.parse(**{key: configured}) == Options.parse(**{key: given})

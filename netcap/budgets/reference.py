@@ -77,6 +77,8 @@ class Reference:
             return None
         if "data" in find(name).needs and saved.get("data") != self.current["data"]:
             return "on other data"
+        if "box" in find(name).needs and saved.get("box") != self.current.get("box"):
+            return "on another box"
         # Some measures that do not need --init use it if it is there.
         return "with another --init" if saved.get("init") != self.current.get("init") else None
 

@@ -76,10 +76,17 @@ model_options = _together(
     click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),
 )
 data_option = click.option("--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin.")
+box_options = _together(
+    click.option(
+        "--box", metavar="BOX", help="The inputs' range, for slopes: -1:1, or -1:1,0:2,... or an .npz or VNN-LIB file."
+    ),
+    click.option("--max-boxes", metavar="N", help="Bound at most N parts of that box. Default: up to 20,000."),
+)
 measure_options = _together(
     click.option("--measure", metavar="NAME", multiple=True, help="Also compute this measure, or all. Repeatable."),
     data_option,
     click.option("--init", metavar="MODEL", help="The model before training, for distances from it."),
+    box_options,
 )
 input_options = _together(
     click.option("--input-bound", metavar="B", help="Inputs lie in [-B, B]. Default: 1, or R."),

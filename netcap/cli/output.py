@@ -45,14 +45,18 @@ class Output:
     def progress(self, share: float) -> None:
         if self._bar is None and time.monotonic() > self._bar_from:
             from rich.console import Console
-            from rich.progress import BarColumn, Progress, TaskProgressColumn
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-            columns = (self.activity, BarColumn(), TaskProgressColumn())
+            columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
             self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar.add_task("", total=1000, completed=int(1000 * share))
+            self._bar.add_task(self.activity, total=1000, completed=int(1000 * share))
             self._bar.start()
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], completed=1000 * share)
+            self._bar.update(self._bar.task_ids[0], completed=1000 * share, description=self.activity)
+
+    def describe(self, activity: str) -> None:
+        """Sets the text beside the bar, from the next step of progress on."""
+        self.activity = activity
 
     def _clear(self) -> None:
         if self._bar:

@@ -33,12 +33,14 @@ def analyze(
     measure: str | Sequence[str] | None = None,
     data: str | os.PathLike[str] | tuple[Any, Any] | None = None,
     init: Source | None = None,
+    box: str | os.PathLike[str] | tuple[Any, Any] | None = None,
+    max_boxes: int | None = None,
     **misspelt: Never,
 ) -> Report:
     """Measure a path, an onnx.ModelProto or a state dict. The keywords are the command line's long options."""
     loading = {"input_shape": input_shape, "arch": arch, "prefix": prefix, "ignore": ignore, "output": output}
     inputs = {"samples": samples, "input_bound": input_bound, "input_norm": input_norm}
-    further = {"measure": measure, "data": data, "init": init}
+    further = {"measure": measure, "data": data, "init": init, "box": box, "max_boxes": max_boxes}
     return report_of(model, parse_keywords(AnalysisKeywords, {**loading, **inputs, **further, **misspelt}, p=p, q=q))
 
 

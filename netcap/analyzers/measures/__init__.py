@@ -20,7 +20,7 @@ __all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
 # The keys that every report has.
 ALWAYS = tuple(key for key, entry in ENTRIES.items() if entry.reported == "always" and not entry.needs)
 
-_GIVE = {"data": "--data FILE.npz", "init": "--init MODEL"}
+_GIVE = {"data": "--data FILE.npz", "init": "--init MODEL", "box": "--box LOW:HIGH"}
 
 
 def lookup(key: str) -> Measure | None:
@@ -40,7 +40,7 @@ def chosen(options: Options) -> list[Measure]:
     """The measures of a report with these options, in order."""
 
     def missing(entry: Measure) -> list[str]:
-        return [need for need in entry.needs if getattr(options, need) is None]
+        return [need for need in entry.needs if not options.has(need)]
 
     named = {key: find(key) for key in options.measures if key != "all"}
     for entry in named.values():

@@ -29,7 +29,7 @@ class Measure:
     compute: Compute
     rests_on: tuple[Basis, ...] = ("layers",)
     # The options without which it cannot be asked for.
-    needs: tuple[Literal["data", "init"], ...] = ()
+    needs: tuple[Literal["data", "init", "box"], ...] = ()
     conditions: tuple[Condition, ...] = ()
     # When a report has it, given its needs: always, with `--measure all`, or only if it is named.
     reported: Literal["always", "with all", "if named"] = "with all"

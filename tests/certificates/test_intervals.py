@@ -7,15 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from netcap.analyzers.certificates.cell.bends import FUNCTIONS, enclosing_lines
 from netcap.analyzers.certificates.cell.fitting import Fitter
-from netcap.analyzers.certificates.cell.grid import Intervals
-from netcap.analyzers.certificates.cell.intervals import IntervalNetwork
-from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_of
 from netcap.analyzers.certificates.cell.search import cell_of
-from netcap.analyzers.certificates.cell.steps import Windows
 from netcap.analyzers.certificates.cell.structure import why_no_rule
-from netcap.analyzers.certificates.cell.windowed import Largest
 from netcap.data.passes import margins_of
 from netcap.data.sample import read_inputs
 from netcap.graph import activations
@@ -25,6 +19,12 @@ from netcap.graph.nodes import Graph, Port
 from netcap.graph.primitives import Activation, Role, Sum
 from netcap.graph.walk import run
 from netcap.options import InMemory
+from netcap.relaxation.intervals import Intervals
+from netcap.relaxation.lines import FUNCTIONS, enclosing_lines
+from netcap.relaxation.network import IntervalNetwork
+from netcap.relaxation.parameters import as_matrix, parameters_of
+from netcap.relaxation.steps import Windows
+from netcap.relaxation.windowed import Largest
 from netcap.weights.tensors import ArrayTensor
 from tests.support.cells import (
     random_classifier,

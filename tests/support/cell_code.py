@@ -8,9 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.bends import FUNCTIONS
 from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES
-from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
 from netcap.analyzers.certificates.cell.structure import OPERATIONS, sliding_rule, string_lists
 from netcap.graph import columns
@@ -19,6 +17,8 @@ from netcap.graph.activations import PRelu
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.graph.windows import PADDING, Taps
+from netcap.relaxation.lines import FUNCTIONS
+from netcap.relaxation.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.weights.matrices import Matrix
 from netcap.weights.tensors import ArrayTensor
 

@@ -11,18 +11,11 @@ import numpy as np
 
 from netcap.analyzers.certificates.cell.codes import FLAG, choice_bits, integer_bits
 from netcap.analyzers.certificates.cell.signs import SignCode
+from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.weights.tensors import Array
 
-# Every radius is at least this share of its number's size. That covers the rounding of constants that the loaders
-# fold, and lets `intervals` bound float64's own error by a share of a radius.
-WIDENING = 2.0**-28
 # The shapes that the distribution of sizes can have: 1 is exponential, and less has a heavier tail.
 TAIL_SHAPES = (0.35, 0.5, 0.7, 1.0, 1.2, 1.5, 2.0, 3.0)
-
-
-class Intervals(NamedTuple):
-    centre: Array
-    radius: Array
 
 
 class Tail(NamedTuple):

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.intervals import IntervalNetwork
-from netcap.analyzers.certificates.cell.lowering import entries_per_example
-from netcap.analyzers.certificates.cell.parameters import nodes_to_scores, parameters_of
 from netcap.analyzers.certificates.cell.search import Examples, Grids, Search, least_margins
 from netcap.analyzers.certificates.cell.structure import structure_bits, why_no_rule
 from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.certificates.tails import chernoff_limit, divergence
 from netcap.errors import NetcapError
 from netcap.graph.walk import part_of
+from netcap.relaxation.lowering import entries_per_example
+from netcap.relaxation.network import IntervalNetwork
+from netcap.relaxation.parameters import nodes_to_scores, parameters_of
 from netcap.report import Certificate
 from netcap.weights.tensors import BLOCK_ENTRIES, Array, Tensor
 

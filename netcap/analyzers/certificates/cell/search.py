@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap.analyzers.certificates.cell.fitting import Fitter
-from netcap.analyzers.certificates.cell.grid import WIDENING, Grid, Intervals
-from netcap.analyzers.certificates.cell.intervals import Cell, IntervalNetwork
-from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_of
+from netcap.analyzers.certificates.cell.grid import Grid
 from netcap.engine import threads
 from netcap.graph.nodes import Parameter
 from netcap.graph.walk import Progress
+from netcap.relaxation.intervals import WIDENING, Intervals
+from netcap.relaxation.network import Cell, IntervalNetwork
+from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.weights.tensors import Array
 
 Grids = dict[Parameter, Grid]

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.bends import FUNCTIONS
 from netcap.analyzers.certificates.cell.codes import (
     FLAG,
     choice_bits,
@@ -21,7 +20,6 @@ from netcap.analyzers.certificates.cell.codes import (
     reals_bits,
     texts_bits,
 )
-from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.errors import NetcapError
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution
@@ -43,6 +41,8 @@ from netcap.graph.primitives import (
 )
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
+from netcap.relaxation.lines import FUNCTIONS
+from netcap.relaxation.parameters import entrywise_values, has_intervals, nodes_to_scores
 from netcap.weights.tensors import Array
 
 # All that have a code and an interval rule. A subclass of one of them has neither.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.bends import Line, either, flat, slope_between
-from netcap.analyzers.certificates.cell.grid import WIDENING, Intervals
-from netcap.analyzers.certificates.cell.steps import Own, Step, Windows, dot
 from netcap.graph.windows import PADDING
+from netcap.relaxation.intervals import WIDENING, Intervals
+from netcap.relaxation.lines import Line, either, flat, slope_between
+from netcap.relaxation.steps import Own, Step, Windows, dot
 from netcap.weights.tensors import Array
 
 

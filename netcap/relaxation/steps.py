@@ -15,8 +15,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.grid import Intervals
 from netcap.graph.windows import PADDING, Taps
+from netcap.relaxation.intervals import Intervals
 from netcap.weights.tensors import Array
 
 # The intervals of a step's own parameters, by their names.

@@ -8,10 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.entrywise import Bend, Encode, Fill, Impute, Known, Scale
-from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals
-from netcap.analyzers.certificates.cell.steps import Step, Windows
-from netcap.analyzers.certificates.cell.windowed import Largest, Mix, Move, Product
 from netcap.errors import NetcapError
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution, patch_table
@@ -30,6 +26,10 @@ from netcap.graph.primitives import (
     Transpose,
 )
 from netcap.graph.windows import PADDING, Taps
+from netcap.relaxation.entrywise import Bend, Encode, Fill, Impute, Known, Scale
+from netcap.relaxation.parameters import entrywise_values, has_intervals
+from netcap.relaxation.steps import Step, Windows
+from netcap.relaxation.windowed import Largest, Mix, Move, Product
 from netcap.weights.tensors import Array
 
 

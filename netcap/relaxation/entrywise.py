@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.bends import either, enclosing_lines
-from netcap.analyzers.certificates.cell.grid import WIDENING, Intervals
-from netcap.analyzers.certificates.cell.steps import Own, Step, Windows, dot
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.columns import OneHot
+from netcap.relaxation.intervals import WIDENING, Intervals
+from netcap.relaxation.lines import either, enclosing_lines
+from netcap.relaxation.steps import Own, Step, Windows, dot
 from netcap.weights.tensors import Array
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.grid import Intervals
 from netcap.graph import activations
 from netcap.graph.activations import ActivationFunction, Rectifier
+from netcap.relaxation.intervals import Intervals
 from netcap.weights.tensors import Array
 
 

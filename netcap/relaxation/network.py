@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.grid import WIDENING, Intervals
-from netcap.analyzers.certificates.cell.lowering import entries_per_example, step_of
-from netcap.analyzers.certificates.cell.parameters import has_intervals, nodes_to_scores
-from netcap.analyzers.certificates.cell.steps import Own, dot
 from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.graph.primitives import Input
+from netcap.relaxation.intervals import WIDENING, Intervals
+from netcap.relaxation.lowering import entries_per_example, step_of
+from netcap.relaxation.parameters import has_intervals, nodes_to_scores
+from netcap.relaxation.steps import Own, dot
 from netcap.weights.tensors import Array
 
 Cell = Mapping[Parameter, Intervals]

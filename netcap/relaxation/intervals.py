@@ -1,0 +1,16 @@
+"""Intervals, each as a centre and a radius."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from netcap.weights.tensors import Array
+
+# Every radius is at least this share of its number's size. That covers the rounding of constants that the loaders
+# fold, and lets `network` bound float64's own error by a share of a radius.
+WIDENING = 2.0**-28
+
+
+class Intervals(NamedTuple):
+    centre: Array
+    radius: Array

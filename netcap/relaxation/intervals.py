@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from netcap.weights.tensors import Array
 
 # Every radius is at least this share of its number's size. That covers the rounding of constants that the loaders
@@ -14,3 +16,9 @@ WIDENING = 2.0**-28
 class Intervals(NamedTuple):
     centre: Array
     radius: Array
+
+    @classmethod
+    def of_examples(cls, examples: Array) -> Intervals:
+        """Exact values, with a row for each entry and a column for each example."""
+        centre = np.ascontiguousarray(examples.reshape(len(examples), -1).T, np.float64)
+        return cls(centre, np.zeros(centre.shape))

@@ -1,4 +1,4 @@
-"""Which real numbers of a graph get intervals. `structure` pays for all others exactly."""
+"""Which real numbers of a graph get intervals. All others are taken as exact."""
 
 from __future__ import annotations
 
@@ -8,14 +8,9 @@ import numpy as np
 
 from netcap.graph.activations import PRelu
 from netcap.graph.convolution import Convolution
-from netcap.graph.nodes import Graph, Node, Parameter
+from netcap.graph.nodes import Node, Parameter
 from netcap.graph.primitives import Activation, Affine, Constant
 from netcap.weights.tensors import Array, compact
-
-
-def nodes_to_scores(graph: Graph) -> list[Node]:
-    """The last is the tensor of scores, in the order of the classes."""
-    return list(Graph(graph.nodes, graph.input_ports, graph.output_ports[:1]).pruned().nodes)
 
 
 def has_intervals(node: Node) -> bool:

@@ -1,7 +1,7 @@
 """A step carries intervals forward through an operation, and a linear bound back.
 
 Every tensor is a matrix here, with a row for each entry and a column for each example. A step reads its node's
-inputs stacked into one. The rules are stated for exact arithmetic; `intervals` adds float64's error to each. For that,
+inputs stacked into one. The rules are stated for exact arithmetic; `network` adds float64's error to each. For that,
 a radius must be at least WIDENING times the sizes of all numbers that went into its centre.
 """
 

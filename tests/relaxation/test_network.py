@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from netcap.analyzers.certificates.cell.fitting import Fitter
+from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.analyzers.certificates.cell.search import cell_of
 from netcap.analyzers.certificates.cell.structure import why_no_rule
 from netcap.data.passes import margins_of
@@ -21,7 +22,6 @@ from netcap.graph.walk import run
 from netcap.options import InMemory
 from netcap.relaxation.intervals import Intervals
 from netcap.relaxation.lines import FUNCTIONS, enclosing_lines
-from netcap.relaxation.network import IntervalNetwork
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.relaxation.steps import Windows
 from netcap.relaxation.windowed import Largest
@@ -59,8 +59,8 @@ def worst_corner_margin(graph, cell, inputs, labels):
 
 
 def assert_cell_stays_inside(graph, cell, inputs, random):
-    network = IntervalNetwork(graph)
-    tensors, labels = network.forward(cell, inputs), scores(graph, inputs).argmax(1)
+    network = IntervalClassifier(graph)
+    tensors, labels = network.forward(cell, [*map(Intervals.of_examples, inputs)]), scores(graph, inputs).argmax(1)
     least = network.least_margins(cell, inputs, labels, enough=1)
     for draw in range(12):
         directions = [random.uniform(-1, 1, each.centre.shape) for each in cell.values()]
@@ -82,12 +82,28 @@ def test_networks_from_the_cell_stay_inside(seed):
     assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= least[0]
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_inputs_within_intervals_stay_inside(seed):
+    graph, random = random_classifier(seed).graph, np.random.default_rng(seed)
+    cell, network = cell_of(random_grids(graph, random, 1e6)), IntervalClassifier(graph)
+    centres, reach = random_inputs(graph, random, 30), 0.1 ** (1 + seed % 3)
+    inputs = [Intervals(x, np.full(x.shape, reach)) for x, _ in map(Intervals.of_examples, centres)]
+    tensors = network.forward(cell, inputs)
+    centre, radius = tensors[network.nodes[-1]]
+    weights = random.normal(size=centre.shape)
+    slack = network.slack(cell, tensors, weights)
+    for _ in range(12):
+        change = scores(graph, [x + reach * random.choice([-0.999, 0.999], x.shape) for x in centres]).T - centre
+        assert (np.abs(change) <= radius).all()
+        assert ((weights * change).sum(0) >= -slack).all()
+
+
 def test_in_a_narrow_cell_the_bound_is_reached():
     graph, random = graph_of(FIXTURES / "cnn.onnx"), np.random.default_rng(0)
     cell, inputs = cell_of(random_grids(graph, random, 1e5)), random_inputs(graph, random, 1)
     labels = scores(graph, inputs).argmax(1)
     at_centre, worst = worst_corner_margin(graph, cell, inputs, labels)
-    (least,) = IntervalNetwork(graph).least_margins(cell, inputs, labels, enough=1)
+    (least,) = IntervalClassifier(graph).least_margins(cell, inputs, labels, enough=1)
     assert at_centre - worst <= at_centre - least <= 1.02 * (at_centre - worst)
 
 
@@ -162,7 +178,7 @@ def test_an_overflow_is_not_taken_for_a_gap():
     output = builder.add(Imputer(np.array(1.0)), Role.VIEW, [lost], (1, 1))
     graph = Graph(tuple(builder.nodes), (Port("x", x),), (Port("y", output),))
     cell = cell_of(random_grids(graph, np.random.default_rng(0), 1e6))
-    least = IntervalNetwork(graph).least_margins(cell, [np.array([[np.nan], [1e300]])], np.ones(2, int))
+    least = IntervalClassifier(graph).least_margins(cell, [np.array([[np.nan], [1e300]])], np.ones(2, int))
     assert (least > 0).tolist() == [True, False]
 
 
@@ -183,7 +199,7 @@ def test_what_has_no_rule_is_refused():
 def test_the_intervals_cover_the_rounding_of_float64():
     weights, x = np.array([[1.0, 1, -1, -1]]), np.array([[2.0**60, 1, 2.0**60, 0.5], [2.0**60, -1, 2.0**60, -0.5]])
     graph = graph_of(chain(weights, dtype=np.float64))
-    network = IntervalNetwork(graph)
+    network = IntervalClassifier(graph)
     (parameter,) = parameters_of(network.nodes)
     grid = Fitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
     assert grid.points

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.analyzers.certificates.cell.fitting import Fitter
+from netcap.analyzers.certificates.cell.structure import nodes_to_scores
 from netcap.graph.convolution import Convolution
 from netcap.graph.walk import run
 from netcap.loaders import load
 from netcap.options import Options
-from netcap.relaxation.parameters import as_matrix, entrywise_values, nodes_to_scores, parameters_of
+from netcap.relaxation.parameters import as_matrix, entrywise_values, parameters_of
 from netcap.weights.tensors import ArrayTensor
 from tests.support.nets import Net
 from tests.support.random_dags import RandomDag

@@ -6,12 +6,12 @@ from onnx import numpy_helper
 
 import netcap
 from netcap.analyzers.certificates.cell import method
-from netcap.analyzers.certificates.cell.structure import structure_bits
+from netcap.analyzers.certificates.cell.structure import nodes_to_scores, structure_bits
 from netcap.data.sample import read_inputs
 from netcap.errors import NetcapError
 from netcap.loaders import load
 from netcap.options import InMemory, Options
-from netcap.relaxation.parameters import as_matrix, nodes_to_scores, parameters_of
+from netcap.relaxation.parameters import as_matrix, parameters_of
 from tests.support.arithmetic_code import Decoder, Encoder
 from tests.support.cell_code import describe, describe_structure, read
 from tests.support.cells import (

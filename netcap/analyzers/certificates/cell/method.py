@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.analyzers.certificates.cell.search import Examples, Grids, Search, least_margins
-from netcap.analyzers.certificates.cell.structure import structure_bits, why_no_rule
+from netcap.analyzers.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
 from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.certificates.tails import chernoff_limit, divergence
 from netcap.errors import NetcapError
 from netcap.graph.walk import part_of
 from netcap.relaxation.lowering import entries_per_example
-from netcap.relaxation.network import IntervalNetwork
-from netcap.relaxation.parameters import nodes_to_scores, parameters_of
+from netcap.relaxation.parameters import parameters_of
 from netcap.report import Certificate
 from netcap.weights.tensors import BLOCK_ENTRIES, Array, Tensor
 
@@ -68,7 +68,7 @@ def certificate(problem: Problem) -> Certificate:
     if problem.errors == problem.examples:
         return abandoned("the network gets every example wrong")
 
-    network, fixed_bits = IntervalNetwork(model.graph), structure_bits(model)
+    network, fixed_bits = IntervalClassifier(model.graph), structure_bits(model)
     examples = Examples.of(problem.on_data.sample.inputs, problem.labels, problem.on_data.margins)
     # Each rival class may need a way back of its own, and about one in ten does.
     work = entries * math.ceil(nodes[-1].size / 10)

@@ -10,11 +10,12 @@ import numpy as np
 
 from netcap.analyzers.certificates.cell.fitting import Fitter
 from netcap.analyzers.certificates.cell.grid import Grid
+from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.engine import threads
 from netcap.graph.nodes import Parameter
 from netcap.graph.walk import Progress
 from netcap.relaxation.intervals import WIDENING, Intervals
-from netcap.relaxation.network import Cell, IntervalNetwork
+from netcap.relaxation.network import Cell
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.weights.tensors import Array
 
@@ -56,7 +57,7 @@ def cell_of(grids: Grids) -> Cell:
 
 
 def least_margins(
-    network: IntervalNetwork,
+    network: IntervalClassifier,
     grids: Grids,
     examples: Examples,
     chosen: Array,
@@ -84,7 +85,9 @@ class Trial:
 class Search:
     """Each radius has a price in bits: its sensitivity, times a factor for its matrix. The search moves the factors."""
 
-    def __init__(self, network: IntervalNetwork, examples: Examples, objective: Objective, tried_examples: int) -> None:
+    def __init__(
+        self, network: IntervalClassifier, examples: Examples, objective: Objective, tried_examples: int
+    ) -> None:
         self.network, self.examples, self.objective = network, examples, objective
         self.fitters = {parameter: Fitter(as_matrix(parameter)) for parameter in parameters_of(network.nodes)}
         # Examples with narrow margins decide the bound, so more of them are tried, and each stands for fewer.

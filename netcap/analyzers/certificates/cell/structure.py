@@ -42,7 +42,7 @@ from netcap.graph.primitives import (
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
 from netcap.relaxation.lines import FUNCTIONS
-from netcap.relaxation.parameters import entrywise_values, has_intervals, nodes_to_scores
+from netcap.relaxation.parameters import entrywise_values, has_intervals
 from netcap.weights.tensors import Array
 
 # All that have a code and an interval rule. A subclass of one of them has neither.
@@ -52,6 +52,11 @@ OPERATIONS: tuple[type[Operation], ...] = (
 )
 # A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
 _LABEL_BITS = 32
+
+
+def nodes_to_scores(graph: Graph) -> list[Node]:
+    """The nodes that the first output needs. The last is the tensor of scores, in the order of the classes."""
+    return list(Graph(graph.nodes, graph.input_ports, graph.output_ports[:1]).pruned().nodes)
 
 
 def why_no_rule(graph: Graph) -> str | None:

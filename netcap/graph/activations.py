@@ -1,4 +1,4 @@
-"""The activation functions. Each is one class, which states all that measures, bounds and gradients need of it.
+"""The activation functions. Each is one class, which states all that measures, bounds, gradients and intervals need.
 
 The fields of a class are its parameters. Each is an array that broadcasts against the layer.
 """
@@ -43,6 +43,16 @@ class ActivationFunction(ABC):
     @abstractmethod
     def turning_points(self) -> tuple[Array | float, ...]:
         """Every x at which the function may change between falling and rising."""
+
+    @property
+    @abstractmethod
+    def kinks(self) -> tuple[Array | float, ...]:
+        """Every x at which the derivative may jump."""
+
+    @property
+    @abstractmethod
+    def curvature(self) -> Array | float:
+        """Away from the kinks, the second derivative is never larger in absolute value."""
 
     def range_on(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The least and the largest value on each interval, up to the rounding of float64."""
@@ -93,7 +103,8 @@ class ActivationFunction(ABC):
 class Rectifier(ActivationFunction):
     """x above 0, and a multiple of x below."""
 
-    turning_points = (0.0,)
+    turning_points = kinks = (0.0,)
+    curvature = 0.0
 
     @property
     @abstractmethod
@@ -147,12 +158,17 @@ class Clip(ActivationFunction):
     kind = "clip"
     slopes = (0.0, 1.0)
     turning_points = ()
+    curvature = 0.0
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.minimum(np.maximum(x, self.low), self.high))
 
     def derivative(self, x: Array) -> Array:
         return np.where((x > self.low) & (x < self.high), 1.0, 0.0)
+
+    @property
+    def kinks(self) -> tuple[Array | float, ...]:
+        return self.low, self.high
 
 
 def clip(low: float, high: float) -> ActivationFunction:
@@ -162,7 +178,8 @@ def clip(low: float, high: float) -> ActivationFunction:
 class Tanh(ActivationFunction):
     kind = "tanh"
     slopes = (0.0, 1.0)
-    turning_points = ()
+    turning_points = kinks = ()
+    curvature = 0.77
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
@@ -174,7 +191,8 @@ class Tanh(ActivationFunction):
 class Sigmoid(ActivationFunction):
     kind = "sigmoid"
     slopes = (0.0, 0.25)
-    turning_points = ()
+    turning_points = kinks = ()
+    curvature = 0.0963
 
     def __call__(self, x: Array) -> Array:
         return logistic(x)
@@ -187,7 +205,7 @@ class Sigmoid(ActivationFunction):
 class Elu(ActivationFunction):
     alpha: Array
     kind = "elu"
-    turning_points = (0.0,)
+    turning_points = kinks = (0.0,)
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0.0)), x)
@@ -198,6 +216,10 @@ class Elu(ActivationFunction):
     @property
     def slopes(self) -> Slopes:
         return np.minimum(self.alpha, 0.0), np.maximum(self.alpha, 1.0)
+
+    @property
+    def curvature(self) -> Array:
+        return np.asarray(np.abs(self.alpha))
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,12 +238,16 @@ class Selu(Elu):
         first, second = (self.gain * slope for slope in super().slopes)
         return np.minimum(first, second), np.maximum(first, second)
 
+    @property
+    def curvature(self) -> Array:
+        return np.asarray(np.abs(self.gain * self.alpha))
+
 
 @dataclass(frozen=True, eq=False)
 class Celu(ActivationFunction):
     alpha: Array
     kind = "celu"
-    turning_points = ()
+    turning_points = kinks = ()
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0.0) / self.alpha), x)
@@ -233,11 +259,16 @@ class Celu(ActivationFunction):
     def slopes(self) -> Slopes:
         return 0.0, np.where(self.alpha > 0, 1.0, math.inf)
 
+    @property
+    def curvature(self) -> Array:
+        return np.where(self.alpha > 0, 1 / self.alpha, math.inf)
+
 
 class Softplus(ActivationFunction):
     kind = "softplus"
     slopes = (0.0, 1.0)
-    turning_points = ()
+    turning_points = kinks = ()
+    curvature = 0.25
 
     def __call__(self, x: Array) -> Array:
         return softplus(x)
@@ -252,6 +283,7 @@ class HardSigmoid(ActivationFunction):
     beta: Array
     kind = "hard_sigmoid"
     turning_points = ()
+    curvature = 0.0
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.clip(self.alpha * x + self.beta, 0.0, 1.0))
@@ -263,11 +295,17 @@ class HardSigmoid(ActivationFunction):
     def slopes(self) -> Slopes:
         return np.minimum(self.alpha, 0.0), np.maximum(self.alpha, 0.0)
 
+    @property
+    def kinks(self) -> tuple[Array | float, ...]:
+        return -self.beta / self.alpha, (1 - self.beta) / self.alpha
+
 
 class HardSwish(ActivationFunction):
     kind = "hard_swish"
     slopes = (-0.5, 1.5)
     turning_points = (-1.5,)
+    kinks = (-3.0, 3.0)
+    curvature = 1 / 3
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x / 6 + 0.5, 0.0, 1.0))
@@ -283,6 +321,8 @@ class Gelu(ActivationFunction):
     kind = "gelu"
     slopes = (-0.1289041452, 1.1289041452)
     turning_points = (-0.7517915246935645,)
+    kinks = ()
+    curvature = 0.8
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * normal_cdf(x))
@@ -297,6 +337,8 @@ class GeluTanh(ActivationFunction):
     kind = "gelu_tanh"
     slopes = (-0.1289930687, 1.1289930687)
     turning_points = (-0.7524614220710163,)
+    kinks = ()
+    curvature = 0.8
     _LINEAR = 2 * math.sqrt(2 / math.pi)
     _CUBIC = 0.044715 * _LINEAR
 
@@ -315,6 +357,8 @@ class Silu(ActivationFunction):
     kind = "silu"
     slopes = (-0.0998393202, 1.0998393202)
     turning_points = (-1.2784645427610738,)
+    kinks = ()
+    curvature = 0.5
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * logistic(x))
@@ -327,6 +371,8 @@ class Mish(ActivationFunction):
     kind = "mish"
     slopes = (-0.1125261224, 1.0884981613)
     turning_points = (-1.1924312145154952,)
+    kinks = ()
+    curvature = 0.65
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.tanh(softplus(x)))

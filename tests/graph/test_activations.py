@@ -1,6 +1,5 @@
 """What each activation states about itself, against a fine grid."""
 
-import inspect
 import math
 
 import numpy as np
@@ -8,23 +7,9 @@ import pytest
 
 from netcap.engine.special import normal_cdf
 from netcap.graph import activations
+from tests.support.activations import FUNCTIONS
 
 GRID = np.linspace(-12, 12, 240_001)
-PARAMETERS = {
-    "LeakyRelu": [(0.1,), (-2.0,), (3.0,)],
-    "PRelu": [(0.25,)],
-    "Clip": [(0.0, 6.0), (-math.inf, 1.0)],
-    "Elu": [(1.0,), (2.0,), (-0.5,)],
-    "Selu": [(1.67, 1.05), (0.5, -2.0)],
-    "Celu": [(0.7,)],
-    "HardSigmoid": [(0.2, 0.5), (-0.5, 0.1)],
-}
-FUNCTIONS = [
-    kind(*map(np.array, parameters))
-    for name, kind in vars(activations).items()
-    if inspect.isclass(kind) and issubclass(kind, activations.ActivationFunction) and not inspect.isabstract(kind)
-    for parameters in PARAMETERS.get(name, [()])
-]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=repr)
@@ -45,6 +30,14 @@ def test_slopes_derivative_and_range(function):
         assert (low, high) == pytest.approx((seen.min(), seen.max()), abs=1e-8)
 
 
+@pytest.mark.parametrize("function", FUNCTIONS, ids=repr)
+def test_curvature_between_the_kinks(function):
+    bending = np.abs(np.diff(function.derivative(GRID)) / np.diff(GRID))
+    for kink in function.kinks:
+        bending[np.abs(GRID[1:] - kink) < 3e-4] = 0
+    assert 0.98 * function.curvature <= bending.max() <= function.curvature + 1e-9
+
+
 def test_the_normal_distribution_function():
     points = np.r_[np.random.default_rng(0).uniform(-10, 10, 20_000), -np.inf, np.inf]
     assert np.abs(normal_cdf(points) - [math.erfc(-x / math.sqrt(2)) / 2 for x in points]).max() < 1e-15
@@ -57,5 +50,5 @@ def test_an_activation_without_a_rule_cannot_be_made():
         def __call__(self, x):
             return x * x
 
-    with pytest.raises(TypeError, match="derivative, slopes, turning_points"):
+    with pytest.raises(TypeError, match="curvature, derivative, kinks, slopes, turning_points"):
         Square()

@@ -21,11 +21,11 @@ from netcap.graph.primitives import Activation, Role, Sum
 from netcap.graph.walk import run
 from netcap.options import InMemory
 from netcap.relaxation.intervals import Intervals
-from netcap.relaxation.lines import FUNCTIONS, enclosing_lines
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.relaxation.steps import Windows
 from netcap.relaxation.windowed import Largest
 from netcap.weights.tensors import ArrayTensor
+from tests.support.activations import FUNCTIONS
 from tests.support.cells import (
     random_classifier,
     random_grids,
@@ -107,24 +107,6 @@ def test_in_a_narrow_cell_the_bound_is_reached():
     assert at_centre - worst <= at_centre - least <= 1.02 * (at_centre - worst)
 
 
-def with_random_parameters(kind, random):
-    values = {name: np.array(2 * random.normal()) for name in kind.__dataclass_fields__}
-    return kind(np.abs(values["alpha"])) if kind is activations.Celu else kind(**values)
-
-
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_two_lines_enclose_each_activation(kind):
-    random, along = np.random.default_rng(0), np.linspace(-1, 1, 101)[:, None]
-    for _ in range(6):
-        function = with_random_parameters(kind, random)
-        x = Intervals(2 * random.normal(size=2000), 10 ** random.uniform(-2, 1, 2000))
-        low, high = function.range_on(x.centre - x.radius, x.centre + x.radius)
-        below, above = enclosing_lines(function, x, Intervals((low + high) / 2, (high - low) / 2))
-        values = function(x.centre + along * x.radius)
-        assert (below.height + below.slope * along * x.radius <= values + 1e-12).all()
-        assert (above.height + above.slope * along * x.radius >= values - 1e-12).all()
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_way_back_through_a_pool_holds_for_any_values(sign):
     random, step = np.random.default_rng(0), Largest(Windows(np.arange(3)[:, None], 3), sign)
@@ -151,10 +133,10 @@ def graph_with(function, least=False):
 
 
 @pytest.mark.parametrize("least", [False, True])
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_every_activation_and_extreme_carries_intervals(kind, least):
+@pytest.mark.parametrize("function", FUNCTIONS, ids=repr)
+def test_every_activation_and_extreme_carries_intervals(function, least):
     random = np.random.default_rng(1)
-    graph = graph_with(with_random_parameters(kind, random), least)
+    graph = graph_with(function, least)
     cell, inputs = cell_of(random_grids(graph, random, 30)), random_inputs(graph, random, 200)
     labels, bound = assert_cell_stays_inside(graph, cell, inputs, random)
     assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= bound[0]

@@ -10,14 +10,19 @@ import numpy as np
 
 from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES
 from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
-from netcap.analyzers.certificates.cell.structure import OPERATIONS, nodes_to_scores, sliding_rule, string_lists
+from netcap.analyzers.certificates.cell.structure import (
+    FUNCTIONS,
+    OPERATIONS,
+    nodes_to_scores,
+    sliding_rule,
+    string_lists,
+)
 from netcap.graph import columns
 from netcap.graph import primitives as op
 from netcap.graph.activations import PRelu
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.graph.windows import PADDING, Taps
-from netcap.relaxation.lines import FUNCTIONS
 from netcap.relaxation.parameters import entrywise_values, has_intervals
 from netcap.weights.matrices import Matrix
 from netcap.weights.tensors import ArrayTensor

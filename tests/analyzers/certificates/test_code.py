@@ -6,12 +6,20 @@ from onnx import numpy_helper
 
 import netcap
 from netcap.analyzers.certificates.cell import method
-from netcap.analyzers.certificates.cell.structure import nodes_to_scores, structure_bits
+from netcap.analyzers.certificates.cell.structure import (
+    FUNCTIONS,
+    OPERATIONS,
+    nodes_to_scores,
+    structure_bits,
+    why_no_rule,
+)
 from netcap.data.sample import read_inputs
 from netcap.errors import NetcapError
+from netcap.graph.primitives import Activation
 from netcap.loaders import load
 from netcap.options import InMemory, Options
 from netcap.relaxation.parameters import as_matrix, parameters_of
+from tests.support.activations import Softsign
 from tests.support.arithmetic_code import Decoder, Encoder
 from tests.support.cell_code import describe, describe_structure, read
 from tests.support.cells import (
@@ -158,3 +166,11 @@ def test_the_cell_holds_the_network_and_none_with_another_constant():
                 changes += 1
                 assert not holds(model, grids, other), seed
     assert changes > 100
+
+
+def test_a_new_activation_changes_no_certificate_and_gets_none():
+    assert (len(OPERATIONS), len(FUNCTIONS)) == (15, 17)
+    assert netcap.certify(FIXTURES / "xor.onnx", FIXTURES / "xor.npz", method="cell").certificate.bits == 568
+    graph = load(FIXTURES / "xor.onnx", Options()).graph
+    units = {node: Activation(Softsign()) for node in graph.nodes if isinstance(node.operation, Activation)}
+    assert "no code for softsign units" in why_no_rule(graph.with_operations(units))

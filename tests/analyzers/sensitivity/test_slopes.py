@@ -2,6 +2,7 @@
 
 import csv
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,7 +10,12 @@ import pytest
 
 import netcap
 from netcap.analyzers.sensitivity.lower import search
+from netcap.analyzers.sensitivity.slopes import bracket_slopes
 from netcap.graph import activations
+from netcap.graph.primitives import Activation
+from netcap.loaders import load
+from netcap.options import Options
+from tests.support.activations import Softsign
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, chain, random_layers, session
 from tests.support.random_dags import RandomDag
@@ -216,3 +222,11 @@ def test_progress_goes_forward():
     netcap.lipschitz(FIXTURES / "skips.onnx", progress=shares.append)
     assert shares == sorted(shares)
     assert 0 <= shares[0] < 0.9 < shares[-1] <= 1
+
+
+def test_a_new_activation_needs_only_its_class():
+    model = load(chain([[3.0]], [[2.0]]), Options())
+    units = {node: Activation(Softsign()) for node in model.graph.nodes if isinstance(node.operation, Activation)}
+    model = replace(model, graph=model.graph.with_operations(units))
+    for bracket in bracket_slopes("softsign", model, Options(), lambda share: None).slopes.values():
+        assert 5.8 < bracket.lower <= 6 <= bracket.upper < 6.01

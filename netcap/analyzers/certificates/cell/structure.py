@@ -21,6 +21,7 @@ from netcap.analyzers.certificates.cell.codes import (
     texts_bits,
 )
 from netcap.errors import NetcapError
+from netcap.graph import activations
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model, Node
@@ -41,14 +42,20 @@ from netcap.graph.primitives import (
 )
 from netcap.graph.windows import PADDING, Taps
 from netcap.options import Shape
-from netcap.relaxation.lines import FUNCTIONS
 from netcap.relaxation.parameters import entrywise_values, has_intervals
 from netcap.weights.tensors import Array
 
-# All that have a code and an interval rule. A subclass of one of them has neither.
+# The code's two alphabets. Their lengths enter the bits of every certificate, so nothing is ever added to them.
+# A subclass of a member is no member.
 OPERATIONS: tuple[type[Operation], ...] = (
     *(Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum),
     *(Activation, Stencil, MaxPool, Maximum, Convolution, Imputer, OneHot),
+)
+FUNCTIONS: tuple[type[activations.ActivationFunction], ...] = (
+    *(activations.Relu, activations.Abs, activations.LeakyRelu, activations.PRelu, activations.Clip),
+    *(activations.Tanh, activations.Sigmoid, activations.Elu, activations.Selu, activations.Celu),
+    *(activations.Softplus, activations.HardSigmoid, activations.HardSwish),
+    *(activations.Gelu, activations.GeluTanh, activations.Silu, activations.Mish),
 )
 # A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
 _LABEL_BITS = 32
@@ -65,7 +72,7 @@ def why_no_rule(graph: Graph) -> str | None:
         if type(operation) not in OPERATIONS:
             return f"there is no interval rule for {type(operation).__name__} at {node.name!r}"
         if isinstance(operation, Activation) and type(operation.function) not in FUNCTIONS:
-            return f"there is no interval rule for {operation.function.kind} units at {node.name!r}"
+            return f"the method cell has no code for {operation.function.kind} units at {node.name!r}"
     return None
 
 

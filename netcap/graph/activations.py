@@ -32,7 +32,7 @@ class ActivationFunction(ABC):
 
     @abstractmethod
     def derivative(self, x: Array) -> Array:
-        """At a kink, the slope on either side."""
+        """The slope at x. At a kink, the one on either side."""
 
     @property
     @abstractmethod
@@ -69,7 +69,7 @@ class ActivationFunction(ABC):
 
     @cached_property
     def largest_slope(self) -> Array:
-        """In absolute value."""
+        """The largest slope in absolute value."""
         return np.asarray(np.maximum(np.abs(self.slopes[0]), np.abs(self.slopes[1])))
 
     @cached_property

@@ -18,7 +18,7 @@ class Line(NamedTuple):
 
 
 def enclosing_lines(function: ActivationFunction, x: Intervals, y: Intervals) -> tuple[Line, Line]:
-    """One below the function on x and one above, up to the rounding of float64. y holds its values there."""
+    """A line below the function on x and one above, up to the rounding of float64. y holds its values there."""
     low, high = x.centre - x.radius, x.centre + x.radius
     at_low, at_high = function(low), function(high)
     chord = Line(slope_between(at_low, at_high, x.radius), (at_low + at_high) / 2)
@@ -26,13 +26,13 @@ def enclosing_lines(function: ActivationFunction, x: Intervals, y: Intervals) ->
         tangent, convex = Line(function.derivative(x.centre), function(x.centre)), function.slope_below_zero <= 1
         if convex.all():
             return tangent, chord
-        return either(convex, tangent, chord), either(convex, chord, tangent)
+        return line_where(convex, tangent, chord), line_where(convex, chord, tangent)
     # Both bound the distance from the chord: the first for any function with these slopes, the second if smooth.
     gap = (function.slopes[1] - function.slopes[0]) * x.radius / 2
     smooth = np.all([(kink <= low) | (kink >= high) for kink in function.kinks], axis=0)
     gap = np.where(smooth, np.minimum(gap, function.curvature * x.radius**2 / 2), gap)
     below, above = (
-        either(gap < y.radius, Line(chord.slope, chord.height + side * gap), flat(y.centre + side * y.radius))
+        line_where(gap < y.radius, Line(chord.slope, chord.height + side * gap), horizontal(y.centre + side * y.radius))
         for side in (-1, 1)
     )
     return below, above
@@ -42,9 +42,9 @@ def slope_between(at_low: Array, at_high: Array, radius: Array) -> Array:
     return np.asarray(np.divide(at_high - at_low, 2 * radius, out=np.zeros(radius.shape), where=radius > 0))
 
 
-def flat(height: Array) -> Line:
+def horizontal(height: Array) -> Line:
     return Line(np.zeros(()), height)
 
 
-def either(condition: Array, first: Line, second: Line) -> Line:
+def line_where(condition: Array, first: Line, second: Line) -> Line:
     return Line(np.where(condition, first.slope, second.slope), np.where(condition, first.height, second.height))

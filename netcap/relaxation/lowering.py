@@ -26,10 +26,17 @@ from netcap.graph.primitives import (
     Transpose,
 )
 from netcap.graph.windows import PADDING, Taps
-from netcap.relaxation.entrywise import Bend, Encode, Fill, Impute, Known, Scale
+from netcap.relaxation.entrywise import (
+    ActivationRelaxation,
+    Encoding,
+    ExactConstant,
+    Imputation,
+    IntervalConstant,
+    ScaleAndShift,
+)
 from netcap.relaxation.parameters import entrywise_values, has_intervals
-from netcap.relaxation.steps import Step, Windows
-from netcap.relaxation.windowed import Largest, Mix, Move, Product
+from netcap.relaxation.steps import IntervalStep, Windows
+from netcap.relaxation.windowed import Extreme, MatrixProduct, Move, WeightedSum
 from netcap.weights.tensors import Array
 
 
@@ -48,7 +55,7 @@ def _entries_read(node: Node) -> int:
     return sum(source.size for source in node.inputs)
 
 
-def step_of(node: Node) -> Step:
+def interval_step(node: Node) -> IntervalStep:
     stacked = np.arange(sum(source.size for source in node.inputs))
     parts = np.split(stacked, np.cumsum([source.size for source in node.inputs])[:-1])
     rows = [part.reshape(source.shape) for part, source in zip(parts, node.inputs, strict=False)]
@@ -66,27 +73,27 @@ def step_of(node: Node) -> Step:
         case Concat(axis):
             return Move(windows(np.concatenate(rows, axis)))
         case Sum():
-            return Mix(windows(stacked), np.ones((len(rows), node.size)))
+            return WeightedSum(windows(stacked), np.ones((len(rows), node.size)))
         case Maximum(least):
-            return Largest(windows(stacked), -1 if least else 1)
+            return Extreme(windows(stacked), -1 if least else 1)
         case MaxPool(axes):
-            return Largest(windows(_stencil(node, axes)[0]))
+            return Extreme(windows(_stencil(node, axes)[0]))
         case Stencil(axes):
             table, factors = _stencil(node, axes)
-            return Mix(windows(table), factors)
+            return WeightedSum(windows(table), factors)
         case Convolution(matrix):
-            return Product(Windows(_patches(node.operation, rows[0]), len(stacked)), matrix.groups, node.shape[0])
+            return MatrixProduct(Windows(_patches(node.operation, rows[0]), len(stacked)), matrix.groups, node.shape[0])
         case Constant(values):
-            return Fill(_entries(node)) if has_intervals(node) else Known(_by_row(node, values))
+            return IntervalConstant(_entries(node)) if has_intervals(node) else ExactConstant(_by_row(node, values))
         case Imputer(values):
-            return Impute(_by_row(node, values))
+            return Imputation(_by_row(node, values))
         case OneHot():
-            return Encode(node.operation)
+            return Encoding(node.operation)
         case Affine():
-            return Scale(_entries(node))
+            return ScaleAndShift(_entries(node))
         case Activation(function):
             by_row = {name: _by_row(node, values) for name, values in function.parameters.items()}
-            return Bend(_entries(node) if has_intervals(node) else {}, replace(function, **by_row))
+            return ActivationRelaxation(_entries(node) if has_intervals(node) else {}, replace(function, **by_row))
     raise NetcapError(f"there is no interval rule for {type(node.operation).__name__}")
 
 

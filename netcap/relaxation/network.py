@@ -10,9 +10,9 @@ from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Node, Parameter
 from netcap.graph.primitives import Input
 from netcap.relaxation.intervals import WIDENING, Intervals
-from netcap.relaxation.lowering import step_of
+from netcap.relaxation.lowering import interval_step
 from netcap.relaxation.parameters import has_intervals
-from netcap.relaxation.steps import Own, dot
+from netcap.relaxation.steps import OwnIntervals, dot
 from netcap.weights.tensors import Array
 
 # An interval for each parameter. It stands for all networks within them.
@@ -29,9 +29,11 @@ _NEAR_OVERFLOW = 1e200
 
 
 class IntervalNetwork:
+    """The nodes as a flat list of steps. Every tensor has a row for each entry and a column for each example."""
+
     def __init__(self, nodes: Sequence[Node], inputs: Sequence[Node]) -> None:
         self.nodes, self.inputs = nodes, inputs
-        self.steps = {node: step_of(node) for node in self.nodes if not isinstance(node.operation, Input)}
+        self.steps = {node: interval_step(node) for node in self.nodes if not isinstance(node.operation, Input)}
         self._imputes = any(isinstance(node.operation, Imputer) for node in self.nodes)
         # A sum of n terms errs by at most n roundings of their sizes, and those are at most a radius over WIDENING.
         terms = _FEWEST_TERMS + max((step.terms for step in self.steps.values()), default=0)
@@ -79,8 +81,8 @@ class IntervalNetwork:
             weights, x, y = arriving.pop(node), _stacked(tensors, node, examples), tensors[node]
             if visit:
                 visit(node, x, weights)
-            onward, loss = step.backward(x, y, parameters_at(cell, node), weights)
-            total += loss + dot(self.rounding * np.abs(weights) + _UNDERFLOW, y.radius)
+            onward, slack = step.backward(x, y, parameters_at(cell, node), weights)
+            total += slack + dot(self.rounding * np.abs(weights) + _UNDERFLOW, y.radius)
             if onward is not None:
                 parts = np.split(onward, np.cumsum([source.size for source in node.inputs])[:-1])
                 for source, part in zip(node.inputs, parts, strict=True):
@@ -91,7 +93,7 @@ class IntervalNetwork:
         return total
 
 
-def parameters_at(cell: Cell, node: Node) -> Own:
+def parameters_at(cell: Cell, node: Node) -> OwnIntervals:
     return {name: cell[Parameter(node, name)] for name in node.operation.parameters} if has_intervals(node) else {}
 
 

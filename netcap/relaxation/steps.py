@@ -20,25 +20,25 @@ from netcap.relaxation.intervals import Intervals
 from netcap.weights.tensors import Array
 
 # The intervals of a step's own parameters, by their names.
-Own = Mapping[str, Intervals]
+OwnIntervals = Mapping[str, Intervals]
 
 
-class Step(ABC):
-    # Its arithmetic may round, so that its radius must grow.
+class IntervalStep(ABC):
+    # Whether its arithmetic may round, so that its radius must grow.
     rounds: ClassVar[bool] = True
 
     @abstractmethod
-    def forward(self, x: Intervals, own: Own) -> Intervals: ...
+    def forward(self, x: Intervals, own: OwnIntervals) -> Intervals: ...
 
     @abstractmethod
-    def backward(self, x: Intervals, y: Intervals, own: Own, weights: Array) -> tuple[Array | None, Array]:
-        """Weights for x, or None for none, and a loss for each example. For every network of the cell,
+    def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
+        """Weights for x, or None for none, and a slack for each example. For every network of the cell,
 
-        weights · (y - y.centre) ≥ weights for x · (x - x.centre) - loss.
+        weights · (y - y.centre) ≥ weights for x · (x - x.centre) - slack.
         """
 
-    def sensitivities(self, x: Intervals, own: Own, weights: Array) -> dict[str, Array]:
-        """How fast the examples' total loss grows with the radius of each parameter."""
+    def sensitivities(self, x: Intervals, own: OwnIntervals, weights: Array) -> dict[str, Array]:
+        """How fast the examples' total slack grows with the radius of each parameter."""
         return {}
 
     @property
@@ -48,7 +48,7 @@ class Step(ABC):
 
 
 def dot(first: Array, second: Array) -> Array:
-    """For each example."""
+    """The inner product of each pair of columns."""
     return np.asarray(np.einsum("ij,ij->j", first, second))
 
 
@@ -68,11 +68,11 @@ class Windows:
         return np.flatnonzero(self.table == PADDING)
 
     @cached_property
-    def _way_back(self) -> Windows:
+    def _transposed(self) -> Windows:
         return Windows(Taps(self.table.reshape(-1, 1)).transposed(self.rows).positions.T.copy(), self.table.size)
 
     def gather(self, x: Array, padding: float = 0.0) -> Array:
-        """Of shape (taps, outputs, examples)."""
+        """What each tap reads, of shape (taps, outputs, examples)."""
         if not self._in_order:
             x = x.take(self.table.ravel(), 0, mode="wrap")
             x[self._padded] = padding
@@ -80,5 +80,5 @@ class Windows:
 
     def scatter(self, gathered: Array) -> Array:
         """For each row of x, the sum over the places that read it."""
-        parts = self._way_back.gather(gathered.reshape(self.table.size, -1))
+        parts = self._transposed.gather(gathered.reshape(self.table.size, -1))
         return np.asarray(parts[0] if len(parts) == 1 else parts.sum(0))

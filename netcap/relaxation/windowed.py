@@ -8,13 +8,13 @@ import numpy as np
 
 from netcap.graph.windows import PADDING
 from netcap.relaxation.intervals import WIDENING, Intervals
-from netcap.relaxation.lines import Line, either, flat, slope_between
-from netcap.relaxation.steps import Own, Step, Windows, dot
+from netcap.relaxation.lines import Line, horizontal, line_where, slope_between
+from netcap.relaxation.steps import IntervalStep, OwnIntervals, Windows, dot
 from netcap.weights.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Windowed(Step):
+class Windowed(IntervalStep):
     windows: Windows
 
     @property
@@ -24,45 +24,45 @@ class Windowed(Step):
 
 
 class Move(Windowed):
-    """Its windows have one tap."""
+    """Copies entries: its windows have one tap."""
 
     rounds = False
 
-    def forward(self, x: Intervals, own: Own) -> Intervals:
+    def forward(self, x: Intervals, own: OwnIntervals) -> Intervals:
         return Intervals(self.windows.gather(x.centre)[0], self.windows.gather(x.radius)[0])
 
-    def backward(self, x: Intervals, y: Intervals, own: Own, weights: Array) -> tuple[Array | None, Array]:
+    def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
         return self.windows.scatter(weights), np.zeros(())
 
 
 @dataclass(frozen=True, eq=False)
-class Mix(Windowed):
+class WeightedSum(Windowed):
     """A sum over each window, with a fixed factor for each place of its table."""
 
     factors: Array
 
-    def forward(self, x: Intervals, own: Own) -> Intervals:
+    def forward(self, x: Intervals, own: OwnIntervals) -> Intervals:
         centre, radius = self.windows.gather(x.centre), self.windows.gather(x.radius + WIDENING * np.abs(x.centre))
         return Intervals(
             np.einsum("to,toe->oe", self.factors, centre), np.einsum("to,toe->oe", np.abs(self.factors), radius)
         )
 
-    def backward(self, x: Intervals, y: Intervals, own: Own, weights: Array) -> tuple[Array | None, Array]:
+    def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
         return self.windows.scatter(self.factors[..., None] * weights), np.zeros(())
 
 
 @dataclass(frozen=True, eq=False)
-class Largest(Windowed):
+class Extreme(Windowed):
     """The largest entry of each window or, with the sign -1, the least."""
 
     sign: int = 1
 
-    def forward(self, x: Intervals, own: Own) -> Intervals:
+    def forward(self, x: Intervals, own: OwnIntervals) -> Intervals:
         low, high = (self.windows.gather(end, -np.inf).max(0) for end in self._ends(x))
         widest = self.windows.gather(x.radius).max(0)
         return Intervals(self.sign * (low + high) / 2, (high - low) / 2 + WIDENING * widest)
 
-    def backward(self, x: Intervals, y: Intervals, own: Own, weights: Array) -> tuple[Array | None, Array]:
+    def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
         # The leader is the entry that may be largest. The result lies between it and the larger of it and all others.
         lows, highs = (self.windows.gather(end, -np.inf) for end in self._ends(x))
         high, low, others = highs[0], lows[0], np.full(weights.shape, -np.inf)
@@ -72,9 +72,9 @@ class Largest(Windowed):
             others, high = np.maximum(others, np.minimum(high, highs[tap])), np.maximum(high, highs[tap])
             leader, low = np.where(leads, tap, leader), np.where(leads, lows[tap], low)
         centre, floor, at_low = (low + high) / 2, lows.max(0), np.maximum(low, others)
-        below = either(centre >= floor, Line(np.ones(()), centre), flat(floor))
+        below = line_where(centre >= floor, Line(np.ones(()), centre), horizontal(floor))
         above = Line(slope_between(at_low, high, (high - low) / 2), (at_low + high) / 2)
-        line = either(self.sign * weights >= 0, below, above)
+        line = line_where(self.sign * weights >= 0, below, above)
         to_leaders = (leader == np.arange(len(highs))[:, None, None]) * (weights * line.slope)
         return self.windows.scatter(to_leaders), dot(weights, y.centre - self.sign * line.height)
 
@@ -84,7 +84,7 @@ class Largest(Windowed):
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Windowed):
+class MatrixProduct(Windowed):
     """A convolution. Its table has a tap for each group and each column of the matrix, and an output for each place.
 
     The rows of its result are in the order (images, channels, positions), and the places in (images, positions).
@@ -93,26 +93,26 @@ class Product(Windowed):
     groups: int
     images: int
 
-    def forward(self, x: Intervals, own: Own) -> Intervals:
+    def forward(self, x: Intervals, own: OwnIntervals) -> Intervals:
         weight, patches = self._by_group(own["weight"]), self._patches(x.centre)
         radius = weight.radius @ np.abs(patches)
         if x.radius.any():
             radius += (np.abs(weight.centre) + weight.radius) @ self._patches(x.radius)
         return Intervals(self._as_rows(weight.centre @ patches), self._as_rows(radius))
 
-    def backward(self, x: Intervals, y: Intervals, own: Own, weights: Array) -> tuple[Array | None, Array]:
+    def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
         weight, arriving = self._by_group(own["weight"]), self._from_rows(weights)
         examples = weights.shape[1]
         if self.windows.table.shape[1] == 1:
-            loss = self._total(np.abs(arriving), weight.radius @ np.abs(self._patches(x.centre)), examples)
+            slack = self._total(np.abs(arriving), weight.radius @ np.abs(self._patches(x.centre)), examples)
         else:
-            loss = np.abs(self._gradients(x, weights)).reshape(examples, -1) @ weight.radius.ravel()
+            slack = np.abs(self._gradients(x, weights)).reshape(examples, -1) @ weight.radius.ravel()
         if not x.radius.any():
-            return None, loss
-        loss += self._total(np.abs(arriving), weight.radius @ self._patches(x.radius), examples)
-        return self.windows.scatter(weight.centre.swapaxes(1, 2) @ arriving), loss
+            return None, slack
+        slack += self._total(np.abs(arriving), weight.radius @ self._patches(x.radius), examples)
+        return self.windows.scatter(weight.centre.swapaxes(1, 2) @ arriving), slack
 
-    def sensitivities(self, x: Intervals, own: Own, weights: Array) -> dict[str, Array]:
+    def sensitivities(self, x: Intervals, own: OwnIntervals, weights: Array) -> dict[str, Array]:
         if self.windows.table.shape[1] == 1:
             total = np.abs(self._from_rows(weights)) @ np.abs(self._patches(x.centre)).swapaxes(1, 2)
         else:

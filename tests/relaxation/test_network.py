@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from netcap.analyzers.certificates.cell.fitting import Fitter
+from netcap.analyzers.certificates.cell.fitting import GridFitter
 from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.analyzers.certificates.cell.search import cell_of
 from netcap.analyzers.certificates.cell.structure import why_no_rule
@@ -23,7 +23,7 @@ from netcap.options import InMemory
 from netcap.relaxation.intervals import Intervals
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.relaxation.steps import Windows
-from netcap.relaxation.windowed import Largest
+from netcap.relaxation.windowed import Extreme
 from netcap.weights.tensors import ArrayTensor
 from tests.support.activations import FUNCTIONS
 from tests.support.cells import (
@@ -109,14 +109,14 @@ def test_in_a_narrow_cell_the_bound_is_reached():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_way_back_through_a_pool_holds_for_any_values(sign):
-    random, step = np.random.default_rng(0), Largest(Windows(np.arange(3)[:, None], 3), sign)
+    random, step = np.random.default_rng(0), Extreme(Windows(np.arange(3)[:, None], 3), sign)
     x, weights = Intervals(random.normal(size=(3, 5000)), random.random((3, 5000))), random.normal(size=(1, 5000))
     y = step.forward(x, {})
-    onward, loss = step.backward(x, y, {}, weights)
+    onward, slack = step.backward(x, y, {}, weights)
     for directions in product((-1, 0, 1), repeat=3):
         change = np.c_[list(directions)] * x.radius
         result = sign * (sign * (x.centre + change)).max(0)
-        assert (weights * (result - y.centre) >= (onward * change).sum(0) - loss - 1e-12).all()
+        assert (weights * (result - y.centre) >= (onward * change).sum(0) - slack - 1e-12).all()
 
 
 def graph_with(function, least=False):
@@ -183,7 +183,7 @@ def test_the_intervals_cover_the_rounding_of_float64():
     graph = graph_of(chain(weights, dtype=np.float64))
     network = IntervalClassifier(graph)
     (parameter,) = parameters_of(network.nodes)
-    grid = Fitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
+    grid = GridFitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
     assert grid.points
     exact = [sum(Fraction(w) * Fraction(each) for w, each in zip(weights[0], row, strict=True)) for row in x]
     assert exact == [0.5, -0.5]
@@ -194,6 +194,6 @@ def test_the_cell_holds_a_batch_norm_whose_terms_cancel():
     net, root = Net(dtype=np.float64), 2**0.5
     net.BatchNormalization(net.input("n", 1), [2.0], [root], [1.0], [2.0], epsilon=0.0)
     _, shift = parameters_of(graph_of(net.model()).nodes)
-    centre, radius = Fitter(as_matrix(shift)).fitted(np.full((1, 1), 1e300)).intervals
+    centre, radius = GridFitter(as_matrix(shift)).fitted(np.full((1, 1), 1e300)).intervals
     # The shift is root - √2, which is (root² - 2) / (root + √2).
     assert abs(float(Fraction(root) ** 2 - 2) / (2 * root) - centre.item()) <= radius.item() < 1e-20

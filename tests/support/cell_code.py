@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES
+from netcap.analyzers.certificates.cell.grid import SIZE_SHAPES
 from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
 from netcap.analyzers.certificates.cell.structure import (
     FUNCTIONS,
@@ -119,7 +119,7 @@ def _grid_values(grid):
     for offsets in (grid.row_offsets, grid.column_offsets):
         yield from (True, *offsets.tolist()) if offsets.any() else [False]
     yield from [False] if grid.band_exponent is None else (True, grid.band_exponent - step // 2)
-    yield from (grid.points, grid.tail.exponent, TAIL_SHAPES.index(grid.tail.shape), grid.tail.follows_offsets)
+    yield from (grid.points, grid.tail.exponent, SIZE_SHAPES.index(grid.tail.shape), grid.tail.follows_offsets)
     if grid.signs.size >= FEWEST_FOR_CONTEXTS:
         yield from (code.line - 1, *code.clues, code.follows_neighbours)
     signs = grid.signs.ravel().tolist()
@@ -271,7 +271,7 @@ def _read_grid(channel, shape):
     offsets = [[channel.integer() for _ in range(size)] if channel.flag() else [0] * size for size in shape]
     band = 2.0 ** (channel.integer() + exponent // 2) if channel.flag() else 0.0
     points, scale = channel.flag(), 2 ** ((channel.integer() + exponent) / 2)
-    tail_shape, follows_offsets = TAIL_SHAPES[channel.choice(len(TAIL_SHAPES))], channel.flag()
+    tail_shape, follows_offsets = SIZE_SHAPES[channel.choice(len(SIZE_SHAPES))], channel.flag()
     line, used, follows = 2, [False] * 5, False
     if math.prod(shape) >= FEWEST_FOR_CONTEXTS:
         line, used, follows = channel.natural() + 1, [channel.flag() for _ in used], channel.flag()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.fitting import Fitter
+from netcap.analyzers.certificates.cell.fitting import GridFitter
 from netcap.analyzers.certificates.cell.structure import nodes_to_scores
 from netcap.graph.convolution import Convolution
 from netcap.graph.walk import run
@@ -54,7 +54,7 @@ def random_grids(graph, random, price):
     for parameter in parameters_of(nodes_to_scores(graph)):
         values = as_matrix(parameter)
         rows, columns = (4.0 ** random.normal(size=size) for size in values.shape)
-        grids[parameter] = Fitter(values).fitted(price * np.outer(rows, columns))
+        grids[parameter] = GridFitter(values).fitted(price * np.outer(rows, columns))
     return grids
 
 

@@ -1,4 +1,4 @@
-"""The step rule that both the multipliers and the search for steep inputs follow (Kingma and Ba 2015)."""
+"""Adam, the step rule that both the multipliers and the search for steep inputs follow (Kingma and Ba 2015)."""
 
 from __future__ import annotations
 

@@ -11,8 +11,8 @@ import numpy as np
 from netcap.analyzers.analysis import report_on
 from netcap.analyzers.measures import ENTRIES
 from netcap.analyzers.measures.slopes import proved_slope
-from netcap.analyzers.sensitivity.lower.function import Euclidean, Function, Largest
-from netcap.analyzers.sensitivity.lower.search import Search
+from netcap.analyzers.sensitivity.lower.function import EuclideanNorm, MaxNorm, VectorFunction
+from netcap.analyzers.sensitivity.lower.search import SlopeSearch
 from netcap.analyzers.sensitivity.lower.witness import Witness, witness_near
 from netcap.analyzers.sensitivity.upper.compose import with_margin
 from netcap.analyzers.subject import Subject
@@ -28,7 +28,7 @@ from netcap.quantity import Quantity, ln, quantity_json
 from netcap.report import Json, Report
 from netcap.weights.tensors import Array
 
-_NORMS = {"2": Euclidean(), "inf": Largest()}
+_NORMS = {"2": EuclideanNorm(), "inf": MaxNorm()}
 # A witness's slope is computed in float64, so where the bound has no slack it can come out this much above it.
 _ROUNDING = 1e-6
 _ONLY_THE_BOUND = "`netcap analyze --measure lipschitz_2` gives the upper bound alone."
@@ -74,13 +74,13 @@ def bracket_slopes(path: str, model: Model, options: Options, progress: Progress
     # The examples are only starts for the search, and need no labels.
     subject = Subject(model, replace(options, data=None, measures=("lipschitz_2",)))
     report = report_on(path, subject, part_of(progress, 0.0, 0.5))
-    function = Function(subject.layering.graph)
+    function = VectorFunction(subject.layering.graph)
     # A quantized input is measured in the real values that it stands for.
     whole = port.dtype.startswith(("int", "uint", "bool")) and not model.graph.rounds
     box = _box(port.dtype, options.box) if whole else (-options.box, options.box)
 
     uppers = _upper_bounds(subject)
-    searches = [Search(function, norm, box, examples) for norm in _NORMS.values()]
+    searches = [SlopeSearch(function, norm, box, examples) for norm in _NORMS.values()]
     steps = [search.steps(uppers[name][0].value) for name, search in zip(_NORMS, searches, strict=True)]
     # Both searches take each step at the same time, and an interrupt waits for no more than that.
     while (share := min(threads.each(lambda own: next(own, math.inf), steps))) < math.inf:

@@ -129,7 +129,7 @@ def test_a_quantized_model_takes_held_out_data():
 
 
 def test_a_network_far_too_large_gets_advice_without_a_search(tmp_path, monkeypatch):
-    monkeypatch.delattr(cell, "Search")
+    monkeypatch.delattr(cell, "CellSearch")
     model, x = chain(*random_layers(0, 20, 50, 3)), np.random.default_rng(0).normal(size=(300, 20)).astype(np.float32)
     np.savez(tmp_path / "data.npz", x=x, y=own_labels(model, x))
     arguments = saved(tmp_path, model), "--data", tmp_path / "data.npz"

@@ -7,7 +7,7 @@ import pytest
 
 import netcap
 from netcap.analyzers.sensitivity.upper import edges, frequencies, matrices, multipliers, operators
-from netcap.analyzers.sensitivity.upper.dense_chain import DenseLayer, links_of
+from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Input, MaxPool, Role
 from netcap.graph.windows import Taps
@@ -232,16 +232,18 @@ def test_the_multipliers_reach_the_best_that_a_grid_finds():
 
 def test_the_descent_follows_the_gradient():
     layers = [
-        DenseLayer(edges.Unrolled(weight, np.abs(weight)), np.full(len(weight), least), np.ones(len(weight)))
+        ChainLayer(edges.Unrolled(weight, np.abs(weight)), np.full(len(weight), least), np.ones(len(weight)))
         for (weight, _), least in zip(random_layers(2, 3, 4, 4, 3, 1), [0.0, 1.0, -0.3, 1.0], strict=True)
     ]
     links, random = links_of(layers), np.random.default_rng(0)
     settings, moves = ([random.normal(size=len(link.weights) + 1) for link in links] for _ in range(2))
     ahead, behind = (
-        multipliers._Attempt(links, [own + step * move for own, move in zip(settings, moves, strict=True)]).bound
+        multipliers._MultiplierBound(
+            links, [own + step * move for own, move in zip(settings, moves, strict=True)]
+        ).bound
         for step in (1e-6, -1e-6)
     )
-    gradients = multipliers._Attempt(links, settings).gradients()
+    gradients = multipliers._MultiplierBound(links, settings).gradients()
     assert sum(map(np.dot, gradients, moves)) == pytest.approx((ahead - behind) / 1e-6, rel=1e-5)
 
 
@@ -249,6 +251,6 @@ def test_what_has_no_rule_is_an_error():
     source = Node("x", Input(), Role.INPUT, (), (2,))
     pool = Node("y", MaxPool({0: Taps(np.array([[0, 1]]))}), Role.MIX, (source,), (1,))
     with pytest.raises(TypeError, match="no rule"):
-        list(operators.terms_of(edges.Edges(source, [pool]), np.zeros(1), lambda share: None))
+        list(operators.contributions(edges.Edges(source, [pool]), np.zeros(1), lambda share: None))
     with pytest.raises(TypeError, match="slides"):
         frequencies.convolution_norm(np.ones((1, 1, 1, 1)), [Taps(np.array([[0], [1], [1]]))], (2,), print)

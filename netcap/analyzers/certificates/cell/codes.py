@@ -25,12 +25,12 @@ def natural_bits(number: int) -> int:
 
 
 def count_bits(number: int) -> int:
-    """For 0, 1, 2 and so on."""
+    """The code for 0, 1, 2 and so on."""
     return natural_bits(number + 1)
 
 
 def integer_bits(number: int) -> int:
-    """In the order 0, 1, -1, 2, -2."""
+    """The code for whole numbers, in the order 0, 1, -1, 2, -2."""
     return natural_bits(2 * number if number > 0 else 1 - 2 * number)
 
 
@@ -49,7 +49,7 @@ def real_bits(number: float) -> float:
 
 
 def reals_bits(numbers: Array) -> float:
-    """For an array of known size."""
+    """The code for an array of known size."""
     return sum(map(real_bits, numbers.ravel().tolist()))
 
 

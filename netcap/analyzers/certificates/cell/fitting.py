@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from netcap.analyzers.certificates.cell.codes import integer_bits
-from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES, Grid, Tail, offset_bits, steps_of
+from netcap.analyzers.certificates.cell.grid import SIZE_SHAPES, ParameterGrid, SizeDistribution, offset_bits, steps_of
 from netcap.analyzers.certificates.cell.signs import SignCode, fitted_sign_code
 from netcap.weights.tensors import Array
 
@@ -19,8 +19,8 @@ _FINEST = 34
 _LEAST_TOP = -200
 
 
-class Fitter:
-    """It remembers what does not depend on the prices."""
+class GridFitter:
+    """Fits grids to one matrix, and caches what does not depend on the prices."""
 
     def __init__(self, values: Array) -> None:
         self.values, self.sizes = values, np.abs(values)
@@ -29,7 +29,7 @@ class Fitter:
         self._sign_codes: dict[int | None, SignCode] = {}
         self._points = self._grid_of_points()
 
-    def fitted(self, prices: Array) -> Grid:
+    def fitted(self, prices: Array) -> ParameterGrid:
         """The grid with the least sum of its bits and of each entry's radius times its price."""
         likeliest = min([None, *range(self.top - _FINEST, self.top + 1)], key=lambda band: self._estimate(band, prices))
         grids = [self._points] if self._points else []
@@ -76,7 +76,7 @@ class Fitter:
             exponent = self._step_exponent(len(own_prices), float(weighted.sum()))
         return exponent, offsets[0], offsets[1]
 
-    def _grid_of_points(self) -> Grid | None:
+    def _grid_of_points(self) -> ParameterGrid | None:
         """If all entries are multiples of a power of 2, they can be given exactly."""
         for power in range(self.top, self.top - _FINEST, -1):
             if not (self.sizes % 2.0**power).any():
@@ -84,23 +84,23 @@ class Fitter:
                 return self._grid(None, 2 * power, rows, columns, points=True)
         return None
 
-    def _grid(self, band: int | None, exponent: int, rows: Array, columns: Array, points: bool) -> Grid:
+    def _grid(self, band: int | None, exponent: int, rows: Array, columns: Array, points: bool) -> ParameterGrid:
         signs, steps = self._signs(band), steps_of(exponent, rows, columns)
         if band not in self._sign_codes:
             self._sign_codes[band] = fitted_sign_code(signs)
         counts = np.maximum(np.ceil(self.sizes / steps), 1)
-        tail = _fitted_tail(counts[signs != 0], np.add.outer(rows, columns)[signs != 0])
-        return Grid(signs, counts, exponent, rows, columns, band, points, self._sign_codes[band], tail)
+        tail = _fitted_sizes(counts[signs != 0], np.add.outer(rows, columns)[signs != 0])
+        return ParameterGrid(signs, counts, exponent, rows, columns, band, points, self._sign_codes[band], tail)
 
 
-def _fitted_tail(counts: Array, offsets: Array) -> Tail:
+def _fitted_sizes(counts: Array, offsets: Array) -> SizeDistribution:
     if not len(counts):
-        return Tail()
+        return SizeDistribution()
     tails = []
     for follows_offsets in (False, True) if offsets.any() else (False,):
         sizes = np.ldexp(counts - 0.5, 0 if follows_offsets else offsets)
-        for shape in TAIL_SHAPES:
-            tails.append(Tail(round(2 * math.log2(np.mean(sizes**shape)) / shape), shape, follows_offsets))
+        for shape in SIZE_SHAPES:
+            tails.append(SizeDistribution(round(2 * math.log2(np.mean(sizes**shape)) / shape), shape, follows_offsets))
     return min(tails, key=lambda tail: tail.bits(counts, offsets))
 
 

@@ -15,10 +15,10 @@ from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.weights.tensors import Array
 
 # The shapes that the distribution of sizes can have: 1 is exponential, and less has a heavier tail.
-TAIL_SHAPES = (0.35, 0.5, 0.7, 1.0, 1.2, 1.5, 2.0, 3.0)
+SIZE_SHAPES = (0.35, 0.5, 0.7, 1.0, 1.2, 1.5, 2.0, 3.0)
 
 
-class Tail(NamedTuple):
+class SizeDistribution(NamedTuple):
     """Sizes are coded as if a share exp(-(t / scale)^shape) of them exceeded t."""
 
     # The scale is the step without offsets, times √2 to this power.
@@ -34,11 +34,11 @@ class Tail(NamedTuple):
         with np.errstate(divide="ignore"):
             within = -upper * np.expm1(self.shape * np.log1p(-1 / counts))
             nats = float((upper - within - np.log(-np.expm1(-within))).sum())
-        return integer_bits(self.exponent) + choice_bits(len(TAIL_SHAPES)) + FLAG + nats / math.log(2)
+        return integer_bits(self.exponent) + choice_bits(len(SIZE_SHAPES)) + FLAG + nats / math.log(2)
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class ParameterGrid:
     """An entry with the sign 0 lies within ±band. Any other has a size between count - 1 and count steps.
 
     Without a band, an entry with the sign 0 is exactly 0. With `points`, any other is exactly count steps.
@@ -55,7 +55,7 @@ class Grid:
     band_exponent: int | None
     points: bool
     sign_code: SignCode
-    tail: Tail
+    tail: SizeDistribution
 
     @property
     def steps(self) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.analyzers.certificates.cell.margins import IntervalClassifier
-from netcap.analyzers.certificates.cell.search import Examples, Grids, Search, least_margins
+from netcap.analyzers.certificates.cell.search import CellSearch, Examples, Grids, least_margins
 from netcap.analyzers.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
 from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.certificates.tails import chernoff_limit, divergence
@@ -73,7 +73,7 @@ def certificate(problem: Problem) -> Certificate:
     # Each rival class may need a way back of its own, and about one in ten does.
     work = entries * math.ceil(nodes[-1].size / 10)
     tried = min(max(_TRIAL_ENTRIES // work, 64), 8000)
-    search = Search(network, examples, lambda share, bits: _limit(problem, share, fixed_bits + bits), tried)
+    search = CellSearch(network, examples, lambda share, bits: _limit(problem, share, fixed_bits + bits), tried)
     best = search.best(part_of(problem.progress, 0.2, 0.5))
     if best.objective > 1.05 * problem.constant_error and work * problem.examples > _SLOW_PASS_ENTRIES:
         return abandoned("on a part of the sample, no cell came near a useful bound")

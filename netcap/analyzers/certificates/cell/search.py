@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.fitting import Fitter
-from netcap.analyzers.certificates.cell.grid import Grid
+from netcap.analyzers.certificates.cell.fitting import GridFitter
+from netcap.analyzers.certificates.cell.grid import ParameterGrid
 from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.engine import threads
 from netcap.graph.nodes import Parameter
@@ -19,7 +19,7 @@ from netcap.relaxation.network import Cell
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.weights.tensors import Array
 
-Grids = dict[Parameter, Grid]
+Grids = dict[Parameter, ParameterGrid]
 # From the share of doubtful examples and the grids' bits to a number that grows with the bound.
 Objective = Callable[[float, float], float]
 
@@ -36,7 +36,7 @@ _MOST_MOVED_ALONE = 8
 
 @dataclass(frozen=True)
 class Examples:
-    """Those that the network gets right, from the narrowest margin up."""
+    """The sample. `order` lists the examples that the network gets right, from the narrowest margin up."""
 
     inputs: Sequence[Array]
     labels: Array
@@ -82,20 +82,20 @@ class Trial:
     objective: float
 
 
-class Search:
+class CellSearch:
     """Each radius has a price in bits: its sensitivity, times a factor for its matrix. The search moves the factors."""
 
     def __init__(
         self, network: IntervalClassifier, examples: Examples, objective: Objective, tried_examples: int
     ) -> None:
         self.network, self.examples, self.objective = network, examples, objective
-        self.fitters = {parameter: Fitter(as_matrix(parameter)) for parameter in parameters_of(network.nodes)}
+        self.fitters = {parameter: GridFitter(as_matrix(parameter)) for parameter in parameters_of(network.nodes)}
         # Examples with narrow margins decide the bound, so more of them are tried, and each stands for fewer.
         right = len(examples.order)
         edges = np.unique(np.round(np.linspace(0, 1, tried_examples + 1) ** 2 * right).astype(int))
         self._tried, self._stands_for = examples.order[(edges[:-1] + edges[1:]) // 2], np.diff(edges)
         self._sensitivities = self._find_sensitivities()
-        self._grids: dict[tuple[Parameter, float], Grid] = {}
+        self._grids: dict[tuple[Parameter, float], ParameterGrid] = {}
 
     def best(self, progress: Progress) -> Trial:
         best = self._trial(dict.fromkeys(self.fitters, _FIRST_LEVEL))

@@ -21,8 +21,8 @@ _COST_OF_AN_ENTRY = 50
 _BATCH_ENTRIES = 2**21
 
 
-class Function:
-    """Every array has a row for each point."""
+class VectorFunction:
+    """Runs a graph of one input. Every array has a row for each point."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = with_resident_weights(graph)
@@ -35,7 +35,7 @@ class Function:
         self.batch = max(1, _BATCH_ENTRIES // self.entries)
 
     def __call__(self, x: Array, bits: int | None = None) -> Array:
-        """With `bits`, every tensor on the way is rounded to so many."""
+        """The outputs. With `bits`, every tensor on the way is rounded to so many."""
 
         def rounded(node: Node, results: list[Runs]) -> list[Runs]:
             assert bits
@@ -48,7 +48,9 @@ class Function:
 
 
 class Jacobians:
-    def __init__(self, function: Function, x: Array) -> None:
+    """The Jacobians at some points, as products with vectors from the right (`push`) and the left (`pull`)."""
+
+    def __init__(self, function: VectorFunction, x: Array) -> None:
         self._linearization = Linearization(function.graph, [x])
         self._ends = np.cumsum([node.size for node in function.graph.outputs])[:-1]
         self.values = _joined(self._linearization.outputs)
@@ -79,26 +81,26 @@ class Norm(ABC):
 
     @abstractmethod
     def gradient(self, vectors: Array) -> Array:
-        """That of the norm itself."""
+        """The gradient of the norm at these vectors."""
 
     def slopes(self, rises: Array, runs: Array) -> Array:
-        """0 where the network leaves the range of float64, or the inputs are equal."""
+        """Rise over run, or 0 where the network leaves the range of float64, or the inputs are equal."""
         return np.nan_to_num(self.of(rises) / self.of(runs), nan=0.0, posinf=0.0)
 
 
-class Euclidean(Norm):
+class EuclideanNorm(Norm):
     def of(self, vectors: Array) -> Array:
-        return np.asarray(np.abs(vectors).max(axis=1) * np.linalg.norm(up_to_one(vectors), axis=1))
+        return np.asarray(np.abs(vectors).max(axis=1) * np.linalg.norm(normalized(vectors), axis=1))
 
     def steepest(self, gradients: Array) -> Array:
-        scaled = up_to_one(gradients)
+        scaled = normalized(gradients)
         return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1.0))
 
     def gradient(self, vectors: Array) -> Array:
         return self.steepest(vectors)
 
 
-class Largest(Norm):
+class MaxNorm(Norm):
     def of(self, vectors: Array) -> Array:
         return np.asarray(np.abs(vectors).max(axis=1))
 
@@ -110,7 +112,7 @@ class Largest(Norm):
         return np.where(largest, self.steepest(vectors), 0.0)
 
 
-def up_to_one(vectors: Array) -> Array:
+def normalized(vectors: Array) -> Array:
     """Each row divided by its largest entry, so that squares stay in range. 0 if that is 0 or not finite."""
     largest = np.abs(vectors).max(axis=1, keepdims=True)
     return np.where((largest > 0) & (largest < np.inf), vectors / largest, 0.0)

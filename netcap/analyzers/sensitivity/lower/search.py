@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap.analyzers.sensitivity.adam import Adam
-from netcap.analyzers.sensitivity.lower.function import Function, Jacobians, Norm, up_to_one
+from netcap.analyzers.sensitivity.lower.function import Jacobians, Norm, VectorFunction, normalized
 from netcap.weights.tensors import Array
 
 # A network of ResNet-18's cost gets the fewest passes, and a cheaper one more, though less time.
@@ -56,8 +56,8 @@ class Points:
         return self[np.argsort(-self.slopes, kind="stable")[:count]]
 
 
-class Search:
-    def __init__(self, function: Function, norm: Norm, box: tuple[float, float], examples: Array | None) -> None:
+class SlopeSearch:
+    def __init__(self, function: VectorFunction, norm: Norm, box: tuple[float, float], examples: Array | None) -> None:
         self.function, self.norm, self.examples = function, norm, examples
         self.low, self.high = box
         self.smallest = min(_SMALLEST_PART * self.high, _SMALL)
@@ -70,9 +70,9 @@ class Search:
 
     def steps(self, upper: float) -> Iterator[float]:
         """Yields the share of the work that is done. At the end, `best` holds a few points, steepest first."""
-        stages = [self._screen, self._halve, self._climb, self._wander, self._climb, self._wander]
+        stages = [self._try_starts, self._bisect, self._climb, self._random_walk, self._climb, self._random_walk]
         if self.passes < _PASSES_FOR_ALL_STAGES:
-            stages = [self._screen, self._climb]
+            stages = [self._try_starts, self._climb]
         for number, stage in enumerate(stages):
             for share in stage():
                 if self.best.slopes[0] >= _CLOSE_ENOUGH * upper:
@@ -120,7 +120,7 @@ class Search:
         finite = np.isfinite(jacobians.values).all(axis=1)
         return Points(x, directions, np.where(finite, self.norm.slopes(rises, directions), 0.0))
 
-    def _screen(self) -> Iterator[float]:
+    def _try_starts(self) -> Iterator[float]:
         # Passes that a full population cannot use go to more starts.
         count = self.passes // (6 if self.population == _LARGEST_POPULATION else 32)
         count = max(count, min(_ENOUGH_STARTS, int(_COST_OF_STARTS / self.function.cost)))
@@ -135,8 +135,8 @@ class Search:
             self._keep(self._scored(self._starts(min(self.function.batch, count - first))))
             yield first / count
 
-    def _halve(self) -> Iterator[float]:
-        """Keeping the steeper half of a line leads to a cliff, however narrow it is."""
+    def _bisect(self) -> Iterator[float]:
+        """Bisection: keeping the steeper half of a line leads to a cliff, however narrow it is."""
         first, second = (self._starts(min(self.passes // 32, self.function.batch)) for _ in range(2))
         rises = self.norm.of(self.function(second) - self.function(first))
         highest = np.argsort(-rises, kind="stable")[: self.population]
@@ -168,12 +168,12 @@ class Search:
             weights = self.norm.gradient(np.subtract(*np.split(jacobians.values, 2)))
             ahead, behind = np.split(jacobians.pull(np.vstack([weights, weights])), 2)
             directions = self.norm.steepest(ahead + behind)
-            x = self._inside(x + longest * math.sqrt(shrunk) * ascent.direction(up_to_one(ahead - behind)))
+            x = self._inside(x + longest * math.sqrt(shrunk) * ascent.direction(normalized(ahead - behind)))
             if (steps - step) % 10 == 1:
                 self._keep(self._scored(x, directions, power_steps=1))
             yield step / steps
 
-    def _wander(self) -> Iterator[float]:
+    def _random_walk(self) -> Iterator[float]:
         """Random steps of all lengths. Each point keeps what is better than itself, so that they stay diverse."""
         points, rows = self.best, np.arange(len(self.best))
         steps = min(_RANDOM_STEPS, self.passes // 32)

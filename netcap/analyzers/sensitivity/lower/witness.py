@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.lower.function import Function, Norm
+from netcap.analyzers.sensitivity.lower.function import Norm, VectorFunction
 from netcap.analyzers.sensitivity.lower.search import Points
 from netcap.weights.tensors import Array
 
@@ -39,8 +39,10 @@ class Witness:
     needs_float64: bool
 
 
-def witness_near(function: Function, norm: Norm, points: Points, box: tuple[float, float], whole: bool) -> Witness:
-    """`whole` says that the model takes whole numbers."""
+def witness_near(
+    function: VectorFunction, norm: Norm, points: Points, box: tuple[float, float], whole: bool
+) -> Witness:
+    """The steepest pair near these points. `whole` says that the model takes whole numbers."""
     usual = _steepest_pair(function, norm, points, box, np.int64 if whole else np.float32)
     if usual.slope >= _WORTH_CONFIRMING * points.slopes[0]:
         return usual
@@ -48,7 +50,9 @@ def witness_near(function: Function, norm: Norm, points: Points, box: tuple[floa
     return usual if usual.slope >= _WORTH_CONFIRMING * fine.slope else fine
 
 
-def _steepest_pair(function: Function, norm: Norm, points: Points, box: tuple[float, float], dtype: type) -> Witness:
+def _steepest_pair(
+    function: VectorFunction, norm: Norm, points: Points, box: tuple[float, float], dtype: type
+) -> Witness:
     precision = _DOUBLE if dtype is np.float64 else _SINGLE
 
     def shown_by(line: Array) -> Witness:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.dense_chain import DenseLayer, links_of
+from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
 from netcap.analyzers.sensitivity.upper.edges import WIDEST, Edges, Unrolled, unrolled
 from netcap.analyzers.sensitivity.upper.matrices import EPSILON
 from netcap.analyzers.sensitivity.upper.multipliers import chain_norm
-from netcap.analyzers.sensitivity.upper.operators import Term, norm_of_sum, terms_of
+from netcap.analyzers.sensitivity.upper.operators import Contribution, contributions, norm_of_sum
 from netcap.engine.logs import log_abs, log_sum
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation, Concat, Maximum, MaxPool, Reshape, Role
@@ -66,7 +66,7 @@ def upper_bound(layering: Layering, progress: Progress) -> UpperBound:
         bounds[node] = _composed(node, all_edges, matrices, bounds, own_progress)
         if link:
             chains[node] = chains.pop(sources[0]) if sources[0] in chains else _Chain(bounds[sources[0]], [])
-            chains[node].layers.append(DenseLayer(link, *(slopes.ravel() for slopes in _slopes(node))))
+            chains[node].layers.append(ChainLayer(link, *(slopes.ravel() for slopes in _slopes(node))))
     if top in chains:
         bounds[top] = chains[top].improved(bounds[top], part_of(progress, 1 - len(chains[top].layers) / len(nodes), 1))
     return replace(bounds[top], ln=with_margin(bounds[top].ln, len(layering.graph.nodes)))
@@ -88,7 +88,7 @@ class _Chain:
     """Small layers of which each reads only the one before."""
 
     source: UpperBound
-    layers: list[DenseLayer]
+    layers: list[ChainLayer]
 
     def improved(self, bound: UpperBound, progress: Progress) -> UpperBound:
         if len(self.layers) == 1 or bound.ln == -math.inf:
@@ -115,15 +115,15 @@ def _composed(
     terms = []
     for position, (edges, matrix, source) in enumerate(zip(all_edges, matrices, sources, strict=True)):
         if matrix:
-            own = [Term(matrix.norm(log_gains.ravel()), matrix.magnitudes.max(axis=1) > 0)]
+            own = [Contribution(matrix.norm(log_gains.ravel()), matrix.magnitudes.max(axis=1) > 0)]
         else:
             own_progress = part_of(progress, position / len(sources), (position + 1) / len(sources))
-            own = list(terms_of(edges, log_gains, own_progress))
+            own = list(contributions(edges, log_gains, own_progress))
         terms += [replace(term, norm=term.norm + source.ln) for term in own]
     return UpperBound(norm_of_sum(terms), True, from_multipliers)
 
 
 def _slopes(node: Node) -> list[Array]:
-    """The least and the largest, for each unit."""
+    """The least and the largest slope of each unit."""
     slopes = node.operation.function.slopes if isinstance(node.operation, Activation) else (1.0, 1.0)
     return [np.broadcast_to(np.asarray(each, np.float64), node.shape) for each in slopes]

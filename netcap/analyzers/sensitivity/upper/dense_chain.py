@@ -14,7 +14,9 @@ from netcap.weights.tensors import Array
 
 
 @dataclass(frozen=True)
-class DenseLayer:
+class ChainLayer:
+    """A matrix and the activation after it."""
+
     matrix: Unrolled
     # For each unit, the least and the largest slope of its activation.
     least_slopes: Array
@@ -27,7 +29,7 @@ class DenseLayer:
 
 @dataclass(frozen=True)
 class Link:
-    """A layer with no entry and no slope above 1. Its true result is larger by a factor."""
+    """A layer, scaled so that no weight and no slope is above 1. `log_factor` undoes that."""
 
     weights: Array
     magnitudes: Array
@@ -37,7 +39,7 @@ class Link:
     log_factor: float
 
     @property
-    def bends(self) -> bool:
+    def is_nonlinear(self) -> bool:
         return bool(self.radii.any())
 
     @cached_property
@@ -45,7 +47,7 @@ class Link:
         return np.asarray(self.weights @ self.weights.T)
 
 
-def links_of(layers: Sequence[DenseLayer]) -> list[Link]:
+def links_of(layers: Sequence[ChainLayer]) -> list[Link]:
     """Without the units that lie on no path through the chain. Empty if there is no such path."""
     kept = _on_paths(layers)
     if not kept[-1].any():
@@ -70,7 +72,7 @@ def links_of(layers: Sequence[DenseLayer]) -> list[Link]:
     return links
 
 
-def _on_paths(layers: Sequence[DenseLayer]) -> list[Array]:
+def _on_paths(layers: Sequence[ChainLayer]) -> list[Array]:
     """For the chain's source and each layer, which units the source reaches and the last layer depends on."""
     kept = [np.ones(layers[0].matrix.values.shape[1], bool)]
     for layer in layers:

@@ -103,7 +103,7 @@ def _probed(edges: Edges, arithmetic: EdgesOnly) -> Array:
 
 
 class _Magnitudes(PlainMasses):
-    """It looks at the weights themselves to rule out underflow, and so also takes those in float64."""
+    """Sums of |w| that check the weights themselves for underflow, and so also serve weights in float64."""
 
     def product(self, operands: Operands, weights: Tensor) -> Product:
         least = min(map(_least_above_zero, operands.tensors))

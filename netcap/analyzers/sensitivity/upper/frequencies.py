@@ -20,7 +20,7 @@ _BATCH_ENTRIES = 2**16
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _SlidingAxis:
     """A convolution along one axis, as one of stride 1 whose channels include the phases of the stride."""
 
     # The taps that ever read an entry, and for each its phases and how far it reaches.
@@ -64,7 +64,7 @@ def convolution_norm(kernel: Array, axes: Sequence[Taps], sizes: Shape, progress
     return largest + sum(axis.between_frequencies for axis in along)
 
 
-def _axis(taps: Taps, size: int) -> _Axis:
+def _axis(taps: Taps, size: int) -> _SlidingAxis:
     reads = taps.positions != PADDING
     used = np.flatnonzero(reads.any(axis=0))
     output_stride, input_stride = _strides(taps, size)
@@ -84,7 +84,9 @@ def _axis(taps: Taps, size: int) -> _Axis:
     # A dilated kernel is several plain ones, on interleaved parts of the axis.
     offsets -= offsets.min()
     dilation = math.gcd(*offsets.tolist()) or 1
-    return _Axis(used, _ranks(output_phases), _ranks(input_phases), offsets // dilation, -(-int(circle) // dilation))
+    return _SlidingAxis(
+        used, _ranks(output_phases), _ranks(input_phases), offsets // dilation, -(-int(circle) // dilation)
+    )
 
 
 def _strides(taps: Taps, size: int) -> tuple[int, int]:
@@ -100,7 +102,7 @@ def _ranks(values: Array) -> Array:
     return np.asarray(np.unique(values, return_inverse=True)[1])
 
 
-def _by_offset(kernel: Array, along: Sequence[_Axis]) -> tuple[Array, Array]:
+def _by_offset(kernel: Array, along: Sequence[_SlidingAxis]) -> tuple[Array, Array]:
     """For each offset a matrix of (groups, phases × outputs, phases × channels), and those offsets."""
 
     def each_tap(per_axis: Sequence[Array]) -> Array:

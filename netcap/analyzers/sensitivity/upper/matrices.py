@@ -50,7 +50,7 @@ def spectral_norm(matrices: Array, at_least: float = -math.inf) -> float:
 
 
 def _is_positive_definite(matrices: Array) -> bool:
-    """This is several times quicker than finding the eigenvalues."""
+    """By Cholesky's factorization, which is several times quicker than finding the eigenvalues."""
     try:
         np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:

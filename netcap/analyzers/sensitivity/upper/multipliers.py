@@ -36,35 +36,35 @@ _THINNEST = 1e-200
 def chain_norm(links: Sequence[Link], progress: Progress) -> float:
     # For each link, the logarithms of S's entries relative to G's diagonal, and a logit for N's largest eigenvalue.
     settings = [np.zeros(len(link.weights) + 1) for link in links]
-    work = sum(len(link.weights) ** 3 for link in links if link.bends)
+    work = sum(len(link.weights) ** 3 for link in links if link.is_nonlinear)
     steps = min(max(_WORK // work, _FEWEST_STEPS), _MOST_STEPS) if work else 0
     descents = [Adam() for _ in links]
     best = math.inf
     for step in range(steps):
-        attempt = _Attempt(links, settings)
+        attempt = _MultiplierBound(links, settings)
         best = min(best, attempt.bound)
         length = _FIRST_STEP * math.cos(math.pi / 2 * step / steps) ** 2
         for own, descent, gradient in zip(settings, descents, attempt.gradients(), strict=True):
             own -= np.round(length * descent.direction(gradient) / _GRID) * _GRID
         progress(step / steps)
-    return min(best, _Attempt(links, settings).bound)
+    return min(best, _MultiplierBound(links, settings).bound)
 
 
-class _Attempt:
+class _MultiplierBound:
     """The bound that one choice of the multipliers proves."""
 
     def __init__(self, links: Sequence[Link], settings: Sequence[Array]) -> None:
         self.links, self.bound = links, 0.0
-        self.bends: list[_Bend | None] = []
+        self.activations: list[_ActivationStep | None] = []
         self.sizes: list[float] = []
         ellipsoid = None
         for link, own in zip(links, settings, strict=True):
             image = _image(link, ellipsoid)
-            bend = _Bend.of(link, image, own) if link.bends else None
-            ellipsoid = bend.ellipsoid if bend else _scaled(image, link.centres)
+            activation = _ActivationStep.of(link, image, own) if link.is_nonlinear else None
+            ellipsoid = activation.ellipsoid if activation else _scaled(image, link.centres)
             size = float(ellipsoid.diagonal().max())
             ellipsoid = ellipsoid / size
-            self.bends.append(bend)
+            self.activations.append(activation)
             self.sizes.append(size)
             self.bound += link.log_factor + math.log(size) / 2
         assert ellipsoid is not None
@@ -75,9 +75,9 @@ class _Attempt:
         """For each link's settings, of twice the bound. `onward` is the gradient for the ellipsoid at hand."""
         onward = (self.directions * _smooth_largest(self.axes)[1]) @ self.directions.T
         gradients = []
-        for link, bend, size in reversed(list(zip(self.links, self.bends, self.sizes, strict=True))):
-            if bend:
-                gradient, onward = bend.backward(onward / size)
+        for link, activation, size in reversed(list(zip(self.links, self.activations, self.sizes, strict=True))):
+            if activation:
+                gradient, onward = activation.backward(onward / size)
             else:
                 gradient, onward = np.zeros(len(onward) + 1), _scaled(onward / size, link.centres)
             gradients.append(gradient)
@@ -99,8 +99,8 @@ def _image(link: Link, ellipsoid: Array | None) -> Array:
 
 
 @dataclass(frozen=True)
-class _Bend:
-    """An ellipsoid's way through an activation."""
+class _ActivationStep:
+    """The ellipsoid after an activation, with what its gradient needs."""
 
     link: Link
     # S's diagonal, and N with its eigenvalues and eigenvectors.
@@ -115,7 +115,7 @@ class _Bend:
     ellipsoid: Array
 
     @classmethod
-    def of(cls, link: Link, image: Array, settings: Array) -> _Bend:
+    def of(cls, link: Link, image: Array, settings: Array) -> _ActivationStep:
         scales = np.exp(settings[:-1]) / np.sqrt(image.diagonal())
         values, vectors = np.linalg.eigh(_scaled(image, scales))
         margin = eigenvalue_error(len(image))

@@ -31,7 +31,7 @@ _MOST_STENCIL_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
-class Term:
+class Contribution:
     """One of the vectors whose sum is the change in a layer."""
 
     norm: float
@@ -39,8 +39,8 @@ class Term:
     reaches: Array
 
 
-def norm_of_sum(terms: Sequence[Term]) -> float:
-    """Terms that share all units add, and terms that share none add in squares."""
+def norm_of_sum(terms: Sequence[Contribution]) -> float:
+    """A bound on the norm of their sum. Those that share all units add, and those that share none add in squares."""
     terms = [term for term in terms if term.norm > -math.inf and term.reaches.any()]
     if not terms:
         return -math.inf
@@ -51,7 +51,7 @@ def norm_of_sum(terms: Sequence[Term]) -> float:
     return float(log_sum(np.array([term.norm + totals[term.reaches].max() for term in terms]))) / 2
 
 
-def terms_of(edges: Edges, log_gains: Array, progress: Progress) -> Iterator[Term]:
+def contributions(edges: Edges, log_gains: Array, progress: Progress) -> Iterator[Contribution]:
     """For a change of norm 1 in the source: a term for each mix, and one for the paths that cross none."""
     if unknown := [node for node in edges.nodes if type(node.operation) not in (*_MIXES, *_STEPS)]:
         raise TypeError(f"{type(unknown[0].operation).__name__} has no rule for its operator norm")
@@ -70,7 +70,7 @@ def terms_of(edges: Edges, log_gains: Array, progress: Progress) -> Iterator[Ter
             assert before.end is start.inputs[0], "a path crosses two mixes"
             own_progress = part_of(progress, (position - 1) / len(mixes), position / len(mixes))
             norm = _mix_norm(before, start, scales, own_progress)
-        yield Term(norm, (row_sums + log_gains > -np.inf).ravel())
+        yield Contribution(norm, (row_sums + log_gains > -np.inf).ravel())
 
 
 def _entry_scales(steps: Edges, row_sums: Array, log_gains: Array) -> Array:
@@ -110,7 +110,7 @@ def _scaled_convolution_norm(
 
 
 def _stencil_norm(taps: Taps, size: int) -> float:
-    """Of one axis. A stencil is the Kronecker product of its axes, so their norms multiply."""
+    """The norm along one axis. A stencil is the Kronecker product of its axes, so their norms multiply."""
     outputs, columns = np.nonzero(taps.positions != PADDING)
     positions = taps.positions[outputs, columns]
     weights = np.ones(len(outputs)) if taps.weights is None else taps.weights[outputs, columns]

@@ -8,17 +8,22 @@ from collections import Counter
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.bends import FUNCTIONS
-from netcap.analyzers.certificates.cell.grid import TAIL_SHAPES
-from netcap.analyzers.certificates.cell.parameters import entrywise_values, has_intervals, nodes_to_scores
+from netcap.analyzers.certificates.cell.grid import SIZE_SHAPES
 from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
-from netcap.analyzers.certificates.cell.structure import OPERATIONS, sliding_rule, string_lists
+from netcap.analyzers.certificates.cell.structure import (
+    FUNCTIONS,
+    OPERATIONS,
+    nodes_to_scores,
+    sliding_rule,
+    string_lists,
+)
 from netcap.graph import columns
 from netcap.graph import primitives as op
 from netcap.graph.activations import PRelu
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.graph.windows import PADDING, Taps
+from netcap.relaxation.parameters import entrywise_values, has_intervals
 from netcap.weights.matrices import Matrix
 from netcap.weights.tensors import ArrayTensor
 
@@ -114,7 +119,7 @@ def _grid_values(grid):
     for offsets in (grid.row_offsets, grid.column_offsets):
         yield from (True, *offsets.tolist()) if offsets.any() else [False]
     yield from [False] if grid.band_exponent is None else (True, grid.band_exponent - step // 2)
-    yield from (grid.points, grid.tail.exponent, TAIL_SHAPES.index(grid.tail.shape), grid.tail.follows_offsets)
+    yield from (grid.points, grid.tail.exponent, SIZE_SHAPES.index(grid.tail.shape), grid.tail.follows_offsets)
     if grid.signs.size >= FEWEST_FOR_CONTEXTS:
         yield from (code.line - 1, *code.clues, code.follows_neighbours)
     signs = grid.signs.ravel().tolist()
@@ -266,7 +271,7 @@ def _read_grid(channel, shape):
     offsets = [[channel.integer() for _ in range(size)] if channel.flag() else [0] * size for size in shape]
     band = 2.0 ** (channel.integer() + exponent // 2) if channel.flag() else 0.0
     points, scale = channel.flag(), 2 ** ((channel.integer() + exponent) / 2)
-    tail_shape, follows_offsets = TAIL_SHAPES[channel.choice(len(TAIL_SHAPES))], channel.flag()
+    tail_shape, follows_offsets = SIZE_SHAPES[channel.choice(len(SIZE_SHAPES))], channel.flag()
     line, used, follows = 2, [False] * 5, False
     if math.prod(shape) >= FEWEST_FOR_CONTEXTS:
         line, used, follows = channel.natural() + 1, [channel.flag() for _ in used], channel.flag()

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.fitting import Fitter
-from netcap.analyzers.certificates.cell.parameters import as_matrix, entrywise_values, nodes_to_scores, parameters_of
+from netcap.analyzers.certificates.cell.fitting import GridFitter
+from netcap.analyzers.certificates.cell.structure import nodes_to_scores
 from netcap.graph.convolution import Convolution
 from netcap.graph.walk import run
 from netcap.loaders import load
 from netcap.options import Options
+from netcap.relaxation.parameters import as_matrix, entrywise_values, parameters_of
 from netcap.weights.tensors import ArrayTensor
 from tests.support.nets import Net
 from tests.support.random_dags import RandomDag
@@ -53,7 +54,7 @@ def random_grids(graph, random, price):
     for parameter in parameters_of(nodes_to_scores(graph)):
         values = as_matrix(parameter)
         rows, columns = (4.0 ** random.normal(size=size) for size in values.shape)
-        grids[parameter] = Fitter(values).fitted(price * np.outer(rows, columns))
+        grids[parameter] = GridFitter(values).fitted(price * np.outer(rows, columns))
     return grids
 
 

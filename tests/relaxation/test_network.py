@@ -7,15 +7,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from netcap.analyzers.certificates.cell.bends import FUNCTIONS, enclosing_lines
-from netcap.analyzers.certificates.cell.fitting import Fitter
-from netcap.analyzers.certificates.cell.grid import Intervals
-from netcap.analyzers.certificates.cell.intervals import IntervalNetwork
-from netcap.analyzers.certificates.cell.parameters import as_matrix, parameters_of
+from netcap.analyzers.certificates.cell.fitting import GridFitter
+from netcap.analyzers.certificates.cell.margins import IntervalClassifier
 from netcap.analyzers.certificates.cell.search import cell_of
-from netcap.analyzers.certificates.cell.steps import Windows
 from netcap.analyzers.certificates.cell.structure import why_no_rule
-from netcap.analyzers.certificates.cell.windowed import Largest
 from netcap.data.passes import margins_of
 from netcap.data.sample import read_inputs
 from netcap.graph import activations
@@ -25,7 +20,12 @@ from netcap.graph.nodes import Graph, Port
 from netcap.graph.primitives import Activation, Role, Sum
 from netcap.graph.walk import run
 from netcap.options import InMemory
+from netcap.relaxation.intervals import Intervals
+from netcap.relaxation.parameters import as_matrix, parameters_of
+from netcap.relaxation.steps import Windows
+from netcap.relaxation.windowed import Extreme
 from netcap.weights.tensors import ArrayTensor
+from tests.support.activations import FUNCTIONS
 from tests.support.cells import (
     random_classifier,
     random_grids,
@@ -59,8 +59,8 @@ def worst_corner_margin(graph, cell, inputs, labels):
 
 
 def assert_cell_stays_inside(graph, cell, inputs, random):
-    network = IntervalNetwork(graph)
-    tensors, labels = network.forward(cell, inputs), scores(graph, inputs).argmax(1)
+    network = IntervalClassifier(graph)
+    tensors, labels = network.forward(cell, [*map(Intervals.of_examples, inputs)]), scores(graph, inputs).argmax(1)
     least = network.least_margins(cell, inputs, labels, enough=1)
     for draw in range(12):
         directions = [random.uniform(-1, 1, each.centre.shape) for each in cell.values()]
@@ -82,43 +82,41 @@ def test_networks_from_the_cell_stay_inside(seed):
     assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= least[0]
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_inputs_within_intervals_stay_inside(seed):
+    graph, random = random_classifier(seed).graph, np.random.default_rng(seed)
+    cell, network = cell_of(random_grids(graph, random, 1e6)), IntervalClassifier(graph)
+    centres, reach = random_inputs(graph, random, 30), 0.1 ** (1 + seed % 3)
+    inputs = [Intervals(x, np.full(x.shape, reach)) for x, _ in map(Intervals.of_examples, centres)]
+    tensors = network.forward(cell, inputs)
+    centre, radius = tensors[network.nodes[-1]]
+    weights = random.normal(size=centre.shape)
+    slack = network.slack(cell, tensors, weights)
+    for _ in range(12):
+        change = scores(graph, [x + reach * random.choice([-0.999, 0.999], x.shape) for x in centres]).T - centre
+        assert (np.abs(change) <= radius).all()
+        assert ((weights * change).sum(0) >= -slack).all()
+
+
 def test_in_a_narrow_cell_the_bound_is_reached():
     graph, random = graph_of(FIXTURES / "cnn.onnx"), np.random.default_rng(0)
     cell, inputs = cell_of(random_grids(graph, random, 1e5)), random_inputs(graph, random, 1)
     labels = scores(graph, inputs).argmax(1)
     at_centre, worst = worst_corner_margin(graph, cell, inputs, labels)
-    (least,) = IntervalNetwork(graph).least_margins(cell, inputs, labels, enough=1)
+    (least,) = IntervalClassifier(graph).least_margins(cell, inputs, labels, enough=1)
     assert at_centre - worst <= at_centre - least <= 1.02 * (at_centre - worst)
-
-
-def with_random_parameters(kind, random):
-    values = {name: np.array(2 * random.normal()) for name in kind.__dataclass_fields__}
-    return kind(np.abs(values["alpha"])) if kind is activations.Celu else kind(**values)
-
-
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_two_lines_enclose_each_activation(kind):
-    random, along = np.random.default_rng(0), np.linspace(-1, 1, 101)[:, None]
-    for _ in range(6):
-        function = with_random_parameters(kind, random)
-        x = Intervals(2 * random.normal(size=2000), 10 ** random.uniform(-2, 1, 2000))
-        low, high = function.range_on(x.centre - x.radius, x.centre + x.radius)
-        below, above = enclosing_lines(function, x, Intervals((low + high) / 2, (high - low) / 2))
-        values = function(x.centre + along * x.radius)
-        assert (below.height + below.slope * along * x.radius <= values + 1e-12).all()
-        assert (above.height + above.slope * along * x.radius >= values - 1e-12).all()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_way_back_through_a_pool_holds_for_any_values(sign):
-    random, step = np.random.default_rng(0), Largest(Windows(np.arange(3)[:, None], 3), sign)
+    random, step = np.random.default_rng(0), Extreme(Windows(np.arange(3)[:, None], 3), sign)
     x, weights = Intervals(random.normal(size=(3, 5000)), random.random((3, 5000))), random.normal(size=(1, 5000))
     y = step.forward(x, {})
-    onward, loss = step.backward(x, y, {}, weights)
+    onward, slack = step.backward(x, y, {}, weights)
     for directions in product((-1, 0, 1), repeat=3):
         change = np.c_[list(directions)] * x.radius
         result = sign * (sign * (x.centre + change)).max(0)
-        assert (weights * (result - y.centre) >= (onward * change).sum(0) - loss - 1e-12).all()
+        assert (weights * (result - y.centre) >= (onward * change).sum(0) - slack - 1e-12).all()
 
 
 def graph_with(function, least=False):
@@ -135,10 +133,10 @@ def graph_with(function, least=False):
 
 
 @pytest.mark.parametrize("least", [False, True])
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_every_activation_and_extreme_carries_intervals(kind, least):
+@pytest.mark.parametrize("function", FUNCTIONS, ids=repr)
+def test_every_activation_and_extreme_carries_intervals(function, least):
     random = np.random.default_rng(1)
-    graph = graph_with(with_random_parameters(kind, random), least)
+    graph = graph_with(function, least)
     cell, inputs = cell_of(random_grids(graph, random, 30)), random_inputs(graph, random, 200)
     labels, bound = assert_cell_stays_inside(graph, cell, inputs, random)
     assert worst_corner_margin(graph, cell, [x[:1] for x in inputs], labels[:1])[1] >= bound[0]
@@ -162,7 +160,7 @@ def test_an_overflow_is_not_taken_for_a_gap():
     output = builder.add(Imputer(np.array(1.0)), Role.VIEW, [lost], (1, 1))
     graph = Graph(tuple(builder.nodes), (Port("x", x),), (Port("y", output),))
     cell = cell_of(random_grids(graph, np.random.default_rng(0), 1e6))
-    least = IntervalNetwork(graph).least_margins(cell, [np.array([[np.nan], [1e300]])], np.ones(2, int))
+    least = IntervalClassifier(graph).least_margins(cell, [np.array([[np.nan], [1e300]])], np.ones(2, int))
     assert (least > 0).tolist() == [True, False]
 
 
@@ -183,9 +181,9 @@ def test_what_has_no_rule_is_refused():
 def test_the_intervals_cover_the_rounding_of_float64():
     weights, x = np.array([[1.0, 1, -1, -1]]), np.array([[2.0**60, 1, 2.0**60, 0.5], [2.0**60, -1, 2.0**60, -0.5]])
     graph = graph_of(chain(weights, dtype=np.float64))
-    network = IntervalNetwork(graph)
+    network = IntervalClassifier(graph)
     (parameter,) = parameters_of(network.nodes)
-    grid = Fitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
+    grid = GridFitter(as_matrix(parameter)).fitted(np.full(weights.shape, 1e30))
     assert grid.points
     exact = [sum(Fraction(w) * Fraction(each) for w, each in zip(weights[0], row, strict=True)) for row in x]
     assert exact == [0.5, -0.5]
@@ -196,6 +194,6 @@ def test_the_cell_holds_a_batch_norm_whose_terms_cancel():
     net, root = Net(dtype=np.float64), 2**0.5
     net.BatchNormalization(net.input("n", 1), [2.0], [root], [1.0], [2.0], epsilon=0.0)
     _, shift = parameters_of(graph_of(net.model()).nodes)
-    centre, radius = Fitter(as_matrix(shift)).fitted(np.full((1, 1), 1e300)).intervals
+    centre, radius = GridFitter(as_matrix(shift)).fitted(np.full((1, 1), 1e300)).intervals
     # The shift is root - √2, which is (root² - 2) / (root + √2).
     assert abs(float(Fraction(root) ** 2 - 2) / (2 * root) - centre.item()) <= radius.item() < 1e-20

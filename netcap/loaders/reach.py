@@ -1,27 +1,50 @@
-"""Which operators an output depends on."""
+"""Which calls an output depends on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+from netcap.loaders.traits import Trait
 
-class _Connected(Protocol):
+
+class AnyCall(Protocol):
+    """A node of an ONNX model, or a step of an architecture."""
+
+    @property
+    def operator(self) -> str: ...
+
+    @property
+    def traits(self) -> Trait: ...
+
     @property
     def reads(self) -> Sequence[str]: ...
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """Of the tensors that it reads, the computed ones whose values matter."""
 
     @property
     def writes(self) -> Sequence[str]: ...
 
 
-Connected = TypeVar("Connected", bound=_Connected)
+SomeCall = TypeVar("SomeCall", bound=AnyCall)
 
 
-def reaching(operators: Sequence[Connected], outputs: Sequence[str]) -> list[Connected]:
-    """Those that reach one of the outputs. Each operator must come after the ones that it reads."""
+def reaching(
+    calls: Sequence[SomeCall],
+    outputs: Sequence[str],
+    reads: Callable[[SomeCall], Sequence[str]] = lambda call: call.reads,
+) -> list[SomeCall]:
+    """Those that reach one of the outputs. Each call must come after the ones that it reads."""
     needed, live = set(outputs), []
-    for operator in reversed(operators):
-        if not needed.isdisjoint(operator.writes):
-            needed.update(operator.reads)
-            live.append(operator)
+    for call in reversed(calls):
+        if not needed.isdisjoint(call.writes):
+            needed.update(reads(call))
+            live.append(call)
     return live[::-1]
+
+
+def feeding(calls: Sequence[SomeCall], outputs: Sequence[str]) -> list[SomeCall]:
+    """Those through which the inputs' values reach one of the outputs."""
+    return reaching(calls, outputs, lambda call: call.sources)

@@ -9,8 +9,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 import netcap
-from netcap.loaders.onnx.constants import FOLDABLE
-from netcap.loaders.onnx.operators import OPERATORS
+from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.support.nets import OnnxruntimeRefuses, agree, both_outputs, graph_of
 from tests.support.random_dags import RandomDag
 
@@ -23,7 +22,8 @@ WORDS = {
     "coordinate_transformation_mode": ["pytorch_half_pixel", "half_pixel_symmetric", "tf_half_pixel_for_nn"],
     "keep_aspect_ratio_policy": ["not_larger", "not_smaller"],
 }
-NAMES = sorted({*OPERATORS, *FOLDABLE})
+FOLDABLE = [name for name, record in OPERATORS.items() if record.folds]
+NAMES = sorted(name for name, record in OPERATORS.items() if record.lower or record.folds)
 LARGEST_COMPARED = 10**6
 
 

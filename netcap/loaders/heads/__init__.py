@@ -2,41 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netcap.errors import NetcapError, listed
-from netcap.loaders.reach import reaching
+from netcap.loaders.reach import AnyCall, feeding
+from netcap.loaders.traits import Trait
 
-# ClassifierHead is the label and the transform of a LinearClassifier. A ZipMap only puts labels on scores.
-HEADS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ClassifierHead", "ZipMap"}
-_JOINS = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow"}
-_TOTALS = {"ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"}
-# Unsupported operators that hold or hide weights count too, so that they are refused rather than cut off.
-_WEIGHTED = re.compile(
-    r"Gemm|MatMul|Conv|Einsum|Attention|Linear(Classifier|Regressor)|TreeEnsemble|^SVM|^(LSTM|GRU|RNN|If|Loop|Scan)\b"
-)
 USE_TENSORS = "`netcap tensors` lists the norm of each stored tensor."
-
-
-@dataclass(frozen=True, eq=False)
-class Wire:
-    """An operator, by its ONNX name, with the computed tensors that it reads and writes."""
-
-    operator: str
-    reads: Sequence[str]
-    writes: Sequence[str]
-    view: bool = False
-    # It multiplies by a constant of several entries.
-    scales_entries: bool = False
-    # It only presents a head's result, as a lookup of labels does.
-    presents: bool = False
-
-    @property
-    def weighted(self) -> bool:
-        return bool(_WEIGHTED.search(self.operator))
 
 
 class Unreadable(NetcapError):
@@ -54,13 +28,13 @@ class Cut:
     # The tensors that are outputs once the heads are gone.
     outputs: list[str]
     # The heads and all that follows them, in order.
-    removed: list[Wire]
+    removed: list[AnyCall]
 
     @property
     def notes(self) -> list[str]:
         if not self.removed:
             return []
-        rest = dict.fromkeys(wire.operator for wire in self.removed if wire.operator not in HEADS)
+        rest = dict.fromkeys(call.operator for call in self.removed if Trait.HEAD not in call.traits)
         following = f", with what follows it ({listed(rest)})" if rest else ""
         unseen = " No number shows a change in that part." if self._hides_more else ""
         heads = listed(_heads_of(self.removed))
@@ -72,61 +46,65 @@ class Cut:
 
     @property
     def _hides_more(self) -> bool:
-        return not all(wire.operator in HEADS or wire.view or wire.presents for wire in self.removed)
+        return not all(call.traits & (Trait.HEAD | Trait.VIEW | Trait.PRESENTS) for call in self.removed)
 
     def fault_by_names(self) -> NetcapError | None:
         """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
         followers = set[str]()
-        for wire in self.removed:
-            is_first = followers.isdisjoint(wire.reads)
-            if not (wire.view or (is_first and wire.operator in ("Tanh", "Sigmoid"))):
+        for call in self.removed:
+            is_first = followers.isdisjoint(call.sources)
+            if not (Trait.VIEW in call.traits or (is_first and call.operator in ("Tanh", "Sigmoid"))):
                 return prediction_fault(
-                    f"{wire.operator} at {wire.writes[0]!r} is not known to keep them", self.outputs
+                    f"{call.operator} at {call.writes[0]!r} is not known to keep them", self.outputs
                 )
-            followers.update(wire.writes)
+            followers.update(call.writes)
         return None
 
 
-def find_heads(wires: Sequence[Wire], outputs: Sequence[str]) -> Cut:
-    """The wires are in order."""
-    if not any(wire.operator in HEADS for wire in wires):
+def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
+    """The calls are in order."""
+    if not any(Trait.HEAD in call.traits for call in calls):
         return Cut(list(dict.fromkeys(outputs)), [])
-    wires = reaching(wires, outputs)
-    hidden = before_weights(wires)
-    removed: list[Wire] = []
+    calls = feeding(calls, outputs)
+    hidden = before_weights(calls)
+    removed: list[AnyCall] = []
     # For each removed tensor, the surviving tensors that it comes from.
     scores: dict[str, list[str]] = {}
-    for wire in wires:
-        follows = any(name in scores for name in wire.reads)
-        is_head = wire.operator in HEADS and hidden.isdisjoint(wire.writes)
+    for call in calls:
+        follows = any(name in scores for name in call.sources)
+        is_head = Trait.HEAD in call.traits and hidden.isdisjoint(call.writes)
         if not (follows or is_head):
             continue
-        if follows and wire.operator in _JOINS and not all(name in scores for name in wire.reads):
+        if follows and Trait.JOINS in call.traits and not all(name in scores for name in call.sources):
             raise Unreadable(
-                f"{wire.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
-                f"{wire.writes[0]!r}: that is a gate, a residual branch or an unknown activation, not a head",
+                f"{call.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
+                f"{call.writes[0]!r}: that is a gate, a residual branch or an unknown activation, not a head",
                 f"These measures are not defined for it. {USE_TENSORS}",
-            ).at(wire.writes)
-        removed.append(wire)
-        sources = list(dict.fromkeys(score for name in wire.reads for score in scores.get(name, [name])))
-        scores.update(dict.fromkeys(wire.writes, sources))
+            ).at(call.writes)
+        removed.append(call)
+        sources = list(dict.fromkeys(score for name in call.sources for score in scores.get(name, [name])))
+        scores.update(dict.fromkeys(call.writes, sources))
     return Cut(list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))), removed)
 
 
-def before_weights(wires: Sequence[Wire]) -> set[str]:
+def before_weights(calls: Sequence[AnyCall]) -> set[str]:
     """The tensors that reach weights. A scale for each entry that a total follows is a matrix product spelled out."""
     found, before_total = set[str](), set[str]()
-    for wire in reversed(wires):
-        is_totalled = not before_total.isdisjoint(wire.writes)
-        if is_totalled or wire.operator in _TOTALS:
-            before_total.update(wire.reads)
-        if wire.weighted or (wire.scales_entries and is_totalled) or not found.isdisjoint(wire.writes):
-            found.update(wire.reads)
+    for call in reversed(calls):
+        is_totalled = not before_total.isdisjoint(call.writes)
+        if is_totalled or Trait.TOTALS in call.traits:
+            before_total.update(call.sources)
+        if (
+            Trait.WEIGHTED in call.traits
+            or (Trait.SCALES_ENTRIES in call.traits and is_totalled)
+            or not found.isdisjoint(call.writes)
+        ):
+            found.update(call.sources)
     return found
 
 
-def _heads_of(removed: Sequence[Wire]) -> list[str]:
-    return list(dict.fromkeys(wire.operator for wire in removed if wire.operator in HEADS))
+def _heads_of(removed: Sequence[AnyCall]) -> list[str]:
+    return list(dict.fromkeys(call.operator for call in removed if Trait.HEAD in call.traits))
 
 
 def prediction_fault(why: str, instead: Sequence[str]) -> NetcapError:

@@ -4,50 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from netcap.loaders.heads import HEADS, Wire
-from netcap.loaders.onnx.plan import Wiring
-from netcap.loaders.reach import reaching
+from netcap.loaders.reach import AnyCall, feeding
+from netcap.loaders.traits import Trait
 
 
-def outputs_without(wiring: Wiring, culprits: Collection[str]) -> list[str]:
+def outputs_without(calls: Sequence[AnyCall], outputs: Sequence[str], culprits: Collection[str]) -> list[str]:
     """The outputs that no culprit reaches, and for the others what their last weights compute before any culprit."""
     spoilt = set(culprits)
-    for call in wiring.calls:
+    for call in calls:
         if not spoilt.isdisjoint(call.reads):
             spoilt.update(call.writes)
-    weights = _nearest_weights(wiring.wires)
-    kept = [name for name in wiring.outputs if name not in spoilt and weights.get(name)]
-    covered = {wire for wire in reaching(wiring.wires, kept) if wire.weighted}
+    weights = _nearest_weights(calls)
+    kept = [name for name in outputs if name not in spoilt and weights.get(name)]
+    covered = {call for call in feeding(calls, kept) if Trait.WEIGHTED in call.traits}
     # An output with a culprit before its last weights has no tensor that could stand for it.
     ends = [
         name
-        for name in wiring.outputs
-        if name in spoilt and all(spoilt.isdisjoint(wire.reads) for wire in weights.get(name, ()))
+        for name in outputs
+        if name in spoilt and all(spoilt.isdisjoint(call.sources) for call in weights.get(name, ()))
     ]
-    wires = reaching(wiring.wires, ends)
-    last = {wire for name in ends for wire in weights.get(name, ()) if spoilt.isdisjoint(wire.writes)}
-    for wire in wires:
-        is_head = wire.operator in HEADS and all(weights.get(name, set()) <= last for name in wire.reads)
-        if is_head or not spoilt.isdisjoint(wire.reads):
-            spoilt.update(wire.writes)
-    rim = {name for wire in wires if not spoilt.isdisjoint(wire.writes) for name in wire.reads} - spoilt
+    calls = feeding(calls, ends)
+    last = {call for name in ends for call in weights.get(name, ()) if spoilt.isdisjoint(call.writes)}
+    for call in calls:
+        is_head = Trait.HEAD in call.traits and all(weights.get(name, set()) <= last for name in call.sources)
+        if is_head or not spoilt.isdisjoint(call.sources):
+            spoilt.update(call.writes)
+    rim = {name for call in calls if not spoilt.isdisjoint(call.writes) for name in call.sources} - spoilt
 
     offered: set[str] = set()
-    for wire in wires:
-        if wire.reads and offered.issuperset(wire.reads) and not wire.weighted:
-            offered.update(wire.writes)
+    for call in calls:
+        if call.sources and offered.issuperset(call.sources) and Trait.WEIGHTED not in call.traits:
+            offered.update(call.writes)
             continue
-        for name in wire.writes:
+        for name in call.writes:
             if name in rim and weights[name] & last - covered:
                 kept.append(name)
                 offered.add(name)
     return kept
 
 
-def _nearest_weights(wires: Sequence[Wire]) -> dict[str, set[Wire]]:
+def _nearest_weights(calls: Sequence[AnyCall]) -> dict[str, set[AnyCall]]:
     """For each tensor, the weighted operators that reach it through no others."""
-    weights: dict[str, set[Wire]] = {}
-    for wire in wires:
-        found = {wire} if wire.weighted else {each for name in wire.reads for each in weights.get(name, ())}
-        weights.update(dict.fromkeys(wire.writes, found))
+    weights: dict[str, set[AnyCall]] = {}
+    for call in calls:
+        found = (
+            {call}
+            if Trait.WEIGHTED in call.traits
+            else {each for name in call.sources for each in weights.get(name, ())}
+        )
+        weights.update(dict.fromkeys(call.writes, found))
     return weights

@@ -67,7 +67,7 @@ def _measurable_outputs(
 ) -> list[str]:
     """Outputs that avoid the culprits. They are offered only if the graph was really read up to them."""
     for _ in range(_MOST_ATTEMPTS):
-        outputs = outputs_without(wiring, culprits)
+        outputs = outputs_without(wiring.calls, wiring.outputs, culprits)
         if not outputs:
             break
         try:

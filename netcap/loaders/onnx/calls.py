@@ -1,17 +1,19 @@
-"""A node of a model as plain values."""
+"""The nodes of an ONNX model, as calls of operators."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, cast
 
-from onnx import AttributeProto, NodeProto, defs, helper
+from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.file import EXPORT_AGAIN
 from netcap.loaders.onnx.file import text as text
+from netcap.loaders.onnx.operators.table import OPERATORS, Operator, unknown
+from netcap.loaders.traits import Trait
 
 # The domain of the operators that no file holds, and that netcap writes itself while it simplifies a graph.
 OWN_DOMAIN = "<netcap>"
@@ -19,10 +21,13 @@ OWN_DOMAIN = "<netcap>"
 ROUNDING = "Rounding"
 # A Transpose for a tensor whose number of axes is not known yet, with the settings "source" and "destination".
 MOVE_AXIS = "MoveAxis"
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """One use of an operator, with the names of the tensors that it reads and writes."""
+
     operator: str
     domain: str
     opset: int
@@ -33,10 +38,39 @@ class Call:
     captured: tuple[str, ...] = ()
     # Further attributes, as Python objects. Only a call that netcap wrote has them.
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # The last pass of `normalize` sets these: the computed tensors whose values it reads, and what else it finds.
+    sources: tuple[str, ...] = ()
+    own_traits: Trait = Trait.NONE
 
     @cached_property
     def name(self) -> str:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    @cached_property
+    def record(self) -> Operator:
+        return OPERATORS.get(self.name) or unknown(self.operator)
+
+    @cached_property
+    def traits(self) -> Trait:
+        to_float = self.name == "Cast" and "to" in self.attributes and self.attributes["to"].i in _FLOATS
+        return self.record.traits | self.own_traits | (Trait.VIEW if to_float else Trait.NONE)
+
+    @property
+    def is_view(self) -> bool:
+        return Trait.VIEW in self.traits
+
+    @property
+    def value_inputs(self) -> tuple[str, ...]:
+        """The inputs whose values matter, not only their shape or type."""
+        if self.operator in ("Shape", "Size"):
+            return ()
+        return self.inputs[:1] if self.operator == "CastLike" else self.inputs + self.captured
+
+    def needs_only_shape(self, valued: Collection[str]) -> bool:
+        """It is entrywise, and its result is none of the `valued` tensors. Then it needs no lowering."""
+        if self.outputs[0] in valued or len(self.writes) != 1:
+            return False
+        return Trait.KEEPS_SHAPE in self.traits or Trait.BROADCASTS in self.traits
 
     @property
     def is_rounding(self) -> bool:

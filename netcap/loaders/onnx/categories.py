@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.constants import value_inputs
-from netcap.loaders.onnx.wires import CASTS, is_view
-
-# Which input of each holds the categories.
-_LOOKUPS = {"Gather": 1, "OneHot": 0, "ai.onnx.ml.OneHotEncoder": 0}
-_MOVES = {"Gather", "Slice", "Split", "Concat", "Expand", "ai.onnx.ml.ArrayFeatureExtractor"}
+from netcap.loaders.traits import Trait
 
 
 def only_looked_up(calls: Sequence[Call], valued: Collection[str], outputs: Collection[str]) -> set[str]:
     """Of the valued tensors, those that reach the outputs only through lookups."""
-    if not any(call.name in _LOOKUPS for call in calls):
+    if not any(call.record.categories is not None for call in calls):
         return set()
     numbers = set(outputs)
     for call in reversed(calls):
         results = [name for name in call.writes if name in valued]
-        hands_on = is_view(call) or call.name in CASTS or call.name in _MOVES
+        hands_on = call.traits & (Trait.VIEW | Trait.CAST | Trait.SELECTS)
         if results and not (hands_on and numbers.isdisjoint(results)):
-            numbers.update(name for i, name in enumerate(value_inputs(call)) if i != _LOOKUPS.get(call.name))
+            numbers.update(name for i, name in enumerate(call.value_inputs) if i != call.record.categories)
     return set(valued) - numbers
 
 

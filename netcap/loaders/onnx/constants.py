@@ -15,37 +15,19 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
+from netcap.loaders.onnx.operators.arguments import FOLD_FIRST, integers
 from netcap.loaders.onnx.operators.grid import Grid, dequantized, quantized
-from netcap.loaders.onnx.operators.table import integers
+from netcap.loaders.onnx.operators.table import FoldContext
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
-# Those in `folding`, and the few that never need arrays. Listed here, so that most models need not import it.
-FOLDABLE = frozenset(
-    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum DequantizeLinear Div
-    Dropout Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual
-    Identity LeakyRelu Less LessOrEqual Log LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow
-    QuantizeLinear Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign Sin Size Slice Softmax Softplus
-    Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
-)
 INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError)
 _SMALL_ENTRIES = 1024
 
 
-def value_inputs(call: Call) -> tuple[str, ...]:
-    """The inputs whose values matter, not only their shape or type."""
-    if call.operator in ("Shape", "Size"):
-        return ()
-    return call.inputs[:1] if call.operator == "CastLike" else call.inputs + call.captured
-
-
-def placeholder(name: str, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+class Placeholder(Tensor):
     """A stand-in for a computed tensor, for the operators that read only its shape or type."""
-    return _Placeholder(name, shape, dtype)
 
-
-class _Placeholder(Tensor):
     def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.name, self.shape, self.dtype = name, shape, dtype
 
@@ -133,17 +115,16 @@ class ConstantFolder:
         return ArrayTensor(name, np.broadcast_to(values, shape))
 
     def _evaluate(self, call: Call, schema: defs.OpSchema, arrays: dict[str, Array]) -> list[Array]:
-        from netcap.loaders.onnx.folding import FOLDS, Form
-
+        assert call.record.fold is not None
         node = call.as_node()
         node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(call.inputs)]
         node.output[:] = [f"out{i}" for i in range(len(call.outputs))]
         try:
-            form = Form(schema.since_version, self._reserve(node, schema, arrays))
+            context = FoldContext(schema.since_version, self._reserve(node, schema, arrays))
             inputs = [_widened(arrays[name]) if name else None for name in node.input]
             with warnings.catch_warnings(action="ignore"):
-                result = FOLDS[call.operator](form, *inputs, **call.values())
-                results = zip(result if isinstance(result, list) else [result], form.types, strict=False)
+                result = call.record.fold(context, *inputs, **call.values())
+                results = zip(result if isinstance(result, list) else [result], context.types, strict=False)
                 return [np.asarray(values).astype(dtype, order="C", copy=False) for values, dtype in results]
         except (ValueError, TypeError, LookupError, ArithmeticError, *INFERENCE_ERRORS) as error:
             raise ShapeError(f"its constant inputs do not fit it: {str(error).partition(chr(10))[0][:200]}") from None
@@ -169,7 +150,7 @@ class ConstantFolder:
             elif tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim):
                 size += math.prod(abs(axis.dim_value) for axis in tensor.shape.dim) * dtypes[-1].itemsize
             elif node.op_type in ("Tile", "Pad"):
-                raise NetcapError("the size of its result is unknown", "Export the model with constant folding.")
+                raise NetcapError("the size of its result is unknown", FOLD_FIRST)
             else:
                 size += sum(array.size * array.ndim * 8 for array in arrays.values())
         self._count(size)

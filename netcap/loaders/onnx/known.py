@@ -9,7 +9,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
-from netcap.loaders.onnx.constants import FOLDABLE, INFERENCE_ERRORS, ConstantFolder, placeholder, value_inputs
+from netcap.loaders.onnx.constants import INFERENCE_ERRORS, ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import OnnxFile, element_type, text
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
@@ -38,7 +38,7 @@ class KnownValues:
     def add(self, call: Call) -> None:
         """Each call comes after those that it reads."""
         self._writers.update(dict.fromkeys(call.writes, call))
-        if call.name in FOLDABLE and all(name in self._constants for name in value_inputs(call) if name):
+        if call.record.folds and all(name in self._constants for name in call.value_inputs if name):
             self._constants.update(call.writes)
 
     def writer(self, name: str) -> Call | None:
@@ -64,6 +64,13 @@ class KnownValues:
                 self._visited.add(call)
         return self._value(name)
 
+    def if_foldable(self, name: str) -> Tensor | None:
+        """None also for a constant that cannot be folded. If it is measured, the lowering says why."""
+        try:
+            return self.get(name)
+        except NetcapError:
+            return None
+
     def _value(self, name: str) -> Tensor | None:
         if name not in self._values and name in self._file.initializers:
             self._values[name] = self._file.tensor(self._file.initializers[name], name)
@@ -82,13 +89,13 @@ class KnownValues:
 
     def _stand_in(self, name: str, reader: Call) -> Tensor | None:
         """For an operator that reads only the shape or the type of a computed tensor."""
-        if name in value_inputs(reader) or name not in self._types or not self._types[name].tensor_type.elem_type:
+        if name in reader.value_inputs or name not in self._types or not self._types[name].tensor_type.elem_type:
             return None
         tensor = self._types[name].tensor_type
         has_shape = tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim)
         if reader.operator != "CastLike" and not (has_shape and self._knows_shapes):
             return None
-        return placeholder(name, tuple(axis.dim_value for axis in tensor.shape.dim), element_type(tensor.elem_type))
+        return Placeholder(name, tuple(axis.dim_value for axis in tensor.shape.dim), element_type(tensor.elem_type))
 
     def _infer(self, call: Call) -> None:
         types: dict[str, TypeProto] = {}

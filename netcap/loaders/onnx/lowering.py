@@ -9,18 +9,16 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
 from netcap.errors import NetcapError, ShapeError
-from netcap.graph.builder import Builder
+from netcap.graph.builder import Builder, broadcast_shape
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.heads import Unreadable
-from netcap.loaders.onnx import shape_only
 from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.categories import string_categories
-from netcap.loaders.onnx.constants import ConstantFolder, placeholder
+from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
-from netcap.loaders.onnx.operators import OPERATORS
 from netcap.loaders.onnx.operators.table import OperatorContext
 from netcap.loaders.onnx.plan import Plan
-from netcap.loaders.onnx.wires import CASTS
+from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
 
@@ -48,7 +46,7 @@ def _require_real(name: str, dtype: np.dtype[Any]) -> None:
 
 
 class Lowering:
-    """What is the same for all input shapes, of which several may have to be tried."""
+    """Folds constants once, then builds a graph for each input shape that has to be tried."""
 
     def __init__(self, file: OnnxFile, plan: Plan) -> None:
         self.file, self.plan = file, plan
@@ -116,9 +114,12 @@ class Tensors:
             if call.writes[0] not in self.plan.wiring.computed:
                 results = self.folder.fold(call, [self.tensor(name) if name else None for name in call.inputs])
                 self.constants.update(zip(call.outputs, results, strict=False))
-            elif shape_only.needs_only_shape(call, self.plan.valued):
+            elif call.needs_only_shape(self.plan.valued):
                 call.schema()
-                shape = shape_only.result_shape(call, [self.tensor(name).shape for name in call.reads])
+                shapes = [self.tensor(name).shape for name in call.reads]
+                # Before opset 7, only the second operand was broadcast.
+                broadcasts = Trait.BROADCASTS in call.traits and "axis" not in call.attributes
+                shape = broadcast_shape(*shapes) if broadcasts else shapes[0]
                 self.add_input(call.outputs[0], shape, self.result_type(call))
             else:
                 self._lower(call)
@@ -128,28 +129,24 @@ class Tensors:
     def tensor(self, name: str) -> Tensor:
         """A constant, or a placeholder with the shape and type of a computed tensor."""
         if name in self.nodes:
-            return placeholder(name, self.nodes[name].shape, self.types[name])
+            return Placeholder(name, self.nodes[name].shape, self.types[name])
         return self.constants[name]
 
     def result_type(self, call: Call) -> np.dtype[Any]:
         if call.name == "Cast":
             return element_type(call.attributes["to"].i)
-        if call.name in ("CastLike", "Where"):
-            return self.tensor(call.inputs[1]).dtype
-        if call.name in shape_only.COMPARISONS:
-            return np.dtype(np.bool_)
-        if call.name in ("Gather", "OneHot"):
-            return self.tensor(call.inputs[0 if call.name == "Gather" else 2]).dtype
-        if call.operator in ("Scaler", "OneHotEncoder", "LinearRegressor"):
-            return np.dtype(np.float32)
-        return self._source_type(call)
+        result_type = call.record.result_type
+        if result_type is None:
+            return self._source_type(call)
+        return self.tensor(call.inputs[result_type]).dtype if isinstance(result_type, int) else np.dtype(result_type)
 
     def _source_type(self, call: Call) -> np.dtype[Any]:
         return next(self.types[name] for name in call.inputs if name in self.types)
 
     def _lower(self, call: Call) -> None:
-        operator, schema = OPERATORS[call.name], call.schema()
-        if unknown := [name for name in call.attributes if name not in operator.parameters]:
+        operator, schema = call.record, call.schema()
+        assert operator.lower is not None
+        if unknown := [name for name in call.attributes if name not in operator.known_attributes]:
             raise NetcapError(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
         dtype = self.result_type(call)
         if not self.plan.valued.isdisjoint(call.writes):
@@ -171,12 +168,12 @@ class Tensors:
 def _check_types(call: Call, source: np.dtype[Any], result: np.dtype[Any], is_category: bool) -> None:
     if call.operator == "OneHotEncoder" and source.hasobject != ("cats_strings" in call.attributes):
         raise NetcapError("its categories are not of its input's type", EXPORT_AGAIN)
-    if not is_float(source) and not OPERATORS[call.name].any_type:
+    if not is_float(source) and Trait.ANY_TYPE not in call.traits:
         raise NetcapError(f"it computes in {source}, not in floats", "Export the model with float tensors.")
     # A lookup cuts off fractions itself. A narrower type of whole numbers could wrap around.
     is_index = is_category and result.kind in "iu" and result.itemsize >= 4
     is_view = (is_index or (is_float(result) and result.itemsize > 1)) and not source.hasobject
-    if call.name in CASTS and result != source and not is_view:
+    if result != source and Trait.CAST in call.traits and not is_view:
         raise NetcapError(
             f"a cast from {source} to {result} is not supported",
             "Such a cast changes values in steps, and the measures are not defined for that.",

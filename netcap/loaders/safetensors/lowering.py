@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
-from netcap.loaders.heads import Cut, Wire, find_heads, output_note
+from netcap.loaders.heads import Cut, find_heads, output_note
 from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
@@ -18,21 +19,34 @@ from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.step_context import StepContext
 from netcap.loaders.safetensors.steps import STEPS
 from netcap.loaders.selection import plain
+from netcap.loaders.traits import Trait
 from netcap.options import Options, Shape, texts
 
 INPUT = "input"
 _WIRING = ("op", "name", "input", "inputs")
 _JOINS = ("add", "concat")
-# The ops that matter to finding heads, which goes by the names of ONNX.
-_ONNX_NAMES = {
-    "linear": "Gemm",
-    "conv": "Conv",
-    "tanh": "Tanh",
-    "sigmoid": "Sigmoid",
-    "add": "Add",
-    "avg_pool": "AveragePool",
-    "global_avg_pool": "GlobalAveragePool",
+# The ops that matter to finding heads, with the names that messages give them in every format.
+_OPERATORS = {
+    "linear": ("Gemm", Trait.WEIGHTED),
+    "conv": ("Conv", Trait.WEIGHTED),
+    "tanh": ("Tanh", Trait.HEAD),
+    "sigmoid": ("Sigmoid", Trait.HEAD),
+    "add": ("Add", Trait.JOINS),
+    "avg_pool": ("AveragePool", Trait.TOTALS),
+    "global_avg_pool": ("GlobalAveragePool", Trait.TOTALS),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class _LoweredStep:
+    operator: str
+    traits: Trait
+    reads: Sequence[str]
+    writes: Sequence[str]
+
+    @property
+    def sources(self) -> Sequence[str]:
+        return self.reads
 
 
 def lower(architecture: Architecture, store: Store, options: Options) -> tuple[Graph, Cut, list[str]]:
@@ -57,10 +71,10 @@ def lower(architecture: Architecture, store: Store, options: Options) -> tuple[G
     except NetcapError as error:
         raise error.within(f"{architecture.origin}, outputs") from None
     declared = [lowering.asked_for(name) for name in options.outputs] or declared
-    cut = find_heads(lowering.wires, declared)
+    cut = find_heads(lowering.steps, declared)
     notes = [output_note(options.outputs), *cut.notes] if options.outputs else cut.notes
-    live = set(reaching(lowering.wires, declared))
-    if dropped := [wire.writes[0] for wire in lowering.wires if wire not in live]:
+    live = set(reaching(lowering.steps, declared))
+    if dropped := [step.writes[0] for step in lowering.steps if step not in live]:
         notes.append(f"Steps that reach no output were dropped: {listed(dropped)}.")
 
     dtype = "float64" if any(tensor.type_name == "float64" for tensor in store.tensors.values()) else "float32"
@@ -107,7 +121,7 @@ class _Lowering:
         # The names that the file itself gives.
         self.named = [INPUT]
         self.steps_with_weights: dict[str, list[str]] = defaultdict(list)
-        self.wires: list[Wire] = []
+        self.steps: list[_LoweredStep] = []
 
     def known(self, name: str) -> str:
         if name not in self.nodes:
@@ -141,11 +155,14 @@ class _Lowering:
         self.channels_last[name] = context.channels_last
         if "weights" in options:
             self.steps_with_weights[options["weights"]].append(name)
+        operator, traits = _OPERATORS.get(op, (op, Trait.NONE))
         # A flatten that puts channels last changes which score is which.
-        is_view = op == "flatten" and not (channels_last and 1 < inputs[0].shape[1] < inputs[0].size)
+        if op == "flatten" and not (channels_last and 1 < inputs[0].shape[1] < inputs[0].size):
+            traits |= Trait.VIEW
         parameters = self.nodes[name].operation.parameters
-        scales = any(parameters[key].size > 1 for key in ("scale", "alpha") if key in parameters)
-        self.wires.append(Wire(_ONNX_NAMES.get(op, op), sources, [name], view=is_view, scales_entries=scales))
+        if any(parameters[key].size > 1 for key in ("scale", "alpha") if key in parameters):
+            traits |= Trait.SCALES_ENTRIES
+        self.steps.append(_LoweredStep(operator, traits, sources, [name]))
 
     def _name(self, step: Step, default: str) -> str:
         if "name" not in step:

@@ -55,6 +55,9 @@ class OnnxFile:
             **{text(dense.name): dense for dense in proto.graph.initializer},
             **{text(sparse.values.name): sparse for sparse in proto.graph.sparse_initializer},
         }
+        # An initializer that is also listed as an input is a constant.
+        self.inputs = {text(each.name): each for each in proto.graph.input if text(each.name) not in self.initializers}
+        self.outputs = [text(each.name) for each in proto.graph.output]
 
     def require_distinct_names(self) -> None:
         if len(self.initializers) < len(self.proto.graph.initializer) + len(self.proto.graph.sparse_initializer):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from netcap.errors import ShapeError
-from netcap.loaders.onnx.normalize.writer import Unsupported, Writer, composite
+from netcap.loaders.onnx.normalize.writer import Unsupported, Writer
+from netcap.loaders.onnx.operators.table import composite
 
 # The parameters of each activation that can be fused, in the order in which FusedConv lists them.
 _PARAMETERS = {
@@ -71,7 +72,8 @@ def fused_gemm(
     return _activated(write, write.add("Gemm", a, b, c, **product), activation, values)
 
 
-@composite("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
+@composite("com.microsoft.FusedMatMul")
+@composite("com.microsoft.TransposeMatMul")
 def fused_matmul(
     write: Writer,
     a: str,
@@ -92,7 +94,8 @@ def fused_matmul(
     return y if alpha == 1 else write.add("Mul", y, write.like(alpha, y))
 
 
-@composite("com.microsoft.Gelu", "com.microsoft.BiasGelu")
+@composite("com.microsoft.Gelu")
+@composite("com.microsoft.BiasGelu")
 def gelu(write: Writer, x: str, bias: str = "", /) -> str:
     return write.add("Gelu", write.add("Add", x, bias) if bias else x)
 

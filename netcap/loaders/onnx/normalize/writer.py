@@ -1,22 +1,21 @@
-"""Writes calls in place of others, and holds the table of the operators that stand for several plain ones."""
+"""Writes calls in place of others."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call, constant_call
-from netcap.loaders.onnx.file import EXPORT_AGAIN
+from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues, moved_order
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import ArrayTensor, Tensor
 
 # The opset of the calls that are written.
@@ -30,8 +29,13 @@ class Unsupported(Exception):
 class Names:
     """Gives tensors names that the model does not use."""
 
-    def __init__(self, taken: set[str]) -> None:
-        self._taken, self._numbers = taken, count(1)
+    def __init__(self, file: OnnxFile, calls: Sequence[Call]) -> None:
+        self._taken = {
+            *file.initializers,
+            *file.inputs,
+            *(name for call in calls for name in (*call.reads, *call.writes)),
+        }
+        self._numbers = count(1)
 
     def after(self, stem: str) -> str:
         candidates: Iterator[str] = (f"{stem}#{number}" for number in self._numbers)
@@ -88,37 +92,6 @@ def unsupported(call: Call, why: object) -> Call:
     return replace(call, operator=f"{call.operator} {why}")
 
 
-@operator(f"{OWN_DOMAIN}.{MOVE_AXIS}", any_type=True)
+@operator(f"{OWN_DOMAIN}.{MOVE_AXIS}", Trait.VIEW | Trait.COMMUTES | Trait.ANY_TYPE)
 def move_axis(context: OperatorContext, x: Node, *, source: int, destination: int) -> Node:
     return context.builder.transpose(x, moved_order(len(x.shape), source, destination))
-
-
-Spelling = TypeVar("Spelling", bound=Callable[..., str])
-
-# A function takes a Writer, the names of the inputs, and the attributes as keywords. It returns its result's name.
-COMPOSITES: dict[str, Callable[..., str]] = {}
-
-
-def composite(*names: str) -> Callable[[Spelling], Spelling]:
-    def register(spell: Spelling) -> Spelling:
-        COMPOSITES.update(dict.fromkeys(names, spell))
-        return spell
-
-    return register
-
-
-def spelled_out(call: Call, writer: Writer) -> list[Call]:
-    spell, attributes = COMPOSITES[call.name], call.values()
-    signature = inspect.signature(spell)
-    try:
-        signature.bind(writer, *call.inputs, **attributes)
-    except TypeError:
-        raise NetcapError("it has other inputs or attributes than netcap knows", EXPORT_AGAIN) from None
-    if len(call.outputs) != 1:
-        raise NetcapError("it has the wrong number of outputs", EXPORT_AGAIN)
-    for name, value in attributes.items():
-        formal = signature.parameters.get(name)
-        expected = list if formal and isinstance(formal.default, tuple) else type(formal and formal.default)
-        if formal and formal.default is not None and not isinstance(value, expected):
-            raise NetcapError(f"the attribute {name!r} has the wrong type", EXPORT_AGAIN)
-    return writer.ending_in(spell(writer, *call.inputs, **attributes), call.outputs[0])

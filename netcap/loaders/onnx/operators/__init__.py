@@ -1,27 +1,16 @@
-"""One small function for each ONNX operator. Importing a module registers its operators."""
+"""The standard ONNX operators, by family. Importing a module enters its operators into the table."""
 
-from netcap.loaders.onnx.operators import (
+from netcap.loaders.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    entrywise,
+    indexing,
     lookups,
     matrices,
     moves,
+    reductions,
     resize,
     sliding,
     tabular,
     views,
 )
-from netcap.loaders.onnx.operators.table import OPERATORS
-
-__all__ = [
-    "OPERATORS",
-    "activations",
-    "arithmetic",
-    "lookups",
-    "matrices",
-    "moves",
-    "resize",
-    "sliding",
-    "tabular",
-    "views",
-]

@@ -3,41 +3,59 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
+from netcap.engine.special import logistic, softplus
 from netcap.errors import NetcapError
 from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.operators.table import OperatorContext, Value, any_inputs, number, one_of, operator
-from netcap.weights.tensors import Tensor, compact
+from netcap.loaders.onnx.operators.arguments import (
+    LARGEST_FLOAT32,
+    number,
+    one_of,
+)
+from netcap.loaders.onnx.operators.table import (
+    FoldContext,
+    OperatorContext,
+    Value,
+    any_inputs,
+    define,
+    operator,
+)
+from netcap.loaders.traits import Trait
+from netcap.weights.tensors import Array, Tensor, compact
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_IN_FORMULAS = Trait.KEEPS_SHAPE | Trait.IN_FORMULAS
+_CLIPPING = Trait.IN_FORMULAS | Trait.KINKED | Trait.ENDS_FORMULAS
 
 
-def _register_without_attributes(name: str, function: activations.ActivationFunction) -> None:
-    @operator(name)
-    def lower(context: OperatorContext, x: Node) -> Node:
-        return context.builder.activation(x, function)
+def _units(activation: activations.ActivationFunction) -> Callable[[OperatorContext, Node], Node]:
+    return lambda context, x: context.builder.activation(x, activation)
 
 
-_register_without_attributes("Relu", activations.Relu())
-_register_without_attributes("Abs", activations.Abs())
-_register_without_attributes("Tanh", activations.Tanh())
-_register_without_attributes("Sigmoid", activations.Sigmoid())
-_register_without_attributes("Softplus", activations.Softplus())
-_register_without_attributes("Mish", activations.Mish())
-_register_without_attributes("HardSwish", activations.HardSwish())
+define("Relu", _IN_FORMULAS | Trait.KINKED, lower=_units(activations.Relu()), function=lambda x: np.maximum(x, 0))
+define("Abs", _IN_FORMULAS | Trait.KINKED, lower=_units(activations.Abs()), function=np.abs)
+define("Tanh", _IN_FORMULAS | Trait.MONOTONE | Trait.HEAD, lower=_units(activations.Tanh()), function=np.tanh)
+define("Sigmoid", _IN_FORMULAS | Trait.MONOTONE | Trait.HEAD, lower=_units(activations.Sigmoid()), function=logistic)
+define("Softplus", _IN_FORMULAS | Trait.MONOTONE, lower=_units(activations.Softplus()), function=softplus)
+define("Mish", Trait.KEEPS_SHAPE, lower=_units(activations.Mish()))
+define("HardSwish", Trait.KEEPS_SHAPE, lower=_units(activations.HardSwish()))
 
 
-@operator("LeakyRelu")
+def _fold_leaky_relu(context: FoldContext, x: Array, *, alpha: float = float(np.float32(0.01))) -> Array:
+    return np.where(x < 0, alpha * x, x)
+
+
+@operator("LeakyRelu", Trait.KEEPS_SHAPE, fold=_fold_leaky_relu)
 def leaky_relu(context: OperatorContext, x: Node, *, alpha: float = float(np.float32(0.01))) -> Node:
     return context.builder.activation(x, activations.LeakyRelu(np.array(alpha)))
 
 
-@operator("PRelu")
+@operator("PRelu", Trait.KEEPS_SHAPE | Trait.SCALES)
 def prelu(context: OperatorContext, x: Node, slope: Tensor) -> Node:
     # Before opset 7, a vector holds one slope for each channel.
     per_channel = context.version < 7 and len(slope.shape) == 1 and slope.size > 1 and len(x.shape) > 1
@@ -49,10 +67,23 @@ def prelu(context: OperatorContext, x: Node, slope: Tensor) -> Node:
 def clip_limits(low: Tensor | float | None, high: Tensor | float | None) -> tuple[float, float]:
     """Exporters write the largest float for a side that is open."""
     low, high = number(low, -math.inf), number(high, math.inf)
-    return -math.inf if low == -_LARGEST_FLOAT32 else low, math.inf if high == _LARGEST_FLOAT32 else high
+    return -math.inf if low == -LARGEST_FLOAT32 else low, math.inf if high == LARGEST_FLOAT32 else high
 
 
-@operator("Clip", otherwise="with computed bounds")
+def _clipped(x: Array, low: Array | float, high: Array | float) -> Array:
+    return np.asarray(np.minimum(np.maximum(x, low), high))
+
+
+def _fold_clip(
+    context: FoldContext, x: Array, min: Array | float | None = None, max: Array | float | None = None
+) -> Array:
+    if context.version < 11:
+        min, max = -LARGEST_FLOAT32 if min is None else min, LARGEST_FLOAT32 if max is None else max
+    x = x if min is None else np.maximum(x, np.reshape(min, ()))
+    return x if max is None else np.asarray(np.minimum(x, np.reshape(max, ())))
+
+
+@operator("Clip", Trait.KEEPS_SHAPE | _CLIPPING, otherwise="with computed bounds", function=_clipped, fold=_fold_clip)
 def clip(
     context: OperatorContext, x: Node, min: Tensor | float | None = None, max: Tensor | float | None = None
 ) -> Node:
@@ -78,42 +109,48 @@ def _one_number(constant: Tensor) -> float:
     return float(values[0])
 
 
-@operator("Max", accepts=any_inputs)
+@operator("Max", Trait.BROADCASTS | _CLIPPING, accepts=any_inputs, function=lambda *terms: reduce(np.maximum, terms))
 def maximum(context: OperatorContext, *operands: Value) -> Node:
     return _extreme(context, operands, least=False)
 
 
-@operator("Min", accepts=any_inputs)
+@operator("Min", Trait.BROADCASTS | _CLIPPING, accepts=any_inputs, function=lambda *terms: reduce(np.minimum, terms))
 def minimum(context: OperatorContext, *operands: Value) -> Node:
     return _extreme(context, operands, least=True)
 
 
-@operator("Elu")
+@operator(
+    "Elu",
+    Trait.KEEPS_SHAPE | _CLIPPING,
+    function=lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    operand_attributes={"alpha": 1.0},
+    fold=None,
+)
 def elu(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     return context.builder.activation(x, activations.Elu(np.array(alpha)))
 
 
-@operator("Selu")
+@operator("Selu", Trait.KEEPS_SHAPE)
 def selu(
     context: OperatorContext, x: Node, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Node:
     return context.builder.activation(x, activations.Selu(np.array(alpha), np.array(gamma)))
 
 
-@operator("Celu")
+@operator("Celu", Trait.KEEPS_SHAPE)
 def celu(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     if alpha <= 0:
         raise NetcapError(f"with alpha = {alpha:g}, its slope has no bound", "netcap reads a positive alpha.")
     return context.builder.activation(x, activations.Celu(np.array(alpha)))
 
 
-@operator("Gelu")
+@operator("Gelu", Trait.KEEPS_SHAPE)
 def gelu(context: OperatorContext, x: Node, *, approximate: str = "none") -> Node:
     one_of("approximate", approximate, ("none", "tanh"))
     return context.builder.activation(x, activations.Gelu() if approximate == "none" else activations.GeluTanh())
 
 
-@operator("Swish")
+@operator("Swish", Trait.KEEPS_SHAPE)
 def swish(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     """x · sigmoid(alpha · x), which is silu(alpha · x) / alpha."""
     builder = context.builder
@@ -123,7 +160,13 @@ def swish(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     return builder.affine(units, 1 / np.array(alpha))
 
 
-@operator("HardSigmoid")
+@operator(
+    "HardSigmoid",
+    _IN_FORMULAS,
+    function=lambda x, alpha, beta: np.clip(alpha * x + beta, 0.0, 1.0),
+    operand_attributes={"alpha": 0.2, "beta": 0.5},
+    fold=None,
+)
 def hard_sigmoid(
     context: OperatorContext, x: Node, *, alpha: float = float(np.float32(0.2)), beta: float = 0.5
 ) -> Node:

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
+from netcap.loaders.onnx.operators.arguments import (
+    flag,
+    training_refusal,
+)
+from netcap.loaders.onnx.operators.entrywise import require_no_zero
 from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     Value,
+    aligned_shape,
     any_inputs,
-    flag,
+    entrywise_fold,
     one_factor,
     operator,
-    training_refusal,
 )
-from netcap.weights.tensors import ArrayTensor, Tensor
+from netcap.loaders.traits import Trait
+from netcap.weights.tensors import Array, ArrayTensor, Tensor
+
+_JOIN = Trait.BROADCASTS | Trait.IN_FORMULAS | Trait.JOINS
 
 
 def weighted_sum(context: OperatorContext, terms: Sequence[tuple[float, Value]]) -> Node:
@@ -37,29 +46,26 @@ def weighted_sum(context: OperatorContext, terms: Sequence[tuple[float, Value]])
     return builder.affine(builder.broadcast(total, shape), shift=np.asarray(sum(constants[1:], constants[0])))
 
 
-def aligned_from(context: OperatorContext, value: Value, axis: int | None, rank: int) -> Value:
-    """Before opset 7, a second operand could line up with the first from a given axis."""
+def _aligned(context: OperatorContext, value: Value, axis: int | None, rank: int) -> Value:
     if axis is None or value.size == 1:
         return value
-    if not 0 <= axis <= rank - len(value.shape):
-        raise ShapeError(f"the shape {list(value.shape)} does not fit from axis {axis}")
-    shape = value.shape + (1,) * (rank - axis - len(value.shape))
+    shape = aligned_shape(value.shape, axis, rank)
     if isinstance(value, Node):
         return context.builder.reshape(value, shape)
     return ArrayTensor(value.name, value.whole().reshape(shape))
 
 
-@operator("Add", accepts=any_inputs)
+@operator("Add", _JOIN, accepts=any_inputs, function=np.add)
 def add(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return weighted_sum(context, [(1, a), (1, aligned_from(context, b, axis if broadcast else None, len(a.shape)))])
+    return weighted_sum(context, [(1, a), (1, _aligned(context, b, axis if broadcast else None, len(a.shape)))])
 
 
-@operator("Sub", accepts=any_inputs)
+@operator("Sub", _JOIN, accepts=any_inputs, function=np.subtract)
 def subtract(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return weighted_sum(context, [(1, a), (-1, aligned_from(context, b, axis if broadcast else None, len(a.shape)))])
+    return weighted_sum(context, [(1, a), (-1, _aligned(context, b, axis if broadcast else None, len(a.shape)))])
 
 
-@operator("Sum", accepts=any_inputs)
+@operator("Sum", _JOIN, accepts=any_inputs, function=lambda *terms: reduce(np.add, terms))
 def sum_(context: OperatorContext, *terms: Value) -> Node:
     return weighted_sum(context, [(1, term) for term in terms])
 
@@ -72,22 +78,34 @@ def _scaled(context: OperatorContext, a: Value, b: Value, power: int) -> Node:
     return context.builder.affine(x, np.asarray(constant.finite() ** power))
 
 
-@operator("Mul", accepts=one_factor, otherwise="of two computed tensors")
+@operator("Mul", _JOIN | Trait.SCALES, accepts=one_factor, otherwise="of two computed tensors", function=np.multiply)
 def multiply(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return _scaled(context, a, aligned_from(context, b, axis if broadcast else None, len(a.shape)), 1)
+    return _scaled(context, a, _aligned(context, b, axis if broadcast else None, len(a.shape)), 1)
 
 
-@operator("Div", otherwise="by a computed tensor")
+def _quotient(a: Array, b: Array) -> Array:
+    """Integers are rounded toward 0."""
+    require_no_zero(b)
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+@operator(
+    "Div",
+    _JOIN | Trait.SCALES | Trait.ENDS_FORMULAS,
+    otherwise="by a computed tensor",
+    function=np.divide,
+    fold=entrywise_fold(_quotient),
+)
 def divide(context: OperatorContext, a: Node, b: Tensor, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return _scaled(context, a, aligned_from(context, b, axis if broadcast else None, len(a.shape)), -1)
+    return _scaled(context, a, _aligned(context, b, axis if broadcast else None, len(a.shape)), -1)
 
 
-@operator("Neg")
+@operator("Neg", Trait.KEEPS_SHAPE | Trait.IN_FORMULAS | Trait.MONOTONE, function=np.negative)
 def negate(context: OperatorContext, x: Node) -> Node:
     return context.builder.affine(x, np.array(-1.0))
 
 
-@operator("BatchNormalization")
+@operator("BatchNormalization", Trait.SCALES)
 def batch_normalization(
     context: OperatorContext,
     x: Node,
@@ -113,7 +131,7 @@ def batch_normalization(
     return context.builder.reshape(context.builder.batch_norm(rows, scale, shift, mean, variance, epsilon), x.shape)
 
 
-@operator("ai.onnx.ml.Scaler", any_type=True)
+@operator("ai.onnx.ml.Scaler", Trait.ANY_TYPE, result_type=np.float32)
 def scaler(
     context: OperatorContext, x: Node, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
 ) -> Node:

@@ -11,7 +11,16 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Concat, Input, Reshape, Role, Take, Transpose
-from netcap.loaders.onnx.operators.table import OperatorContext, axis_of, flag, number, operator
+from netcap.loaders.onnx.operators.arguments import (
+    axis_of,
+    flag,
+    number,
+)
+from netcap.loaders.onnx.operators.table import (
+    OperatorContext,
+    operator,
+)
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 
@@ -78,7 +87,7 @@ def table_lookup(context: OperatorContext, table: Tensor, indices: Node, axis: i
     return builder.transpose(builder.reshape(rows, (*indices.shape, *others)), order)
 
 
-@operator("OneHot", any_type=True, otherwise="with a computed depth or values")
+@operator("OneHot", Trait.ANY_TYPE, otherwise="with a computed depth or values", result_type=2, categories=0)
 def one_hot(context: OperatorContext, indices: Node, depth: Tensor, values: Tensor, *, axis: int = -1) -> Node:
     builder, count = context.builder, number(depth, 0)
     if values.shape != (2,) or not 1 <= count < math.inf:
@@ -91,7 +100,7 @@ def one_hot(context: OperatorContext, indices: Node, depth: Tensor, values: Tens
     return builder.move_axis(encoded, -1, axis_of(axis, len(encoded.shape)))
 
 
-@operator("ai.onnx.ml.OneHotEncoder", any_type=True)
+@operator("ai.onnx.ml.OneHotEncoder", Trait.ANY_TYPE, result_type=np.float32, categories=0)
 def one_hot_encoder(
     context: OperatorContext,
     x: Node,

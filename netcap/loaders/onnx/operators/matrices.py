@@ -11,11 +11,43 @@ from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.onnx.operators.arithmetic import weighted_sum
-from netcap.loaders.onnx.operators.table import OperatorContext, Value, one_factor, operator
-from netcap.weights.tensors import ArrayTensor, RearrangedTensor, Tensor
+from netcap.loaders.onnx.operators.table import (
+    FoldContext,
+    OperatorContext,
+    Value,
+    one_factor,
+    operator,
+)
+from netcap.loaders.traits import Trait
+from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 
-@operator("Gemm", accepts=one_factor, otherwise="of two computed tensors")
+def _fold_matmul(context: FoldContext, a: Array, b: Array) -> Array:
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    work = math.prod(stack) * math.prod(a.shape[-2:]) * (b.shape[-1] if b.ndim > 1 else 1)
+    limits.CONSTANT_WORK.check(work, "the product")
+    return np.asarray(a @ b)
+
+
+def _fold_gemm(
+    context: FoldContext,
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Array:
+    if b.ndim != 2 or (a.ndim != 2 and context.version < 29):
+        raise ShapeError(f"the shapes {list(a.shape)} and {list(b.shape)} do not fit a matrix product")
+    product = alpha * _fold_matmul(context, a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
+    return product if c is None or not beta else product + beta * np.broadcast_to(c, product.shape)
+
+
+@operator("Gemm", Trait.WEIGHTED, accepts=one_factor, otherwise="of two computed tensors", fold=_fold_gemm)
 def gemm(
     context: OperatorContext,
     a: Value,
@@ -58,7 +90,7 @@ def gemm(
     return weighted_sum(context, [(alpha, product), *([(beta, c)] if c else [])])
 
 
-@operator("MatMul", accepts=one_factor, otherwise="of two computed tensors")
+@operator("MatMul", Trait.WEIGHTED, accepts=one_factor, otherwise="of two computed tensors", fold=_fold_matmul)
 def matmul(context: OperatorContext, a: Value, b: Value) -> Node:
     builder = context.builder
     x, weight = (a, b) if isinstance(a, Node) else (b, a)

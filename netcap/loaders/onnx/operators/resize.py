@@ -12,7 +12,17 @@ from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
-from netcap.loaders.onnx.operators.table import OperatorContext, axes_of, flag, integers, one_of, operator
+from netcap.loaders.onnx.operators.arguments import (
+    axes_of,
+    flag,
+    integers,
+    one_of,
+)
+from netcap.loaders.onnx.operators.table import (
+    OperatorContext,
+    operator,
+)
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, Tensor
 
 # A coordinate this near to a half is a tie, which only the rounding of the scale has moved.
@@ -142,7 +152,7 @@ def upsample(
     return _resized(context, x, axes, lambda axis: axis.interpolated("asymmetric", None, False, False))
 
 
-@operator("Resize", otherwise="with computed sizes")
+@operator("Resize", Trait.COMMUTES, otherwise="with computed sizes")
 def resize(
     context: OperatorContext,
     x: Node,

@@ -15,6 +15,7 @@ from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
 from netcap.loaders.onnx.operators.grid import Grid, Levels
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
+from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
@@ -122,6 +123,6 @@ class BlockRounding(Quantization):
         return np.asarray(np.rint(values / scale) * scale)
 
 
-@operator(f"{OWN_DOMAIN}.{ROUNDING}")
+@operator(f"{OWN_DOMAIN}.{ROUNDING}", Trait.VIEW)
 def lower_rounding(context: OperatorContext, x: Node, *, rounding: Quantization | AwaitingShape) -> Node:
     return context.builder.add(rounding.for_shape(x.shape), Role.VIEW, [x], x.shape)

@@ -1,4 +1,4 @@
-"""Convolutions, pools and reductions."""
+"""Convolutions and pools."""
 
 from __future__ import annotations
 
@@ -7,8 +7,16 @@ from dataclasses import replace
 
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
-from netcap.graph.windows import Taps, Window
-from netcap.loaders.onnx.operators.table import Integers, OperatorContext, axes_of, flag, one_of, operator
+from netcap.graph.windows import Window
+from netcap.loaders.onnx.operators.arguments import (
+    flag,
+    one_of,
+)
+from netcap.loaders.onnx.operators.table import (
+    OperatorContext,
+    operator,
+)
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None
@@ -55,7 +63,7 @@ def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
     return weight.shape[2:]
 
 
-@operator("Conv")
+@operator("Conv", Trait.WEIGHTED)
 def conv(
     context: OperatorContext,
     x: Node,
@@ -74,7 +82,7 @@ def conv(
     return context.builder.biased(context.builder.convolution(x, weight, taps, group), bias)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", Trait.WEIGHTED)
 def conv_transpose(
     context: OperatorContext,
     x: Node,
@@ -130,7 +138,7 @@ def _pool_windows(
     return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
 
 
-@operator("MaxPool", any_type=True)
+@operator("MaxPool", Trait.ANY_TYPE | Trait.COMMUTES)
 def max_pool(
     context: OperatorContext,
     x: Node,
@@ -147,7 +155,7 @@ def max_pool(
     return context.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
 
 
-@operator("AveragePool")
+@operator("AveragePool", Trait.TOTALS)
 def average_pool(
     context: OperatorContext,
     x: Node,
@@ -181,43 +189,6 @@ def global_max_pool(context: OperatorContext, x: Node) -> Node:
     return context.builder.max_pool(x, context.builder.reduction_taps(x, _spatial(x)))
 
 
-@operator("GlobalAveragePool")
+@operator("GlobalAveragePool", Trait.TOTALS)
 def global_average_pool(context: OperatorContext, x: Node) -> Node:
     return context.builder.stencil(x, context.builder.reduction_taps(x, _spatial(x), average=True))
-
-
-def _reduced_taps(
-    context: OperatorContext, x: Node, axes: Integers, noop: int, average: bool = False
-) -> dict[int, Taps]:
-    everything = () if flag("noop_with_empty_axes", noop) else range(len(x.shape))
-    return context.builder.reduction_taps(x, axes_of(axes, len(x.shape)) or everything, average)
-
-
-def _kept(context: OperatorContext, y: Node, reduced: dict[int, Taps], keepdims: int) -> Node:
-    if flag("keepdims", keepdims):
-        return y
-    return context.builder.reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in reduced))
-
-
-@operator("ReduceMax")
-def reduce_max(
-    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Node:
-    taps = _reduced_taps(context, x, axes, noop_with_empty_axes)
-    return _kept(context, context.builder.max_pool(x, taps), taps, keepdims)
-
-
-@operator("ReduceSum")
-def reduce_sum(
-    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Node:
-    taps = _reduced_taps(context, x, axes, noop_with_empty_axes)
-    return _kept(context, context.builder.stencil(x, taps), taps, keepdims)
-
-
-@operator("ReduceMean")
-def reduce_mean(
-    context: OperatorContext, x: Node, axes: Integers = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Node:
-    taps = _reduced_taps(context, x, axes, noop_with_empty_axes, average=True)
-    return _kept(context, context.builder.stencil(x, taps), taps, keepdims)

@@ -11,11 +11,25 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.columns import Imputer
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Role
-from netcap.loaders.onnx.operators.table import OperatorContext, one_of, operator
+from netcap.loaders.onnx.operators.arguments import (
+    one_of,
+)
+from netcap.loaders.onnx.operators.table import (
+    OperatorContext,
+    define,
+    operator,
+)
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import ArrayTensor, Tensor
 
+# A ZipMap only puts labels on scores.
+define("ai.onnx.ml.ZipMap", Trait.HEAD)
+define("ai.onnx.ml.LabelEncoder", Trait.LOOKS_UP)
+define("ai.onnx.ml.CategoryMapper", Trait.LOOKS_UP)
+define("ai.onnx.ml.Normalizer", Trait.PRESENTS)
 
-@operator("ai.onnx.ml.Imputer", any_type=True)
+
+@operator("ai.onnx.ml.Imputer", Trait.ANY_TYPE)
 def imputer(
     context: OperatorContext,
     x: Node,
@@ -38,7 +52,7 @@ def imputer(
     return context.builder.add(Imputer(values), Role.VIEW, [x], x.shape)
 
 
-@operator("ai.onnx.ml.ArrayFeatureExtractor", any_type=True)
+@operator("ai.onnx.ml.ArrayFeatureExtractor", Trait.ANY_TYPE | Trait.SELECTS | Trait.LOOKS_UP)
 def columns(context: OperatorContext, x: Node, indices: Tensor) -> Node:
     positions = indices.whole().reshape(-1)
     if not x.shape or positions.dtype.kind != "i" or not ((positions >= 0) & (positions < x.shape[-1])).all():
@@ -47,7 +61,7 @@ def columns(context: OperatorContext, x: Node, indices: Tensor) -> Node:
     return context.builder.take(x, len(x.shape) - 1, positions.astype(np.int64))
 
 
-@operator("ai.onnx.ml.LinearRegressor", any_type=True)
+@operator("ai.onnx.ml.LinearRegressor", Trait.ANY_TYPE | Trait.WEIGHTED, result_type=np.float32)
 def linear_regressor(
     context: OperatorContext,
     x: Node,

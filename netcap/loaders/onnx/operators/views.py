@@ -4,29 +4,59 @@ from __future__ import annotations
 
 import math
 
-from netcap.errors import ShapeError
+import ml_dtypes
+import numpy as np
+
+from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
-from netcap.loaders.onnx.operators.table import (
+from netcap.loaders.onnx.file import is_float
+from netcap.loaders.onnx.operators.arguments import (
+    FOLD_FIRST,
     Integers,
-    OperatorContext,
-    Value,
     axes_of,
     flag,
     integers,
     number,
-    operator,
     training_refusal,
 )
-from netcap.weights.tensors import Tensor
+from netcap.loaders.onnx.operators.table import (
+    FoldContext,
+    OperatorContext,
+    Value,
+    define,
+    operator,
+)
+from netcap.loaders.traits import Trait
+from netcap.weights.tensors import Array, Tensor
+
+_RESHAPE = Trait.VIEW | Trait.RESHAPE | Trait.COMMUTES | Trait.ANY_TYPE
+_CAST = Trait.CAST | Trait.KEEPS_SHAPE | Trait.ANY_TYPE
+
+define("Identity", _RESHAPE, lower=lambda context, x: x, function=lambda x: x)
 
 
-@operator("Identity", any_type=True)
-def identity(context: OperatorContext, x: Node) -> Node:
+def _fold_cast(
+    context: FoldContext, x: Array, like: Array | None = None, *, to: int = 0, saturate: int = 1, round_mode: str = ""
+) -> Array:
+    target = context.types[0]
+    is_narrow_integer = "int" in target.name and target.kind not in "iu"
+    if target == x.dtype:
+        return x
+    if x.dtype.hasobject or target.hasobject or "e8m0" in target.name or (is_narrow_integer and is_float(x.dtype)):
+        raise NetcapError(f"netcap does not fold a cast from {x.dtype} to {target}", FOLD_FIRST)
+    if x.dtype.kind not in "biuf" or x.itemsize == 1:
+        x = x.astype(np.float32 if is_float(x.dtype) else np.int64)
+    if is_float(target) and target.itemsize == 1:
+        largest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
+        return np.asarray(np.clip(x, -largest, largest) if saturate else x, np.float32)
+    if is_float(x.dtype) and target.kind in "iu":
+        whole, held = np.trunc(x.astype(np.float64)), np.iinfo(target)
+        if not ((whole >= held.min) & (whole < held.max + 1.0)).all():
+            raise NetcapError(f"a value lies outside {target}, and runtimes disagree on its cast", FOLD_FIRST)
     return x
 
 
-@operator("Cast", "CastLike", any_type=True)
-def cast(
+def _cast(
     context: OperatorContext,
     x: Node,
     like: Value | None = None,
@@ -39,7 +69,26 @@ def cast(
     return x
 
 
-@operator("Dropout")
+# Whether a Cast is a view depends on its attribute.
+define("Cast", _CAST, lower=_cast, fold=_fold_cast)
+define("CastLike", _CAST | Trait.VIEW, lower=_cast, fold=_fold_cast, result_type=1)
+
+
+def _fold_dropout(
+    context: FoldContext,
+    x: Array,
+    ratio: Array | float | None = None,
+    training_mode: Array | None = None,
+    *,
+    is_test: int = 0,
+    seed: int = 0,
+) -> list[Array]:
+    if training_mode is not None and training_mode.any() and (ratio is None or np.any(ratio)):
+        raise training_refusal()
+    return [x, np.ones(x.shape, bool)]
+
+
+@operator("Dropout", Trait.VIEW | Trait.RESHAPE, fold=_fold_dropout)
 def dropout(
     context: OperatorContext,
     x: Node,
@@ -55,7 +104,13 @@ def dropout(
     return x
 
 
-@operator("Reshape", any_type=True)
+def _fold_reshape(context: FoldContext, x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    if min(integers(shape), default=0) < -1:
+        raise ShapeError(f"the shape {integers(shape)} has a negative size")
+    return x.reshape([x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(integers(shape))])
+
+
+@operator("Reshape", _RESHAPE, fold=_fold_reshape)
 def reshape(context: OperatorContext, x: Node, shape: Tensor, *, allowzero: int = 0) -> Node:
     sizes = integers(shape)
     if not flag("allowzero", allowzero):
@@ -66,20 +121,24 @@ def reshape(context: OperatorContext, x: Node, shape: Tensor, *, allowzero: int 
     return context.builder.reshape(x, tuple(x.size // math.prod(known) if size == -1 else size for size in sizes))
 
 
-@operator("Flatten", any_type=True)
+def _flat(shape: tuple[int, ...], axis: int) -> tuple[int, int]:
+    return math.prod(shape[:axis]), math.prod(shape[axis:])
+
+
+@operator("Flatten", _RESHAPE, fold=lambda context, x, axis=1: x.reshape(_flat(x.shape, axis)))
 def flatten(context: OperatorContext, x: Node, *, axis: int = 1) -> Node:
     if abs(axis) > len(x.shape):
         raise ShapeError(f"axis {axis} does not exist in the shape {list(x.shape)}")
-    return context.builder.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return context.builder.reshape(x, _flat(x.shape, axis))
 
 
-@operator("Squeeze", any_type=True)
+@operator("Squeeze", _RESHAPE, fold=lambda context, x, axes=None: x.squeeze(tuple(integers(axes)) or None))
 def squeeze(context: OperatorContext, x: Node, axes: Integers = None) -> Node:
     dropped = axes_of(axes, len(x.shape)) or [axis for axis, size in enumerate(x.shape) if size == 1]
     return context.builder.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
-@operator("Unsqueeze", any_type=True)
+@operator("Unsqueeze", _RESHAPE, fold=lambda context, x, axes: np.expand_dims(x, integers(axes)))
 def unsqueeze(context: OperatorContext, x: Node, axes: Integers) -> Node:
     shape = list(x.shape)
     for axis in sorted(axes_of(axes, len(shape) + len(integers(axes)))):
@@ -87,6 +146,6 @@ def unsqueeze(context: OperatorContext, x: Node, axes: Integers) -> Node:
     return context.builder.reshape(x, tuple(shape))
 
 
-@operator("Transpose", any_type=True)
+@operator("Transpose", _RESHAPE & ~Trait.RESHAPE, fold=lambda context, x, perm=None: x.transpose(perm or None))
 def transpose(context: OperatorContext, x: Node, *, perm: list[int] | None = None) -> Node:
     return context.builder.transpose(x, perm or range(len(x.shape))[::-1])

@@ -17,9 +17,7 @@ from netcap.graph.primitives import Activation
 from netcap.loaders.heads import output_flags, prediction_fault
 from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, require
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.constants import FOLDABLE, value_inputs
 from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.shape_only import needs_only_shape
 from netcap.loaders.onnx.tails.labels import above_middle, largest
 from netcap.loaders.onnx.tails.rules import RULES, Step
 from netcap.weights.tensors import Array
@@ -108,7 +106,7 @@ class _Tail:
             self.faults[port.name] = f"the classes of {port.name!r} lie along several axes"
 
     def follow(self, call: Call) -> None:
-        faults = [self.faults[name] for name in value_inputs(call) if name in self.faults]
+        faults = [self.faults[name] for name in call.value_inputs if name in self.faults]
         try:
             self._read_inputs(call)
             require(not faults)
@@ -118,7 +116,7 @@ class _Tail:
             # Its shape may still be read.
             with suppress(NotKnownToKeep, NetcapError):
                 self._read_inputs(call)
-                require(call.writes[0] in self.computed and needs_only_shape(call, ()))
+                require(call.writes[0] in self.computed and call.needs_only_shape(()))
                 self.tensors.add(call)
 
     def _read_inputs(self, call: Call) -> None:
@@ -129,12 +127,12 @@ class _Tail:
 
     def _results(self, call: Call) -> Mapping[str, Meaning]:
         if call.writes[0] not in self.computed:
-            require(call.name in FOLDABLE)
+            require(call.record.folds)
             self.tensors.add(call)
             return {}
         call.schema()
         require(call.operator in RULES)
-        require(all(name in self.meanings for name in value_inputs(call) if name in self.computed))
+        require(all(name in self.meanings for name in call.value_inputs if name in self.computed))
         results = RULES[call.operator](Step(call, self.tensors, self.meanings))
         require(not any(call.outputs[len(results) :]))
         return dict(zip(call.outputs, results, strict=False))

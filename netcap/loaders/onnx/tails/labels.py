@@ -8,7 +8,7 @@ import numpy as np
 
 from netcap.engine.special import logistic
 from netcap.loaders.heads.predictions import Labels, Meaning, Scores, Summary, require
-from netcap.loaders.onnx.operators.table import axis_of
+from netcap.loaders.onnx.operators.arguments import axis_of
 from netcap.loaders.onnx.tails.rules import Step, reduced, rule, softmax_of
 from netcap.weights.tensors import Array
 

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from netcap.engine.special import logistic, softplus
 from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.lowering import Tensors
+from netcap.loaders.onnx.operators.arguments import axis_of, integers
 from netcap.loaders.onnx.operators.rounding import OnGrid
-from netcap.loaders.onnx.operators.table import axis_of, integers
-from netcap.loaders.onnx.wires import RESHAPES
+from netcap.loaders.onnx.operators.table import OPERATORS, named
+from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
@@ -55,6 +55,11 @@ class Step:
         values = self.constant(position)
         require(values.size and values.dtype.kind not in "OUSc" and (values == values.flat[0]).all())
         return float(values.flat[0])
+
+    def function(self, *operands: Array | float) -> Array:
+        function = OPERATORS[self.call.operator].function
+        assert function is not None
+        return function(*operands)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.call.values().get(name, default)
@@ -96,7 +101,7 @@ def reduced(shape: Shape, axis: int, keep: int) -> Shape:
     return (*shape[:axis], *((1,) if keep else ()), *shape[axis + 1 :])
 
 
-@rule(*RESHAPES, "Expand")
+@rule(*named(Trait.RESHAPE), "Expand")
 def reshape(step: Step) -> list[Meaning]:
     return step.same_shape(first_meaning(step))
 
@@ -123,7 +128,7 @@ def rounding(step: Step) -> list[Meaning]:
     return [step.result(step.operand(0, Scores).then(lambda x: grid.compute(x).reshape(x.shape)), step.shape())]
 
 
-@rule("Cast", "CastLike")
+@rule(*named(Trait.CAST))
 def cast(step: Step) -> list[Meaning]:
     meaning, dtype = first_meaning(step), step.tensors.result_type(step.call)
     if isinstance(meaning, Labels):
@@ -150,21 +155,9 @@ def through(step: Step, meaning: Meaning | None, function: Function) -> Meaning:
     return result if result.rises == meaning.rises else replace(result, turned_by=str(step.call))
 
 
-_MONOTONE: dict[str, Function] = {
-    "Sigmoid": logistic,
-    "Tanh": np.tanh,
-    "Log": np.log,
-    "Log1p": np.log1p,
-    "Exp": np.exp,
-    "Sqrt": np.sqrt,
-    "Softplus": softplus,
-    "Neg": np.negative,
-}
-
-
-@rule(*_MONOTONE)
+@rule(*named(Trait.MONOTONE))
 def monotone(step: Step) -> list[Meaning]:
-    result = through(step, step[0], _MONOTONE[step.call.operator])
+    result = through(step, step[0], step.function)
     # Of a probability, a second Sigmoid or Tanh never reaches its own threshold.
     if isinstance(result, Scores) and step.call.operator in ("Sigmoid", "Tanh") and step.operand(0, Scores).middle != 0:
         result = replace(result, shifted=True)
@@ -190,8 +183,7 @@ def arithmetic(step: Step) -> list[Meaning]:
     require(math.isfinite(number) and (position == 0 or operator not in ("Div", "Pow")))
     if operator == "Pow":
         require(step.operand(0, Scores).least >= 0 and 0 < number <= 4)
-    ufunc = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power}[operator]
-    result = through(step, meaning, lambda x: ufunc(number, x) if position else ufunc(x, number))
+    result = through(step, meaning, lambda x: step.function(number, x) if position else step.function(x, number))
     if isinstance(result, Scores) and operator in ("Add", "Sub") and number:
         result = replace(result, shifted=True)
     return step.same_shape(result)

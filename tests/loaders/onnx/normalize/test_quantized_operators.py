@@ -12,7 +12,7 @@ from onnx.backend.test.case import node as node_cases
 import netcap
 from netcap import NetcapError
 from netcap.graph.walk import run
-from netcap.loaders.onnx.normalize.writer import COMPOSITES
+from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.fuzz.deployed import STEP, WRITERS, differences, random_model
 from tests.support.commands import saved
 from tests.support.deployed import DeployedNet, both_runs, listing_of
@@ -32,7 +32,10 @@ def test_an_operator_computes_what_onnxruntime_does(write):
 def test_every_composite_operator_is_tried():
     tried = {node.op_type for write in WRITERS for seed in SEEDS for node in random_model(write, seed).graph.node}
     # A softmax is only ever cut off, and the last is FusedMatMul's old name.
-    assert {name.rpartition(".")[2] for name in COMPOSITES} - tried == {"QLinearSoftmax", "TransposeMatMul"}
+    assert {name.rpartition(".")[2] for name, record in OPERATORS.items() if record.spell} - tried == {
+        "QLinearSoftmax",
+        "TransposeMatMul",
+    }
 
 
 def as_array(value):

@@ -12,12 +12,14 @@ from onnx.backend.test.case import node as node_cases
 
 import netcap
 from netcap import NetcapError
-from netcap.loaders.onnx.constants import FOLDABLE
 from netcap.loaders.onnx.file import open_model
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.inlining import OLDEST_OPSET, ordered_calls
+from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.support.folding_cases import TYPES, cases, single_node
 from tests.support.nets import Net, ints, session
+
+FOLDABLE = [name for name, record in OPERATORS.items() if record.folds]
 
 VERSIONS = {
     operator: sorted(

@@ -12,8 +12,10 @@ from onnx.backend.test.case import node as node_cases
 
 from netcap import NetcapError
 from netcap.graph.walk import run
-from netcap.loaders.onnx.operators import OPERATORS
+from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.support.nets import graph_of
+
+LOWERED = {name for name, record in OPERATORS.items() if record.lower}
 
 
 def as_array(value):
@@ -26,7 +28,7 @@ def operator_of(case):
     if "_expanded" in case.name and re.match("test_(gelu|mish|swish|softplus|hardswish|celu|relu|elu)_", case.name):
         return "spelled " + case.name.split("_")[1]
     name = ".".join(filter(None, [nodes[0].domain, nodes[0].op_type]))
-    return name if len(nodes) == 1 and name in OPERATORS else None
+    return name if len(nodes) == 1 and name in LOWERED else None
 
 
 def with_constant_inputs(case):

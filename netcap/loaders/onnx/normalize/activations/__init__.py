@@ -12,42 +12,25 @@ from functools import cache
 
 from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.constants import value_inputs
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.normalize.activations.formulas import FUNCTIONS, Formula, Term
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, Term
 from netcap.loaders.onnx.normalize.activations.lowering import may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.activations.matching import Match, find_match
 from netcap.loaders.onnx.normalize.activations.runs import Run
 from netcap.loaders.onnx.normalize.activations.terms import TermReader
+from netcap.loaders.onnx.normalize.sources import computed_tensors
 from netcap.loaders.onnx.normalize.writer import Names
-from netcap.loaders.onnx.wires import is_view
+from netcap.loaders.traits import Trait
 
-# Besides those that join two computed tensors, these can be the last operator of an activation that is not affine.
-_LAST = {"Where", "Div", "Reciprocal", "Pow", "Sqrt", "Log", "Log1p", "Clip", "Max", "Min", "Elu"}
-# The measures are defined for these, so a run of them need not be an activation.
-_READABLE = {
-    "Add",
-    "Sub",
-    "Sum",
-    "Relu",
-    "Abs",
-    "Max",
-    "Min",
-    "Clip",
-    "Elu",
-    "Tanh",
-    "Sigmoid",
-    "Softplus",
-    "HardSigmoid",
-}
+# Operators that are common outside activations, and make none by themselves.
 _NEVER_ENOUGH = {"Add", "Sub", "Sum", "Neg", "Relu", "Tanh", "Sigmoid"}
 _MOST_CALLS = 64
 # How many starts and ends are tried for a run, views aside.
 _MOST_STARTS, _MOST_ENDS = 5, 3
 
 
-def may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> bool:
+def _may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> bool:
     """Most networks cannot: they hold only sums, scales, and activations that are never the last part of another."""
     for call in calls:
         if call.name in ("Mul", "Div"):
@@ -55,14 +38,17 @@ def may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> b
             if all(name in computed for name in factors):
                 return True
         elif call.is_rounding or (
-            call.name in FUNCTIONS and call.name not in _NEVER_ENOUGH and call.writes[0] in computed
+            Trait.IN_FORMULAS in call.traits and call.name not in _NEVER_ENOUGH and call.writes[0] in computed
         ):
             return True
     return False
 
 
-def recognize_activations(file: OnnxFile, calls: Sequence[Call], computed: Collection[str], names: Names) -> list[Call]:
+def with_activations_recognized(file: OnnxFile, calls: Sequence[Call], names: Names) -> list[Call]:
     """Only the last call of an activation is replaced. The others stay for whatever else reads them."""
+    computed = computed_tensors(calls, file.inputs)
+    if not _may_spell_activations(calls, computed):
+        return list(calls)
     finder = _Finder(TermReader(file, KnownValues(file, calls), computed), calls)
     for call in calls:
         if call.writes[0] in computed:
@@ -84,7 +70,7 @@ class _Finder:
         self.writers = {name: call for call in calls for name in call.writes}
         self.readers: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
-            for name in value_inputs(call):
+            for name in call.value_inputs:
                 self.readers[name].append(call)
         # By the last call of each.
         self.found: dict[Call, tuple[Run, Formula, Match]] = {}
@@ -112,10 +98,12 @@ class _Finder:
     def _may_be_last(self, call: Call) -> bool:
         if call.is_rounding:
             return may_be_relu6(call, self.writers.get(call.inputs[0]))
-        if call.name not in _LAST and len(call.reads) < 2:
+        if Trait.ENDS_FORMULAS not in call.traits and len(call.reads) < 2:
             return False
         sources = self.reader.sources(call) or []
-        return len(sources) > 1 or (len(sources) == 1 and call.name in _LAST and not self._is_affine(call))
+        return len(sources) > 1 or (
+            len(sources) == 1 and Trait.ENDS_FORMULAS in call.traits and not self._is_affine(call)
+        )
 
     def _is_affine(self, call: Call) -> bool:
         sources = self.reader.sources(call) or []
@@ -138,19 +126,19 @@ class _Finder:
                 return
             calls.append(latest)
             frontier = frontier.difference(latest.writes).union(sources)
-            is_new = is_new or not is_view(latest)
+            is_new = is_new or not latest.is_view
 
     def _endings(self, last: Call) -> Iterator[tuple[Call, ...]]:
         """Nothing, and then the scales and shifts that alone read the result, one more each time."""
         yield ()
         ending: list[Call] = []
-        while len(ending) < _MOST_CALLS and sum(not is_view(call) for call in ending) < _MOST_ENDS - 1:
+        while len(ending) < _MOST_CALLS and sum(not call.is_view for call in ending) < _MOST_ENDS - 1:
             readers = self.readers[last.outputs[0]]
             if len(readers) != 1 or not self._is_affine(readers[0]):
                 return
             last = readers[0]
             ending.append(last)
-            if not is_view(last):
+            if not last.is_view:
                 yield tuple(ending)
 
     def _match(self, run: Run, formula: Formula) -> Match | None:
@@ -165,14 +153,14 @@ class _Finder:
 
     def _match_as_written(self, formula: Formula, tolerance: float) -> Match | None:
         bends = [term for term in formula.terms if not term.is_affine]
-        if not all(term.operator in _READABLE for term in bends):
+        if not all(term.is_readable for term in bends):
             return self.find_match(formula, tolerance)
         match = self.find_match(formula, tolerance) if _may_be_one_activation(formula, bends) else None
         return match if match and _is_one_activation(match, formula, bends) else None
 
 
 def _may_be_one_activation(formula: Formula, bends: Sequence[Term]) -> bool:
-    has_several_steps = sum(term.operator != "View" for term in formula.terms) > 1
+    has_several_steps = sum(term.operator != "Identity" for term in formula.terms) > 1
     return has_several_steps and any(term.operator in ("Clip", "Max", "Min", "Elu") for term in bends)
 
 
@@ -181,7 +169,7 @@ def _is_one_activation(match: Match, formula: Formula, bends: Sequence[Term]) ->
     if match.is_scaled:
         return False
     if isinstance(match.function, Clip):
-        return sorted(term.operator for term in formula.terms if term.operator != "View") == ["Max", "Min"]
+        return sorted(term.operator for term in formula.terms if term.operator != "Identity") == ["Max", "Min"]
     if isinstance(match.function, Abs):
         return [term.operator for term in bends] == ["Max"]
     return isinstance(match.function, HardSigmoid | Celu)

@@ -10,50 +10,11 @@ from itertools import product
 
 import numpy as np
 
-from netcap.engine.special import logistic, normal_cdf, softplus
+from netcap.loaders.onnx.operators.table import OPERATORS
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array
 
 Range = tuple[Array | float, Array | float]
-
-# In each operand, every one of these rises or falls on either side of 0. `Formula._enclosures` relies on that.
-FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "View": lambda x: x,
-    "Neg": np.negative,
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Sum": lambda *terms: reduce(np.add, terms),
-    "Mul": np.multiply,
-    "Div": np.divide,
-    "Reciprocal": lambda x: np.divide(1.0, x),
-    "Pow": np.power,
-    "Sqrt": np.sqrt,
-    "Exp": np.exp,
-    "Expm1": np.expm1,
-    "Log": np.log,
-    "Log1p": np.log1p,
-    "Erf": lambda x: 2 * normal_cdf(x * math.sqrt(2)) - 1,
-    "Tanh": np.tanh,
-    "Sigmoid": logistic,
-    "Softplus": softplus,
-    "Abs": np.abs,
-    "Sign": np.sign,
-    "Relu": lambda x: np.maximum(x, 0.0),
-    "Max": lambda *terms: reduce(np.maximum, terms),
-    "Min": lambda *terms: reduce(np.minimum, terms),
-    "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0.0, 1.0),
-    "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "IsNaN": np.isnan,
-    "Not": np.logical_not,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-    "Where": np.where,
-}
-_WITH_KINKS = {"Abs", "Relu", "Max", "Min", "Clip", "Elu"}
 
 # Every magnitude of float32 that matters, in steps of 2 %.
 _MAGNITUDES = np.exp(np.arange(math.log(1e-8), math.log(4e38), 0.02))
@@ -80,6 +41,17 @@ class Term:
     rounding: Callable[[Array], Array] | None = field(default=None, compare=False)
 
     @property
+    def function(self) -> Callable[..., Array]:
+        function = OPERATORS[self.operator].function
+        assert function is not None
+        return function
+
+    @property
+    def is_readable(self) -> bool:
+        """The measures are defined for it alone, so it need not be a part of an activation."""
+        return self.is_affine or (self.operator not in ("Mul", "Div") and OPERATORS[self.operator].lower is not None)
+
+    @property
     def computed(self) -> int:
         return sum(isinstance(operand, Result) for operand in self.operands)
 
@@ -88,7 +60,7 @@ class Term:
         """It scales or shifts one tensor, if anything."""
         if self.operator == "Div":
             return not isinstance(self.operands[1], Result)
-        return self.computed == 1 and self.operator in ("View", "Neg", "Add", "Sub", "Sum", "Mul")
+        return self.computed == 1 and self.operator in ("Identity", "Neg", "Add", "Sub", "Sum", "Mul")
 
 
 @dataclass(frozen=True)
@@ -116,7 +88,7 @@ class Formula:
         results = [x]
         for term in self.terms:
             operands = [results[each.number] if isinstance(each, Result) else each for each in term.operands]
-            function: Callable[..., Array] = (rounded and term.rounding) or FUNCTIONS[term.operator]
+            function: Callable[..., Array] = (rounded and term.rounding) or term.function
             results.append(np.asarray(function(*operands), np.float64))
         return results
 
@@ -140,7 +112,7 @@ class Formula:
         coarse = np.zeros(low.shape, bool)
         for term, operands, (least, largest) in self._enclosures(low, high):
             coarse |= np.arcsinh(largest) - np.arcsinh(least) > _SMALL_CHANGE
-            if term.operator in _WITH_KINKS:
+            if Trait.KINKED in OPERATORS[term.operator].traits:
                 for i, (start, stop) in enumerate(operands):
                     for other_start, other_stop in [(0.0, 0.0), *operands[:i]]:
                         coarse |= (start < other_stop) & (other_start < stop)
@@ -154,6 +126,6 @@ class Formula:
             corners = [
                 [start] if start is stop else [start, np.clip(0.0, start, stop), stop] for start, stop in operands
             ]
-            values = [np.asarray(FUNCTIONS[term.operator](*corner), np.float64) for corner in product(*corners)]
+            values = [np.asarray(term.function(*corner), np.float64) for corner in product(*corners)]
             ranges.append((reduce(np.fmin, values), reduce(np.fmax, values)))
             yield term, operands, ranges[-1]

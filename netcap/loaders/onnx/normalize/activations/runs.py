@@ -14,7 +14,6 @@ from netcap.loaders.onnx.normalize.activations.lowering import ACTIVATION
 from netcap.loaders.onnx.normalize.activations.matching import Match
 from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.operators.rounding import AwaitingShape
-from netcap.loaders.onnx.wires import is_view
 
 _RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _OPSET = 13
@@ -46,7 +45,7 @@ class Run:
             return None
         orders: dict[str, Order] = {self.root: ()}
         for call in self.calls:
-            order, *others = {orders[name] for name in call.inputs[: 1 if is_view(call) else None] if name in orders}
+            order, *others = {orders[name] for name in call.inputs[: 1 if call.is_view else None] if name in orders}
             if call.name == "Transpose":
                 axes = call.values().get("perm", ())
                 if not axes or sorted(axes) != list(range(len(order or axes))):
@@ -68,7 +67,7 @@ class Run:
             calls = [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root,), result, {}, settings=settings)]
         else:
             # The constants may broadcast the result to a larger shape.
-            constants = [n for call in self.calls if not is_view(call) for n in call.reads if n not in computed]
+            constants = [n for call in self.calls if not call.is_view for n in call.reads if n not in computed]
             return [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root, *constants), last.outputs[:1], {}, settings=settings)]
         if order := self.order:
             attributes = {"perm": helper.make_attribute("perm", order)}

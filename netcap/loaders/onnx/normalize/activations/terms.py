@@ -11,16 +11,14 @@ from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import MOVE_AXIS, Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.normalize.activations.formulas import FUNCTIONS, Formula, Result, Term
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, Result, Term
 from netcap.loaders.onnx.normalize.activations.matching import TOLERANCE
 from netcap.loaders.onnx.operators.activations import clip_limits
-from netcap.loaders.onnx.wires import RESHAPES, is_view, known_value
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import compact
 
-# The attributes that follow an operator's inputs as further operands, with their defaults.
-_ATTRIBUTES = {"HardSigmoid": {"alpha": 0.2, "beta": 0.5}, "Elu": {"alpha": 1.0}}
-# Their result holds only entries of their first input.
-_REPEATING = RESHAPES | {"Expand", "Tile", "CastLike"}
+# Like a reshape, these give only entries of their first input.
+_REPEATING = ("Expand", "Tile", "CastLike")
 _LARGEST_CONSTANT = 2**22
 _MOST_OPERANDS = 3
 # A symmetric grid of 8 bits misses a constant by 1/255.
@@ -51,8 +49,10 @@ class TermReader:
         terms = []
         for call in calls:
             operands = tuple(results[each] if isinstance(each, str) else each for each in self._operands[call] or ())
-            if is_view(call):
-                terms.append(Term("View", operands, call.settings["rounding"].compute if call.is_rounding else None))
+            if call.is_view:
+                terms.append(
+                    Term("Identity", operands, call.settings["rounding"].compute if call.is_rounding else None)
+                )
             elif call.name == "Equal":
                 # Of a tensor with itself, which is how JAX tests for NaN.
                 terms.append(Term("GreaterOrEqual", (operands[0], -math.inf)))
@@ -66,11 +66,13 @@ class TermReader:
 
     def _read(self, call: Call) -> Operands | None:
         compares_itself = call.name == "Equal" and len(set(call.inputs)) == 1
-        is_term = is_view(call) or compares_itself or (call.name in FUNCTIONS and "axis" not in call.attributes)
+        is_term = (
+            call.is_view or compares_itself or (Trait.IN_FORMULAS in call.traits and "axis" not in call.attributes)
+        )
         if not is_term or call.operator == MOVE_AXIS or len(call.writes) != 1 or len(call.inputs) > _MOST_OPERANDS:
             return None
         call.schema()
-        if is_view(call):
+        if call.is_view:
             may_drop_out = call.name == "Dropout" and len(call.inputs) > 2 and self._number(call.inputs[2], call) != 0
             return call.inputs[:1] if call.inputs[0] in self._computed and not may_drop_out else None
         given = {name: name if name in self._computed else self._number(name, call) for name in call.reads}
@@ -85,12 +87,12 @@ class TermReader:
             _, low, high, *_ = (*call.inputs, "", "")
             limits = clip_limits(numbers.get(low, attributes.get("min")), numbers.get(high, attributes.get("max")))
             return [call.inputs[0], *limits]
-        further = [attributes.get(name, default) for name, default in _ATTRIBUTES.get(call.name, {}).items()]
+        further = [attributes.get(name, default) for name, default in call.record.operand_attributes.items()]
         return [*(numbers.get(name, name) for name in call.inputs), *further]
 
     def _number(self, name: str, reader: Call) -> float | None:
         """The value that all entries of a constant have. Its shape may depend on an input's."""
-        while (tensor := known_value(self._known, name)) is None:
+        while (tensor := self._known.if_foldable(name)) is None:
             writer = self._known.writer(name)
             if writer and writer.name == "ConstantOfShape":
                 if not writer.attributes:
@@ -98,7 +100,7 @@ class TermReader:
                 writer.schema()
                 tensor = self._file.tensor(writer.attributes["value"].t, name)
                 break
-            if not writer or writer.name not in _REPEATING:
+            if not writer or not (Trait.RESHAPE in writer.traits or writer.name in _REPEATING):
                 return None
             name = writer.inputs[0]
         if not 0 < tensor.size <= _LARGEST_CONSTANT or tensor.dtype.kind in "OUSc":

@@ -7,8 +7,9 @@ from typing import Any
 
 from netcap.errors import ShapeError
 from netcap.loaders.onnx.calls import ROUNDING
-from netcap.loaders.onnx.normalize.writer import COMPOSITES, Unsupported, Writer, composite
+from netcap.loaders.onnx.normalize.writer import Unsupported, Writer
 from netcap.loaders.onnx.operators.rounding import DynamicRounding
+from netcap.loaders.onnx.operators.table import composite, define
 
 # In a matrix product, the left factor and the result may have a scale for each row, the right one for each column.
 ROWS, COLUMNS = -2, -1
@@ -38,7 +39,8 @@ def _bias(write: Writer, bias: str, x_scale: str, weight_scale: str) -> str:
     return bias and dequantize(write, bias, write.add("Mul", x_scale, weight_scale), axis=-1)
 
 
-@composite("QLinearConv", "com.microsoft.QLinearConv")
+@composite("QLinearConv")
+@composite("com.microsoft.QLinearConv")
 def convolution(
     write: Writer,
     x: str,
@@ -149,13 +151,10 @@ def _unary(
     return _quantize_like(write, write.move_axis(y, 1, -1) if channels_last else y, y_scale, y_zero, x_zero)
 
 
-COMPOSITES.update({f"com.microsoft.QLinear{name}": partial(_binary, name) for name in ("Add", "Mul")})
-COMPOSITES.update(
-    {
-        f"com.microsoft.QLinear{name}": partial(_unary, name)
-        for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
-    }
-)
+for _name in ("Add", "Mul"):
+    define(f"com.microsoft.QLinear{_name}", spell=partial(_binary, _name))
+for _name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"):
+    define(f"com.microsoft.QLinear{_name}", spell=partial(_unary, _name))
 
 
 @composite("com.microsoft.QLinearConcat")

@@ -7,8 +7,9 @@ import numpy as np
 from netcap.errors import ShapeError
 from netcap.loaders.onnx.calls import ROUNDING
 from netcap.loaders.onnx.file.storage import PackedTensor
-from netcap.loaders.onnx.normalize.writer import Unsupported, Writer, composite
+from netcap.loaders.onnx.normalize.writer import Unsupported, Writer
 from netcap.loaders.onnx.operators.rounding import BlockRounding
+from netcap.loaders.onnx.operators.table import composite
 from netcap.weights.tensors import Array, ArrayTensor, Tensor
 
 # At this accuracy level, the runtime rounds the other factor to 8 bits too.

@@ -13,23 +13,18 @@ import numpy as np
 from onnx import TensorProto
 
 from netcap.errors import NetcapError
-from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, ROUNDING, Call
-from netcap.loaders.onnx.constants import value_inputs
-from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, text
+from netcap.loaders.onnx.calls import ROUNDING, Call
+from netcap.loaders.onnx.file import OnnxFile, element_type, is_float
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
+from netcap.loaders.onnx.operators.arguments import number
 from netcap.loaders.onnx.operators.grid import Grid
 from netcap.loaders.onnx.operators.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
-from netcap.loaders.onnx.operators.table import number
+from netcap.loaders.traits import Trait
 from netcap.weights.tensors import ArrayTensor
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
-# These commute with any increasing function of the entries.
-_MOVES = {
-    *"Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Concat Slice Split Gather Pad".split(),  # noqa: SIM905
-    *("DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "TopK", "Resize", f"{OWN_DOMAIN}.{MOVE_AXIS}"),
-}
 _OF_INTEGERS = "of quantized integers"
 
 
@@ -46,9 +41,8 @@ def in_real_values(file: OnnxFile, calls: Sequence[Call], names: Names) -> list[
         return list(calls)
     translation = _Translation(KnownValues(file, calls), names, calls)
     plain = []
-    for value in file.proto.graph.input:
-        name = text(value.name)
-        if name in translation.dequantizers and name not in file.initializers:
+    for name, value in file.inputs.items():
+        if name in translation.dequantizers:
             plain += translation.input(name, element_type(value.type.tensor_type.elem_type))
     for call in calls:
         try:
@@ -78,7 +72,7 @@ class _Translation:
         for call in reversed(calls):
             if call.name == "DequantizeLinear" and call.inputs:
                 self.dequantizers[call.inputs[0]] = call
-            elif call.name in (*_MOVES, "Cast") and call.writes[0] in self.dequantizers:
+            elif (Trait.COMMUTES in call.traits or call.name == "Cast") and call.writes[0] in self.dequantizers:
                 later = self.dequantizers[call.writes[0]]
                 self.dequantizers.update({call.inputs[position]: later for position in _entries(call)})
 
@@ -100,8 +94,8 @@ class _Translation:
             return [call]
         call = replace(call, inputs=tuple(self.renamed.get(name, name) for name in call.inputs))
         write = Writer(call.writes[0], self.names, self.known)
-        integers = [name for name in value_inputs(call) if name in self.grids]
-        if call.name in _MOVES:
+        integers = [name for name in call.value_inputs if name in self.grids]
+        if Trait.COMMUTES in call.traits:
             return self._moved(call, write, integers)
         if call.name not in QUANTIZERS and (not integers or (call.name == "ArgMax" and self._is_uniform(integers[0]))):
             return [call]

@@ -35,6 +35,11 @@ class Node:
             node = node.inputs[0]
         return node
 
+    @property
+    def measured_operation(self) -> Operation:
+        """What a data operation is read as, or else the operation itself."""
+        return self.operation.as_read() if isinstance(self.operation, DataOperation) else self.operation
+
     def __repr__(self) -> str:
         return f"Node({self.name!r}, {type(self.operation).__name__}, {self.shape})"
 
@@ -183,6 +188,13 @@ class Model:
     label_entries: int = 0
     # Inputs that were dropped because they reach nothing but an output that is a view of them.
     passed_inputs: tuple[str, ...] = ()
+    # The ONNX names of the operators that were cut off, in order and without views, and whether one of them rounds.
+    cut_off: tuple[str, ...] = ()
+    tail_rounds: bool = False
+    # For a single score, what 0 has become in the file's first output of floats. None if that is not known.
+    threshold: float | None = None
+    # All outputs of an ONNX graph, whatever --output says.
+    declared_outputs: tuple[str, ...] = ()
 
     def require_unchanged(self) -> None:
         """Call this last, so that a result never joins files of different versions."""

@@ -31,6 +31,10 @@ class Cut:
     removed: list[AnyCall]
 
     @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(call.operator for call in self.removed if Trait.VIEW not in call.traits)
+
+    @property
     def notes(self) -> list[str]:
         if not self.removed:
             return []
@@ -47,18 +51,6 @@ class Cut:
     @property
     def _hides_more(self) -> bool:
         return not all(call.traits & (Trait.HEAD | Trait.VIEW | Trait.PRESENTS) for call in self.removed)
-
-    def fault_by_names(self) -> NetcapError | None:
-        """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
-        followers = set[str]()
-        for call in self.removed:
-            is_first = followers.isdisjoint(call.sources)
-            if not (Trait.VIEW in call.traits or (is_first and call.operator in ("Tanh", "Sigmoid"))):
-                return prediction_fault(
-                    f"{call.operator} at {call.writes[0]!r} is not known to keep them", self.outputs
-                )
-            followers.update(call.writes)
-        return None
 
 
 def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
@@ -105,14 +97,6 @@ def before_weights(calls: Sequence[AnyCall]) -> set[str]:
 
 def _heads_of(removed: Sequence[AnyCall]) -> list[str]:
     return list(dict.fromkeys(call.operator for call in removed if Trait.HEAD in call.traits))
-
-
-def prediction_fault(why: str, instead: Sequence[str]) -> NetcapError:
-    return NetcapError(
-        f"what was cut off with the head may change the predictions: {why}",
-        f"If the largest entry of {instead[0]!r}, or the sign of a single one, is the prediction that you mean, "
-        f"give {output_flags(instead[:1])}.",
-    )
 
 
 def output_flags(names: Iterable[str]) -> str:

@@ -1,13 +1,19 @@
-"""What a tensor after a head can be known to hold."""
+"""Whether the scores decide a model's own predictions, and what a tensor after a head can be known to hold."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from netcap.errors import NetcapError
+from netcap.graph.activations import HardSigmoid, Sigmoid
+from netcap.graph.nodes import Graph
+from netcap.graph.primitives import Activation
+from netcap.loaders.heads import Cut, output_flags
+from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
@@ -46,6 +52,10 @@ class Scores:
     @property
     def middle(self) -> float:
         return float(self.marks[1])
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.classes == 1 and (not self.shifted or self.middle == 0 or list(self.marks) == [0, 0.5, 1])
 
     @property
     def least(self) -> float:
@@ -92,3 +102,56 @@ class Summary:
 
 
 Meaning = Scores | Labels | Summary
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The fields of a `Model` that concern its predictions."""
+
+    fault: NetcapError | None = None
+    threshold: float | None = None
+    head: Function | None = None
+    label_entries: int = 0
+
+
+def without_head(graph: Graph) -> Predictions:
+    """A HardSigmoid is no head, and as a single score it has no sign."""
+    node, *others = graph.outputs
+    operation = node.measured_operation
+    is_probability = isinstance(operation, Activation) and isinstance(operation.function, HardSigmoid | Sigmoid)
+    if others or node.size > 1 or not is_probability:
+        return Predictions(threshold=0.0)
+    fault = NetcapError(
+        f"the output {node.name!r} lies between 0 and 1, so its threshold is not its sign",
+        f"Name the score before that activation, as in {output_flags([node.inputs[0].name])}.",
+    )
+    return Predictions(fault, 0.5)
+
+
+def by_operator_names(cut: Cut) -> Predictions:
+    """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
+    followers = set[str]()
+    for call in cut.removed:
+        if Trait.VIEW not in call.traits and not (Trait.HEAD in call.traits and followers.isdisjoint(call.sources)):
+            why = f"{call.operator} at {call.writes[0]!r} is not known to keep them"
+            return Predictions(prediction_fault(why, cut.outputs))
+        followers.update(call.writes)
+    return Predictions(threshold=0.5 if "Sigmoid" in cut.operators else 0.0)
+
+
+def threshold_of(outputs: Sequence[Meaning | None]) -> float | None:
+    """What the score 0 has become in the first of these that holds floats."""
+    for meaning in outputs:
+        if not isinstance(meaning, Labels):
+            return meaning.middle if isinstance(meaning, Scores) and meaning.has_threshold else None
+        if meaning.table.dtype.kind == "f":
+            return float(meaning.table.mean()) if len(meaning.table) == 2 else None
+    return None
+
+
+def prediction_fault(why: str, instead: Sequence[str]) -> NetcapError:
+    return NetcapError(
+        f"what was cut off with the head may change the predictions: {why}",
+        f"If the largest entry of {instead[0]!r}, or the sign of a single one, is the prediction that you mean, "
+        f"give {output_flags(instead[:1])}.",
+    )

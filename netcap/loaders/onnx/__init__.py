@@ -11,14 +11,14 @@ from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.loaders.heads import Unreadable, output_flags
 from netcap.loaders.heads.offers import outputs_without
-from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.deleted_relus import read_roundings
 from netcap.loaders.onnx.file import OnnxFile, open_model
 from netcap.loaders.onnx.inputs import FreeAxes, lower_one_example
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.plan import Wiring, find_wiring, make_plan
-from netcap.loaders.onnx.tails import follow_predictions
+from netcap.loaders.onnx.tails import follow_tail
 from netcap.loaders.padding import check_infinite_padding
 from netcap.options import Options
 
@@ -27,6 +27,11 @@ _MOST_ATTEMPTS = 4
 
 
 def load_onnx(source: Path | ModelProto | OnnxFile, options: Options) -> Model:
+    return load_with_lowering(source, options)[0]
+
+
+def load_with_lowering(source: Path | ModelProto | OnnxFile, options: Options) -> tuple[Model, Lowering]:
+    """The lowering still knows the calls and the constants behind the model's nodes."""
     file = open_model(source)
     calls = plain_calls(file, options)
     wiring = find_wiring(file, calls, options.outputs)
@@ -38,7 +43,7 @@ def load_onnx(source: Path | ModelProto | OnnxFile, options: Options) -> Model:
         raise NetcapError(error.cause, f"{error.remedy} {way_out}".strip(), error.file) from None
 
 
-def _read(file: OnnxFile, wiring: Wiring, options: Options) -> Model:
+def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowering]:
     plan = make_plan(wiring)
     lowering = Lowering(file, plan)
     graph, notes = lower_one_example(lowering, plan, options.input_shapes)
@@ -47,8 +52,8 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> Model:
     dropped = [port.name for port in graph.input_ports if port.node is None]
     if unused := [repr(name) for name in dropped if name not in wiring.passed_inputs]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")
-    predictions = follow_predictions(lowering, graph)
-    return Model(
+    predictions = follow_tail(lowering, graph)
+    model = Model(
         graph,
         "onnx",
         "file",
@@ -59,7 +64,12 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> Model:
         head=predictions.head,
         label_entries=predictions.label_entries,
         passed_inputs=tuple(wiring.passed_inputs),
+        cut_off=plan.cut.operators,
+        tail_rounds=any(call.operator == ROUNDING for call in plan.cut.removed),
+        threshold=predictions.threshold,
+        declared_outputs=tuple(file.outputs),
     )
+    return model, lowering
 
 
 def _measurable_outputs(

@@ -10,6 +10,7 @@ from typing import Any
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
+from netcap.loaders.heads.predictions import by_operator_names
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
@@ -34,6 +35,7 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         return replace(model, format=file_format, graph_source=graph_source, files=(*checkpoint.files, *model.files))
     architecture = _architecture(checkpoint, store, options.arch)
     graph, cut, notes = lower(architecture, store, options)
+    predictions = by_operator_names(cut)
     return Model(
         graph,
         file_format,
@@ -42,7 +44,9 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         architecture.assumption,
         (*checkpoint.files, *architecture.files),
         warnings=(*architecture.warnings, *cut.warnings),
-        prediction_fault=cut.fault_by_names(),
+        prediction_fault=predictions.fault,
+        cut_off=cut.operators,
+        threshold=predictions.threshold,
     )
 
 

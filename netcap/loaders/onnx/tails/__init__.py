@@ -5,17 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from netcap.errors import NetcapError, listed
-from netcap.graph.activations import HardSigmoid, Sigmoid
 from netcap.graph.nodes import Graph, Port
-from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Activation
-from netcap.loaders.heads import output_flags, prediction_fault
-from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, require
+from netcap.loaders.heads import output_flags
+from netcap.loaders.heads.predictions import (
+    Function,
+    Labels,
+    Meaning,
+    NotKnownToKeep,
+    Predictions,
+    Scores,
+    prediction_fault,
+    require,
+    threshold_of,
+    without_head,
+)
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.tails.labels import above_middle, largest
@@ -23,56 +30,31 @@ from netcap.loaders.onnx.tails.rules import RULES, Step
 from netcap.weights.tensors import Array
 
 
-@dataclass(frozen=True)
-class Predictions:
-    fault: NetcapError | None = None
-    # Where the head rounds: from the scores, as (examples, outputs), to 1 for the class that the file gives, else -1.
-    head: Function | None = None
-    # Of the label tables that are no arithmetic progression.
-    label_entries: int = 0
-
-
-def follow_predictions(lowering: Lowering, graph: Graph) -> Predictions:
+def follow_tail(lowering: Lowering, graph: Graph) -> Predictions:
     plan = lowering.plan
+    scores, outputs = plan.cut.outputs, plan.wiring.outputs
     if not plan.cut.removed:
-        return Predictions(_uncut_probability(graph))
-    scores = plan.cut.outputs
+        return without_head(graph)
     if len(graph.outputs) > 1:
         return Predictions(prediction_fault(f"it reads several tensors of scores, {listed(map(repr, scores))}", scores))
-
-    tail = _Tail(lowering)
+    tail, live = _Tail(lowering), set(plan.calls)
     for port in graph.output_ports:
         tail.start(port, alone=len(graph.output_ports) == 1)
-    live = set(plan.calls)
     calls = [call for call in plan.wiring.calls if call not in live]
     for call in calls:
         tail.follow(call)
-
-    decided = {name: labels for name in plan.wiring.outputs if (labels := tail.decision(name))}
-    faults = [tail.faults[name] for name in plan.wiring.outputs if name in tail.faults]
+    decided = {name: labels for name in outputs if (labels := tail.decision(name))}
+    threshold = threshold_of([tail.meanings.get(name) for name in outputs])
+    faults = [tail.faults[name] for name in outputs if name in tail.faults]
     if faults or not decided:
-        why = faults[0] if faults else f"{calls[-1]} names no class"
-        fault = prediction_fault(why, scores)
+        fault = prediction_fault(faults[0] if faults else f"{calls[-1]} names no class", scores)
         remedy = f"To judge an output that is known to keep them, give {output_flags([*decided][:1])}."
-        return Predictions(NetcapError(fault.cause, remedy) if decided else fault)
+        return Predictions(NetcapError(fault.cause, remedy) if decided else fault, threshold)
     # A label that the file gives counts before what a reader would make of its probabilities.
     own = [labels for name, labels in decided.items() if isinstance(tail.meanings[name], Labels)]
     tables = {tuple(each.table) for each in own if each.looked_up and not each.is_progression}
     head = _as_scores([*own, *decided.values()][0]) if any(call.is_rounding for call in calls) else None
-    return Predictions(None, head, sum(map(len, tables)))
-
-
-def _uncut_probability(graph: Graph) -> NetcapError | None:
-    """A HardSigmoid is no head, and as a single score it has no sign."""
-    node, *others = graph.outputs
-    operation = node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
-    is_probability = isinstance(operation, Activation) and isinstance(operation.function, HardSigmoid | Sigmoid)
-    if others or node.size > 1 or not is_probability:
-        return None
-    return NetcapError(
-        f"the output {node.name!r} lies between 0 and 1, so its threshold is not its sign",
-        f"Name the score before that activation, as in {output_flags([node.inputs[0].name])}.",
-    )
+    return Predictions(None, threshold, head, sum(map(len, tables)))
 
 
 def _as_scores(labels: Labels) -> Function:
@@ -146,7 +128,7 @@ class _Tail:
             self.faults[output] = f"{meaning.turned_by} reverses their order"
         elif meaning.classes > 1:
             return largest(meaning)
-        elif not meaning.shifted or meaning.middle == 0 or list(meaning.marks) == [0, 0.5, 1]:
+        elif meaning.has_threshold:
             return above_middle(meaning, np.arange(2))
         else:
             self.faults[output] = f"{self.writers[output]} leaves open where the threshold lies"

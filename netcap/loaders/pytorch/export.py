@@ -1,9 +1,10 @@
-"""Exports a live module to ONNX in memory, for inference."""
+"""Exports a borrowed module to ONNX in memory, for inference."""
 
 from __future__ import annotations
 
 import io
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,71 +14,55 @@ from typing import Any
 
 from onnx import ModelProto
 
-from netcap.errors import NetcapError
-from netcap.loaders.pytorch.inputs import first_line, zero_inputs
-from netcap.loaders.pytorch.stand_ins import ONE_AT_A_TIME, borrowed, fill
-from netcap.options import Shape
-from netcap.weights.tensors import Tensor
+from netcap.errors import ARCH_NONE, NoGraph
+from netcap.loaders.pytorch.inputs import first_line
+from netcap.loaders.pytorch.stand_ins import borrowed, replaced
+
+# The buffer in which an export finds the result of a parametrization.
+COMPUTED = "computed"
 
 
-def export(module: Any, shapes: Mapping[str, Shape], weights: Mapping[str, Tensor] | None) -> tuple[ModelProto, str]:
-    """The graph, with the module's own weights unless others are given, and a note on how it was made."""
-    with ONE_AT_A_TIME, _silenced(), borrowed(module) as lent:
-        if weights is not None:
-            fill(lent, weights)
-        with borrowed(lent) as trial:
-            inputs = zero_inputs(trial, shapes)
-            _refuse_data_attribute(trial, inputs)
+def export(module: Any, inputs: Mapping[str, Any]) -> tuple[ModelProto, str]:
+    """The graph, in which every parameter and buffer keeps its name, and a note on how it was made."""
+    with borrowed(module) as lent:
+        _compute_parametrizations(lent)
+        scripts = [each for each in lent.modules() if isinstance(each, sys.modules["torch"].jit.ScriptModule)]
         # The newer exporter notices more of what it cannot follow, but it needs onnxscript and takes no TorchScript.
-        if find_spec("onnxscript") and not _has_script(lent):
+        if find_spec("onnxscript") and not scripts:
             return _by_dynamo(lent, inputs), "The module was exported for inference."
+        # The older one names only what is in the state_dict().
+        for each in set(lent.modules()).difference(scripts):
+            each._non_persistent_buffers_set.clear()
         return _by_tracing(lent, inputs), "The module was traced for inference, with PyTorch's older exporter."
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
+    """Keeps PyTorch's logs, warnings and printed graphs from the user."""
     disabled = logging.root.manager.disable
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            # The older exporter prints through this, from C++, even when it is told to be quiet.
+            replaced(sys.modules["torch"]._C, "_jit_onnx_log", lambda *parts: None),
+        ):
             yield
     finally:
         logging.disable(disabled)
 
 
-def _has_script(module: Any) -> bool:
-    return any(isinstance(each, sys.modules["torch"].jit.ScriptModule) for each in module.modules())
-
-
-def _refuse_data_attribute(module: Any, inputs: Mapping[str, Any]) -> None:
-    """A write to `.data` crashes the process in the newer exporter. The older one takes its values for constants."""
-    torch = sys.modules["torch"]
-    aliases: list[Any] = []
-    uses: list[bool] = []
-
-    def holds_alias(value: Any) -> bool:
-        if isinstance(value, Mapping | list | tuple):
-            return any(map(holds_alias, value.values() if isinstance(value, Mapping) else value))
-        return any(value is alias for alias in aliases)
-
-    def watch(mode: Any, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        result = function(*arguments, **(keywords or {}))
-        is_about_shape = isinstance(result, int | torch.Size)
-        uses.append(
-            function == torch.Tensor.data.__set__ or (holds_alias([arguments, keywords]) and not is_about_shape)
-        )
-        if function == torch.Tensor.data.__get__:
-            aliases.append(result)
-        return result
-
-    with type("Watch", (torch.overrides.TorchFunctionMode,), {"__torch_function__": watch})():
-        outputs = module(*inputs.values())
-    if any(uses) or holds_alias(outputs):
-        raise NetcapError(
-            "the module's forward pass goes through a tensor's .data, which no export can follow",
-            "Read it with .detach(), and constrain weights after the optimizer's step. "
-            "Or give netcap the state_dict() with an architecture file.",
-        )
+def _compute_parametrizations(lent: Any) -> None:
+    """Puts each one's result in its place, since some, such as `orthogonal`, use operators that ONNX lacks."""
+    nn = sys.modules["torch"].nn
+    for each in list(lent.modules()):
+        if nn.utils.parametrize.is_parametrized(each):
+            for name, parametrization in list(each.parametrizations.items()):
+                result = type("Computed", (nn.Module,), {"forward": lambda self: getattr(self, COMPUTED)})()
+                result.register_buffer(COMPUTED, parametrization().clone())
+                each.parametrizations[name] = result.eval()
 
 
 def _by_dynamo(module: Any, inputs: Mapping[str, Any]) -> Any:
@@ -102,10 +87,16 @@ def _by_tracing(module: Any, inputs: Mapping[str, Any]) -> ModelProto:
     return ModelProto.FromString(file.getvalue())
 
 
-def _not_exported(error: BaseException) -> NetcapError:
+def _not_exported(error: BaseException) -> NoGraph:
+    reason = first_line(error.__cause__ or error)
+    if operator := re.search(r"aten(?:::|\.)(\w+)", reason):
+        reason, remedy = f"it has no translation of {operator[1]}", "Write that step with other operators."
+    elif re.search(r"data.dependent|Converting a tensor", reason, re.IGNORECASE):
+        remedy = "Its forward pass must not branch on a tensor's values."
+    else:
+        remedy = "Its forward pass must take and return only tensors, and not branch on their values."
     newer = "" if find_spec("onnxscript") else " Install onnxscript, with which netcap uses the newer exporter."
-    return NetcapError(
-        f"PyTorch cannot export the module: {first_line(error.__cause__ or error)}",
-        f"Its forward pass must not branch on a tensor's values.{newer} "
-        "Or call torch.onnx.export yourself, and give netcap the result.",
+    return NoGraph(
+        f"PyTorch cannot export the module: {reason}",
+        f"{remedy}{newer} Or call torch.onnx.export yourself, and give netcap the result. {ARCH_NONE}",
     )

@@ -2,20 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx import load_onnx
-from netcap.loaders.pytorch.export import export
-from netcap.loaders.pytorch.inputs import input_shapes
+from netcap.loaders.pytorch import watching
+from netcap.loaders.pytorch.export import export, silenced
+from netcap.loaders.pytorch.inputs import input_shapes, zero_inputs
+from netcap.loaders.pytorch.stand_ins import ONE_AT_A_TIME, borrowed, fill
 from netcap.options import Options
 from netcap.weights.tensors import Tensor
 
 
+@dataclass(frozen=True)
+class ModuleReading:
+    """A module's graph, with what is needed to trace its numbers back to the module."""
+
+    model: Model
+    # The tensors that the forward pass reads, though they are no parameters or buffers.
+    unregistered: Sequence[Any]
+
+
 def load_module(module: Any, options: Options, weights: Mapping[str, Tensor] | None = None) -> Model:
     """With the module's own weights, unless others are given."""
-    proto, note = export(module, input_shapes(module, options), weights)
-    model = load_onnx(proto, replace(options, input_shapes={}))
-    return replace(model, format="pytorch", notes=(note, *model.notes))
+    if weights is None:
+        return read_module(module, options).model
+    own = module.state_dict()
+    reading = read_module(module, options, lambda lent: fill(lent, weights, list(own)))
+    # A weight that training changes, or a view of one, would have kept its present values.
+    storages = {each.untyped_storage().data_ptr() for each in (*module.parameters(), *module.buffers())}
+    for tensor in reading.unregistered:
+        if tensor.requires_grad or tensor.untyped_storage().data_ptr() in storages:
+            raise NetcapError(
+                f"the module reads a tensor {watching.name_of(tensor, module)} that its state_dict() does not set",
+                "Register it as a parameter or a buffer, or give a copy of the module itself.",
+            )
+    return reading.model
+
+
+def read_module(module: Any, options: Options, change: Callable[[Any], None] = lambda lent: None) -> ModuleReading:
+    """Exports the module, reads the export, and compares the two. `change` first alters the borrowed module."""
+    shapes = input_shapes(module, options)
+    with ONE_AT_A_TIME:
+        places = watching.places_of(module)
+        with silenced(), borrowed(module) as lent:
+            change(lent)
+            with borrowed(lent) as trial:
+                zeros = zero_inputs(trial, shapes)
+                unregistered = watching.watch_forward(trial, list(zeros.values()))
+            if any(id(tensor) in places for tensor in unregistered):
+                watching.redirect_references(lent, places)
+            proto, note = export(lent, zeros)
+            model = load_onnx(proto, replace(options, input_shapes={}))
+    model = replace(model, format="pytorch", notes=(note, *model.notes))
+    return ModuleReading(model, [tensor for tensor in unregistered if id(tensor) not in places])

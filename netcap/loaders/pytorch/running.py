@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from netcap.data.agreement import rounding_tolerance
 from netcap.errors import NetcapError
 from netcap.loaders.pytorch.inputs import first_line, first_weight, zero_inputs
 from netcap.loaders.pytorch.stand_ins import borrowed
@@ -18,9 +19,6 @@ from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 Outputs = dict[str, Array]
-
-# Shares of the largest output that rounding explains. A narrow type gets about 16 of its steps.
-_TOLERANCES = {"torch.float16": 0.016, "torch.bfloat16": 0.125}
 
 
 class ModuleFailure(NetcapError):
@@ -81,9 +79,11 @@ class _Runner:
         if any(y.shape[:1] != (len(arrays[0]),) for y in together.values()):
             return False
         for name, alone in self._one(arrays, 0).items():
-            largest = np.abs(together[name][np.isfinite(together[name])]).max(initial=0)
-            if difference(together[name][0], alone, largest) > tolerance_of(self.module):
-                raise examples_interact()
+            if largest_gap(together[name][0], alone) > tolerance_of(self.module) * largest_finite(together[name]):
+                raise NetcapError(
+                    "the module's output for an example is random, or depends on the other examples in its batch",
+                    "In inference mode, use stored statistics in place of the batch's, and draw no random numbers.",
+                )
         return True
 
 
@@ -108,46 +108,41 @@ def call(module: Any, inputs: Sequence[Any]) -> Outputs:
     # numpy has no bfloat16, and float32 holds it exactly. The copy outlives a buffer that the module writes again.
     outputs = {
         name or "0": (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True).copy()
-        for name, tensor in _tensors_in(result, "")
+        for name, tensor in tensors_in(result)
     }
     if not outputs:
         raise NetcapError("the module returns no tensor", "Let forward return its scores.")
     return outputs
 
 
-def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def tensors_in(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """In the order in which an export lists them, each named by the keys and positions that lead to it."""
     if isinstance(value, sys.modules["torch"].Tensor):
         yield name, value
     elif isinstance(value, Mapping | list | tuple):
         keys = value.keys() if isinstance(value, Mapping) else getattr(value, "_fields", range(len(value)))
         for key, part in zip(keys, value.values() if isinstance(value, Mapping) else value, strict=True):
-            yield from _tensors_in(part, f"{name}.{key}" if name else str(key))
+            yield from tensors_in(part, f"{name}.{key}" if name else str(key))
     elif is_dataclass(value):
-        yield from _tensors_in(vars(value), name)
+        yield from tensors_in(vars(value), name)
 
 
 def tolerance_of(module: Any) -> float:
     """The share of the largest output by which rounding can move the module's outputs."""
-    types = {str(tensor.dtype) for tensor in (*module.parameters(), *module.buffers())}
+    types = {str(tensor.dtype).removeprefix("torch.") for tensor in (*module.parameters(), *module.buffers())}
     if first_weight(module).device.type != "cpu":
         # A GPU may multiply float32 with the precision of float16.
-        types.add("torch.float16")
-    return max([1e-3, *(_TOLERANCES.get(name, 0.0) for name in types)])
+        types.add("float16")
+    return rounding_tolerance(types, quantized=False)
+
+
+def largest_finite(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
 
 
 @np.errstate(all="ignore")
-def difference(first: Array, second: Array, largest: float) -> float:
-    """The largest difference between finite entries, as a share of `largest`."""
+def largest_gap(first: Array, second: Array) -> float:
+    """The largest difference between two arrays, where both are finite."""
     if first.size != second.size:
         return math.inf
-    gaps = np.abs(first.astype(np.float64).ravel() - second.astype(np.float64).ravel())
-    gap = float(gaps[np.isfinite(gaps)].max(initial=0))
-    return gap and float(gap / np.float64(largest))
-
-
-def examples_interact() -> NetcapError:
-    return NetcapError(
-        "the module's output for an example is random, or depends on the other examples in its batch",
-        "In inference mode, use stored statistics in place of the batch's, and draw no random numbers.",
-    )
+    return largest_finite(first.astype(np.float64).ravel() - second.astype(np.float64).ravel())

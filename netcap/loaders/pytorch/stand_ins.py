@@ -1,4 +1,4 @@
-"""Lends a module out for an export, and gives it back as it was."""
+"""Lends a module out, with stand-ins for its tensors, and gives it back as it was."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import random
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -34,11 +34,24 @@ def borrowed(module: Any) -> Iterator[Any]:
         restore.enter_context(torch.random.fork_rng([device.index for device in devices if device.type == "cuda"]))
         restore.enter_context(torch.inference_mode(False))
         restore.enter_context(torch.no_grad())
+        # Inside parametrize.cached(), a weight computed from the stand-ins would be kept for the caller's next pass.
+        restore.enter_context(replaced(torch.nn.utils.parametrize, "_cache_enabled", 0))
         for kind in {device.type for device in devices if torch.amp.is_autocast_available(device.type)}:
             restore.enter_context(torch.autocast(kind, enabled=False))
         lent = _with_stand_ins(module, restore, {})
         lent.eval()
         yield lent
+
+
+@contextmanager
+def replaced(owner: object, attribute: str, value: object) -> Iterator[None]:
+    """Sets an attribute for a while."""
+    original = getattr(owner, attribute)
+    setattr(owner, attribute, value)
+    try:
+        yield
+    finally:
+        setattr(owner, attribute, original)
 
 
 def _with_stand_ins(original: Any, restore: ExitStack, done: dict[int, Any]) -> Any:
@@ -85,16 +98,22 @@ def _swap_attributes(module: Any, restore: ExitStack, done: dict[int, Any]) -> N
         attributes[table] = {name: _with_stand_ins(each, restore, done) for name, each in attributes[table].items()}
     # Set by module.compile().
     attributes.pop("_compiled_call_impl", None)
+    # The module of a torch.export program keeps the mode that it was exported in, and these two only raise.
+    if isinstance(module, sys.modules["torch"].fx.GraphModule):
+        attributes.pop("train", None)
+        attributes.pop("eval", None)
 
 
-def fill(lent: Any, tensors: Mapping[str, Tensor]) -> None:
-    """Give a borrowed module the weights of a checkpoint, which has them by their plain names."""
+def fill(lent: Any, tensors: Mapping[str, Tensor], own_names: Sequence[str]) -> None:
+    """Gives a borrowed module the weights of a checkpoint, which has them by their plain names.
+
+    `own_names` are the keys of the module's state_dict() before it was borrowed, with any wrappers in them.
+    """
     torch = sys.modules["torch"]
-    own = {
-        plain(name): tensor
-        for name, tensor in lent.state_dict().items()
-        if isinstance(tensor, torch.Tensor) and not name.endswith("num_batches_tracked")
-    }
+    own = {}
+    for wrapped, (bare, tensor) in zip(own_names, lent.state_dict().items(), strict=True):
+        if isinstance(tensor, torch.Tensor) and not bare.endswith("num_batches_tracked"):
+            own[plain(wrapped) if plain(wrapped) in tensors else plain(bare)] = tensor
     differing = [name for name in own if name not in tensors or tensors[name].shape != tuple(own[name].shape)]
     differing += [name for name in tensors if name not in own and not name.endswith("num_batches_tracked")]
     if differing:

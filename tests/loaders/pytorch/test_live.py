@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 
 import netcap
 from netcap import NetcapError
+from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.walk import run
 from netcap.loaders import load_init
-from netcap.loaders.pytorch import export
 from netcap.loaders.safetensors.advice import EXPORT_LINES
 from netcap.options import Options
 from tests.support.nets import agree, graph_of, values_of
@@ -54,18 +54,6 @@ def assert_runs_like(module, graph, *inputs, tolerance=1e-5):
     inputs = inputs or [torch.randn(5, *graph.inputs[0].shape[1:])]
     expected = module.eval()(*inputs).detach().double().numpy()
     assert agree(run(graph, [x.double().numpy() for x in inputs])[0][:, 0], expected, tolerance)
-
-
-@pytest.fixture
-def older_exporter(monkeypatch):
-    """As without onnxscript. It is also much faster."""
-    monkeypatch.setattr(export, "find_spec", lambda name: None)
-
-
-@pytest.fixture(params=["newer", "older"])
-def each_exporter(request):
-    if request.param == "older":
-        request.getfixturevalue("older_exporter")
 
 
 @pytest.mark.usefixtures("each_exporter")
@@ -243,3 +231,86 @@ def test_a_module_that_cannot_be_measured(model, shape, words):
     with pytest.raises(NetcapError, match=words):
         netcap.analyze(model, input_shape=shape)
     assert all(type(each) is not torch.Tensor and each.requires_grad for each in model.parameters())
+
+
+def phi_of(module, shape, **options):
+    return netcap.analyze(module, input_shape=shape, **options).measures["phi"].value
+
+
+@pytest.mark.usefixtures("each_exporter")
+@pytest.mark.parametrize("orthogonal_map", ["matrix_exp", "householder"])
+def test_an_orthogonal_weight_is_measured(orthogonal_map):
+    model = nn.utils.parametrizations.orthogonal(nn.Linear(3, 5), orthogonal_map=orthogonal_map)
+    assert phi_of(model, (1, 3), p=2) == pytest.approx(3**0.5, rel=1e-5)
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_call_among_cached_parametrizations_keeps_the_gradient():
+    model = nn.utils.parametrizations.weight_norm(nn.Linear(3, 2))
+    with nn.utils.parametrize.cached():
+        assert phi_of(model, (1, 3)) == pytest.approx(model.parametrizations.weight().abs().sum().item())
+        model(torch.ones(1, 3)).sum().backward()
+    assert all(each.grad is not None for each in model.parameters())
+
+
+def test_the_module_of_an_exported_program():
+    model = trained().eval()
+    exported = torch.export.export(nn.Sequential(model.stem), (torch.zeros(SHAPE),)).module()
+    assert phi_of(exported, SHAPE) == pytest.approx(phi_of(model.stem, SHAPE))
+    with pytest.raises(NotImplementedError):
+        exported.eval()
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_failed_export_names_the_operator_and_prints_nothing(capfd):
+    class Spectrum(nn.Linear):
+        def forward(self, x):
+            return torch.linalg.svdvals(super().forward(x))
+
+    with pytest.raises(NoGraph, match=r"no translation of \w*svd") as refusal:
+        netcap.analyze(Spectrum(2, 2), input_shape=(1, 2))
+    assert "branch" not in str(refusal.value)
+    assert str(refusal.value).endswith(ARCH_NONE)
+    assert capfd.readouterr() == ("", "")
+
+
+def distance_after_one_change(model, weight):
+    """From a copy of the state dict, after one weight has moved by 3."""
+    start = copy.deepcopy(model.state_dict())
+    with torch.no_grad():
+        weight[0, 0] += 3
+    return netcap.analyze(model, input_shape=(1, 2), init=start, measure="distance").measures["distance"].value
+
+
+class Indirect(nn.Linear):
+    """It reads its weight through whatever `keep` makes of it."""
+
+    def __init__(self, keep):
+        super().__init__(2, 2)
+        self.kept = keep(self.weight)
+
+    def forward(self, x):
+        return x @ (self.kept() if callable(self.kept) else self.kept[0]).T
+
+
+@pytest.mark.usefixtures("each_exporter")
+@pytest.mark.parametrize("keep", [lambda weight: [weight], lambda weight: lambda: weight], ids=["list", "closure"])
+def test_init_reaches_a_parameter_however_it_is_read(keep):
+    model = Indirect(keep)
+    assert distance_after_one_change(model, model.weight) == pytest.approx(3)
+    assert "forward" not in vars(model)
+
+
+@pytest.mark.parametrize("keep", [lambda weight: [weight.detach()], lambda weight: [nn.Parameter(weight.clone())]])
+def test_init_is_refused_where_it_does_not_reach_a_weight(keep):
+    model = Indirect(keep)
+    with pytest.raises(NetcapError, match=r"'kept\[0\]' that its state_dict\(\) does not set"):
+        distance_after_one_change(model, model.kept[0])
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda model: torch.compile(model, backend="eager")])
+def test_init_may_be_the_state_dict_of_a_module_with_a_wrapper_inside(wrap):
+    inner = nn.Linear(2, 2)
+    model = nn.Sequential(wrap(nn.Sequential(wrap(inner), nn.ReLU())), nn.Linear(2, 1))
+    assert distance_after_one_change(model, inner.weight) == pytest.approx(3)

@@ -1,0 +1,149 @@
+"""Watches a forward pass for what an export would miss."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from netcap.errors import ARCH_NONE, NoGraph
+from netcap.loaders.pytorch.running import tensors_in
+
+# By the id of each registered tensor, the submodule that holds it, and its name there.
+Places = Mapping[int, tuple[Any, str]]
+
+
+def _intercepting(handle: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]) -> Any:
+    """A context in which PyTorch's functions go to `handle`, with their arguments and keywords."""
+
+    def intercept(mode: Any, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return handle(function, arguments, keywords or {})
+
+    base = sys.modules["torch"].overrides.TorchFunctionMode
+    return type("Intercepting", (base,), {"__torch_function__": intercept})()
+
+
+def watch_forward(module: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Refuses a forward pass that an export would get wrong. Returns the unregistered tensors that it reads.
+
+    Those are the tensors that two passes both read, and that are no parameters or buffers of the module.
+    """
+    first, second = _Watcher(module, inputs), _Watcher(module, inputs)
+    if first.fault:
+        raise first.fault
+    registered = {id(tensor) for tensor in (*module.parameters(), *module.buffers())}
+    return [tensor for key, tensor in first.read.items() if key in second.read and key not in registered]
+
+
+class _Watcher:
+    """Runs one forward pass. It holds tensors weakly, by their ids, so that activations are freed as usual."""
+
+    def __init__(self, module: Any, inputs: Sequence[Any]) -> None:
+        self.read, self.data_aliases = WeakValueDictionary[int, Any](), WeakValueDictionary[int, Any]()
+        self.fault: NoGraph | None = None
+        copies = [x.clone() for x in inputs]
+        with _intercepting(self._call):
+            outputs = module(*copies)
+        self._reads(outputs)
+
+    def _call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        torch = sys.modules["torch"]
+        result = function(*arguments, **keywords)
+        if function == torch.Tensor.data.__get__:
+            self.data_aliases[id(result)] = result
+        elif function == torch.Tensor.data.__set__:
+            self.fault = _through_data()
+        if not isinstance(result, int | torch.Size | torch.dtype | torch.device):
+            self._reads([arguments, keywords])
+        self.fault = self.fault or _dropped_argument(function, arguments, keywords)
+        return result
+
+    def _reads(self, values: Any) -> None:
+        for _, tensor in tensors_in(values):
+            self.read[id(tensor)] = tensor
+            if id(tensor) in self.data_aliases:
+                self.fault = _through_data()
+
+
+def _through_data() -> NoGraph:
+    """A write to `.data` crashes the process in the newer exporter. The older one takes its values for constants."""
+    return NoGraph(
+        "the module's forward pass goes through a tensor's .data, which no export can follow",
+        "Read it with .detach(), and constrain weights after the optimizer's step. "
+        f"Or give netcap the state_dict() with an architecture file. {ARCH_NONE}",
+    )
+
+
+def _dropped_argument(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> NoGraph | None:
+    """Seeded inputs may not show these two: in a few rows of a table, or deep in a network."""
+    torch = sys.modules["torch"]
+    functional = torch.nn.functional
+    if function is functional.embedding:
+        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        limit = given.get("max_norm")
+        # The rows that were looked up have just been cut to the limit.
+        if limit is not None and given["weight"].norm(given.get("norm_type", 2), dim=1).max() > 0.99 * limit:
+            return _dropped("an embedding's max_norm", "Shorten its rows after each step instead, with renorm_().")
+    if function in (functional.avg_pool2d, functional.avg_pool3d) and arguments:
+        ones, rest = torch.ones_like(arguments[0]), arguments[1:]
+        others = {name: value for name, value in keywords.items() if name != "divisor_override"}
+        if not torch.equal(function(ones, *rest, **keywords), function(ones, *rest[:5], **others)):
+            return _dropped("an average pool's divisor_override", "Multiply a plain average by a constant instead.")
+    return None
+
+
+def _dropped(argument: str, remedy: str) -> NoGraph:
+    return NoGraph(f"the module differs from its export, which does not keep {argument}", f"{remedy} {ARCH_NONE}")
+
+
+def places_of(module: Any) -> Places:
+    script = sys.modules["torch"].jit.ScriptModule
+    return {
+        id(tensor): (each, name)
+        for each in module.modules()
+        if not isinstance(each, script)
+        for name, tensor in (*each._parameters.items(), *each._buffers.items())
+        if tensor is not None
+    }
+
+
+def redirect_references(lent: Any, places: Places) -> None:
+    """Makes a borrowed module read its stand-ins, also where a plain list or a closure holds the originals."""
+    forward = lent.forward
+
+    def current(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(current, value))
+        return getattr(*places[id(value)]) if id(value) in places else value
+
+    def redirect(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        return function(*map(current, arguments), **{name: current(value) for name, value in keywords.items()})
+
+    @functools.wraps(forward)
+    def redirected(*arguments: Any, **keywords: Any) -> Any:
+        with _intercepting(redirect):
+            return forward(*arguments, **keywords)
+
+    vars(lent)["forward"] = redirected
+
+
+def name_of(tensor: Any, module: Any) -> str:
+    """Words for a tensor that is not registered: the attribute that leads to it, or else its shape."""
+    names = (name for name, each in _attributes(module, "", set()) if each is tensor)
+    return next((repr(name.removeprefix(".")) for name in names), f"of shape {list(tensor.shape)}")
+
+
+def _attributes(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    yield name, value
+    if isinstance(value, sys.modules["torch"].nn.Module):
+        for key, part in {**value._modules, **value._parameters, **value._buffers, **vars(value)}.items():
+            yield from _attributes(part, f"{name}.{key}", seen)
+    elif isinstance(value, dict | list | tuple):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _attributes(part, f"{name}[{key}]", seen)

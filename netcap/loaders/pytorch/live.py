@@ -10,6 +10,7 @@ from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx import load_onnx
 from netcap.loaders.pytorch import watching
+from netcap.loaders.pytorch.comparison import compare_with_export
 from netcap.loaders.pytorch.export import export, silenced
 from netcap.loaders.pytorch.inputs import input_shapes, zero_inputs
 from netcap.loaders.pytorch.stand_ins import ONE_AT_A_TIME, borrowed, fill
@@ -57,5 +58,7 @@ def read_module(module: Any, options: Options, change: Callable[[Any], None] = l
                 watching.redirect_references(lent, places)
             proto, note = export(lent, zeros)
             model = load_onnx(proto, replace(options, input_shapes={}))
-    model = replace(model, format="pytorch", notes=(note, *model.notes))
+            warnings = compare_with_export(lent, zeros, proto, model.graph)
+    notes = (note, *warnings, *model.notes)
+    model = replace(model, format="pytorch", notes=notes, warnings=(*warnings, *model.warnings))
     return ModuleReading(model, [tensor for tensor in unregistered if id(tensor) not in places])

@@ -1,0 +1,127 @@
+"""A live module is held against its export."""
+
+import pytest
+
+import netcap
+from netcap.errors import ARCH_NONE, NoGraph
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+nn, functional = torch.nn, torch.nn.functional
+
+
+class Around(nn.Module):
+    """A function of the input and of a dense layer from 4 to 3 units."""
+
+    def __init__(self, function):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer, self.function = nn.Linear(4, 3), function
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+def assert_refused(module, shape, words="differs from its export"):
+    with pytest.raises(NoGraph, match=words) as refusal:
+        netcap.analyze(module, input_shape=shape)
+    assert str(refusal.value).endswith(ARCH_NONE)
+
+
+def assert_compared(module, shape, **options):
+    report = netcap.analyze(module, input_shape=shape, **options)
+    assert not any("not compared" in note for note in report.notes)
+    return report.measures["phi"].value
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_dropped_divisor_is_found_however_little_it_moves_the_output():
+    model = nn.Sequential(nn.AvgPool2d(2, divisor_override=1), nn.Flatten(), nn.Linear(1, 1))
+    nn.init.constant_(model[2].weight, 1e-9)
+    assert_refused(model, (1, 1, 2, 2), "divisor_override")
+
+
+@pytest.mark.usefixtures("each_exporter")
+@pytest.mark.parametrize("row", [0, 500])
+def test_max_norm_is_found_where_one_row_exceeds_it(row):
+    table = torch.zeros(1000, 2)
+    table[row] = 5
+    assert_refused(nn.Embedding.from_pretrained(table, max_norm=1.0), (1, 1), "max_norm")
+    assert table[row].tolist() == [5, 5]
+
+
+@pytest.mark.usefixtures("older_exporter")
+def test_arguments_that_change_nothing_are_kept():
+    assert assert_compared(nn.AvgPool2d(2, divisor_override=4), (1, 1, 2, 2)) == pytest.approx(1)
+    assert assert_compared(nn.Embedding.from_pretrained(torch.ones(3, 2), max_norm=9.0), (1, 1)) == pytest.approx(6)
+
+
+def exported_as(function, other):
+    """A function that an export takes for another."""
+    return lambda layer, x: (other if torch.onnx.is_in_onnx_export() else function)(layer, x)
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda layer, x: functional.softplus(layer(x), threshold=0.1),
+        exported_as(lambda layer, x: layer(x).clamp(0, 6), lambda layer, x: layer(x).relu()),
+        exported_as(lambda layer, x: (x, 2 * layer(x)), lambda layer, x: (x, layer(x))),
+        exported_as(lambda layer, x: (9 * layer(x) - 50).sigmoid(), lambda layer, x: (9 * layer(x) - 40).sigmoid()),
+        exported_as(lambda layer, x: layer(x).argmin(1), lambda layer, x: layer(x).argmax(1)),
+    ],
+    ids=["threshold", "far out", "second output", "saturated", "labels"],
+)
+def test_a_module_that_differs_from_its_export_is_refused(function, batch):
+    assert_refused(Around(function), (batch, 4))
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_module_whose_examples_interact_is_refused():
+    assert_refused(Around(lambda layer, x: layer(x) - layer(x).mean(0)), (1, 4), "depends on the other examples")
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda layer, x: layer(x).T,
+        lambda layer, x: layer(x).squeeze(),
+        lambda layer, x: {"scores": layer(x), "constant": layer.bias},
+        lambda layer, x: layer(x).softmax(1),
+        lambda layer, x: layer(x).log_softmax(1),
+        lambda layer, x: layer(x).argmax(1),
+        lambda layer, x: (layer(x).sigmoid() > 0.5).float(),
+        lambda layer, x: 2 * layer(x).float().tanh(),
+    ],
+)
+def test_a_module_that_agrees_is_measured(function, batch, dtype):
+    model = Around(function).to(dtype)
+    assert assert_compared(model, (batch, 4)) == pytest.approx(model.layer.weight.double().abs().sum().item())
+
+
+@pytest.mark.usefixtures("older_exporter")
+def test_a_module_that_takes_one_example_only_is_measured():
+    assert assert_compared(Around(lambda layer, x: layer(x.view(1, -1))), (1, 4)) > 0
+
+
+@pytest.mark.usefixtures("older_exporter")
+def test_an_overflow_in_the_modules_own_type_is_no_difference():
+    model = nn.Sequential(nn.Linear(4, 2), nn.ReLU(), nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1)).half()
+    nn.init.constant_(model[0].weight, 30_000)
+    nn.init.constant_(model[2].weight, 1e-6)
+    assert assert_compared(model, (1, 4)) > 0
+
+
+def test_an_inner_tensor_is_compared_through_what_follows_it():
+    assert assert_compared(Around(lambda layer, x: functional.layer_norm(layer(x), [3])), (1, 4), output="linear") > 0
+
+
+def test_a_module_that_samples_is_measured_with_a_warning():
+    model = Around(lambda layer, x: layer(x) + torch.randn(1, 3))
+    report = netcap.analyze(model, input_shape=(1, 4), output="linear")
+    assert any("not compared with its export" in warning for warning in report.warnings)

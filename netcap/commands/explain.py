@@ -47,7 +47,7 @@ def explain(
     with concerning(label(source)):
         subject = Subject(load(source, options), options)
         report = report_on(label(source), subject, part_of(progress, 0.0, 0.3))
-        log_phi = subject.measure(ENTRIES["phi_with_bias"])
+        log_phi = ENTRIES["phi_with_bias"](subject)
         shares = layer_shares(subject.layering, options.p, log_phi, part_of(progress, 0.3, 1.0))
         subject.model.require_unchanged()
     explanation = Explanation(replace(report, notes=(*report.notes, _NOTE)), shares)

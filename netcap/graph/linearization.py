@@ -11,32 +11,17 @@ import numpy as np
 
 from netcap.engine.arithmetic import Arithmetic, Linear, Values
 from netcap.engine.runs import Runs
+from netcap.graph import primitives
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.primitives import (
-    Activation,
-    Affine,
-    Concat,
-    Constant,
-    Input,
-    Maximum,
-    MaxPool,
-    Operation,
-    Reshape,
-    Stencil,
-    Sum,
-    Take,
-    Transpose,
-    WithoutParameters,
-)
-from netcap.graph.resident import ResidentConvolution
+from netcap.graph.primitives import Activation, Maximum, MaxPool, Move, Operation, WithoutParameters
 from netcap.graph.walk import as_runs, examples_of, walk, walk_backward
 from netcap.graph.windows import PADDING
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 # Each is its own linearization, because the arithmetic `Linear` leaves out shifts and constants.
-_AFFINE = (Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum, Stencil, Convolution, ResidentConvolution)
+_AFFINE = (Move, Convolution, primitives.Input, primitives.Constant, primitives.Affine, primitives.Sum)
 
 
 class Linearization:
@@ -45,7 +30,7 @@ class Linearization:
     def __init__(self, graph: Graph, inputs: Sequence[Array]) -> None:
         given = {node: [as_runs(x, node)] for node, x in zip(graph.inputs, inputs, strict=True)}
         self.points = len(given[graph.inputs[0]][0].values)
-        bent = [node for node in graph.nodes if type(node.operation) not in _AFFINE]
+        bent = [node for node in graph.nodes if not _is_affine(node.operation)]
         values = walk(
             graph.nodes, [Values()], [*graph.outputs, *(each for node in bent for each in node.inputs)], given
         )
@@ -68,6 +53,10 @@ class Linearization:
         given = {node: as_runs(u, node) for node, u in zip(graph.outputs, weights, strict=True)}
         results = walk_backward(graph.nodes, Linear(), given, graph.inputs)
         return [examples_of(results[node], max(self.points, len(weights[0]))) for node in graph.inputs]
+
+
+def _is_affine(operation: Operation) -> bool:
+    return isinstance(operation, _AFFINE) or type(operation) is primitives.Stencil
 
 
 @np.errstate(all="ignore")

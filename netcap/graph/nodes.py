@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from netcap.errors import NetcapError
 from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Input, Operation, Role
+from netcap.graph.primitives import Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array, Tensor
@@ -39,6 +40,10 @@ class Node:
     def measured_operation(self) -> Operation:
         """What a data operation is read as, or else the operation itself."""
         return self.operation.as_read() if isinstance(self.operation, DataOperation) else self.operation
+
+    def reading(self, inputs: tuple[Node, ...], operation: Operation | None = None) -> Node:
+        """A copy with other inputs, and perhaps another operation."""
+        return Node(self.name, operation or self.operation, self.role, inputs, self.shape)
 
     def __repr__(self) -> str:
         return f"Node({self.name!r}, {type(self.operation).__name__}, {self.shape})"
@@ -106,6 +111,15 @@ class Graph:
         """Views of one tensor count once."""
         return list(dict.fromkeys(port.node.behind_views for port in self.output_ports if port.node))
 
+    @cached_property
+    def consumers(self) -> dict[Node, list[Node]]:
+        """For each node, those that read it, once for each of their inputs that it is."""
+        consumers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in node.inputs:
+                consumers[source].append(node)
+        return consumers
+
     @property
     def rounds(self) -> bool:
         """On data it rounds, as a quantized model does."""
@@ -127,34 +141,33 @@ class Graph:
         """The same graph, node for node, with these operations in place of the nodes' own."""
         if not operations:
             return self
-        successor: dict[Node, Node] = {}
-        for node in self.nodes:
-            inputs = tuple(successor[source] for source in node.inputs)
-            successor[node] = Node(node.name, operations.get(node, node.operation), node.role, inputs, node.shape)
-        return self.rebuilt(list(successor.values()), successor)
+        return self.rewritten(lambda node, inputs: node.reading(inputs, operations.get(node)))
 
-    def as_read(self) -> Graph:
+    def without_data_operations(self) -> Graph:
         """The network that is measured: nothing rounds or imputes, and a one-hot encoding is an input."""
         if not any(isinstance(node.operation, DataOperation) for node in self.nodes):
             return self
+        encodings = [Port(node.name, node) for node in self.nodes if node.role is Role.INPUT and node.inputs]
+        graph = replace(self, input_ports=(*self.input_ports, *encodings))
+        return graph.rewritten(
+            lambda node, inputs: node.reading(() if node.role is Role.INPUT else inputs, node.measured_operation)
+        ).pruned()
+
+    def rewritten(self, rewrite: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
+        """`rewrite` gets each node with its rewritten inputs, and gives its successor, which may read new nodes."""
         successor: dict[Node, Node] = {}
-        encodings = []
+        nodes: dict[Node, None] = {}
+
+        def enter(node: Node) -> None:
+            for source in node.inputs:
+                if source not in nodes:
+                    enter(source)
+            nodes[node] = None
+
         for node in self.nodes:
-            operation = node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
-            inputs = () if isinstance(operation, Input) else tuple(successor[source] for source in node.inputs)
-            successor[node] = Node(node.name, operation, node.role, inputs, node.shape)
-            if node.inputs and not inputs:
-                encodings.append(Port(node.name, successor[node]))
-        graph = self.rebuilt(list(successor.values()), successor)
-        return replace(graph, input_ports=(*graph.input_ports, *encodings)).pruned()
-
-    def rebuilt(self, nodes: Sequence[Node], successor: dict[Node, Node]) -> Graph:
-        """The graph with these nodes, in which each port has the successor of its node."""
-
-        def moved(ports: tuple[Port, ...]) -> tuple[Port, ...]:
-            return tuple(replace(port, node=port.node and successor.get(port.node)) for port in ports)
-
-        return Graph(tuple(nodes), moved(self.input_ports), moved(self.output_ports))
+            successor[node] = rewrite(node, tuple(successor[source] for source in node.inputs))
+            enter(successor[node])
+        return self._with_nodes(tuple(nodes), successor)
 
     def pruned(self) -> Graph:
         """Without the nodes that reach no output."""
@@ -162,8 +175,12 @@ class Graph:
         for node in reversed(self.nodes):
             if node in live:
                 live.update(node.inputs)
-        nodes = [node for node in self.nodes if node in live]
-        return self.rebuilt(nodes, {node: node for node in nodes})
+        nodes = tuple(node for node in self.nodes if node in live)
+        return self._with_nodes(nodes, {node: node for node in nodes})
+
+    def _with_nodes(self, nodes: tuple[Node, ...], successor: Mapping[Node, Node]) -> Graph:
+        ports = tuple(replace(port, node=port.node and successor.get(port.node)) for port in self.ports)
+        return Graph(nodes, ports[: len(self.input_ports)], ports[len(self.input_ports) :])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from netcap.weights.tensors import Array
 class DataOperation(InMemoryOperation):
     """Such as a rounding, which is read as a view. It has one input, and its node has the role of what it is read as.
 
-    It only computes values. For any other walk, `Graph.as_read` replaces it first.
+    It only computes values. For any other walk, `Graph.without_data_operations` replaces it first.
     """
 
     @abstractmethod

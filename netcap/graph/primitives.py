@@ -76,6 +76,21 @@ class WithoutParameters(InMemoryOperation):
         return self
 
 
+class Move(WithoutParameters):
+    """Each entry of its result is an entry of an input."""
+
+
+class EntryByEntry(InMemoryOperation):
+    """In row-major order, each entry of its result depends only on the same entry of each input.
+
+    Its parameters broadcast against the result. Its edges have the weight 1 unless it says otherwise: an activation is
+    no edge, and for a gradient `Linearization` first replaces it by its slopes.
+    """
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Reshape() for _ in shapes]
+
+
 def as_tensors(arrays: Mapping[str, Array | None]) -> dict[str, Tensor]:
     return {name: ArrayTensor(name, values) for name, values in arrays.items() if values is not None}
 
@@ -85,25 +100,19 @@ def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Input(WithoutParameters):
+class Input(WithoutParameters, EntryByEntry):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return Runs.shared(arithmetic.zero, shape)
 
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return []
-
 
 @dataclass(frozen=True, eq=False)
-class Constant(InMemoryOperation):
+class Constant(EntryByEntry):
     """Entries that padding or a concatenation brings in."""
 
     values: Array
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return arithmetic.constant(Runs.shared(self.values, shape))
-
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return []
 
     @property
     def parameters(self) -> Mapping[str, Tensor]:
@@ -114,16 +123,13 @@ class Constant(InMemoryOperation):
 
 
 @dataclass(frozen=True, eq=False)
-class Reshape(WithoutParameters):
+class Reshape(Move, EntryByEntry):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return inputs[0].reshaped(shape)
 
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return [self]
-
 
 @dataclass(frozen=True, eq=False)
-class Transpose(WithoutParameters):
+class Transpose(Move):
     order: tuple[int, ...]
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
@@ -134,7 +140,7 @@ class Transpose(WithoutParameters):
 
 
 @dataclass(frozen=True, eq=False)
-class Take(WithoutParameters):
+class Take(Move):
     """The entries at these positions of one axis."""
 
     axis: int
@@ -151,7 +157,7 @@ class Take(WithoutParameters):
 
 
 @dataclass(frozen=True, eq=False)
-class Concat(WithoutParameters):
+class Concat(Move):
     axis: int
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
@@ -163,7 +169,7 @@ class Concat(WithoutParameters):
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(InMemoryOperation):
+class Affine(EntryByEntry):
     """x · scale + shift, with constants that broadcast against x."""
 
     scale: Array | None = None
@@ -187,16 +193,13 @@ class Affine(InMemoryOperation):
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(WithoutParameters):
+class Sum(WithoutParameters, EntryByEntry):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return reduce(partial(combine, arithmetic.add), inputs)
 
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return [Reshape() for _ in shapes]
-
 
 @dataclass(frozen=True, eq=False)
-class Activation(InMemoryOperation):
+class Activation(EntryByEntry):
     function: ActivationFunction
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
@@ -205,10 +208,6 @@ class Activation(InMemoryOperation):
     def _values(self, x: Runs) -> Runs:
         x = x.spelled_out_for(self.function.parameters.values())
         return x.with_values(self.function(x.values))
-
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        """An activation is no edge. For a gradient, `Linearization` first replaces it by its slopes."""
-        return [Reshape()]
 
     @property
     def parameters(self) -> Mapping[str, Tensor]:
@@ -249,7 +248,7 @@ class MaxPool(Stencil):
 
 
 @dataclass(frozen=True, eq=False)
-class Maximum(WithoutParameters):
+class Maximum(WithoutParameters, EntryByEntry):
     """The largest, or the least, of tensors of one shape: max-pool units with an edge from each."""
 
     least: bool = False
@@ -262,9 +261,6 @@ class Maximum(WithoutParameters):
         join, _ = arithmetic.pooling()
         terms = aligned([mirrored(x) for x in inputs])
         return mirrored(terms[0].with_values(join(np.stack(np.broadcast_arrays(*(x.values for x in terms))), 0)))
-
-    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
-        return [Reshape() for _ in shapes]
 
 
 def _join_taps(

@@ -86,7 +86,7 @@ class Layering:
 
 
 def find_layers(graph: Graph) -> Layering:
-    graph = with_plain_pools(graph.as_read())
+    graph = with_plain_pools(graph.without_data_operations())
     is_layer = {node for node in graph.nodes if node.role in _LAYER_ROLES} | _linear_layers(graph)
 
     levels: dict[Node, int] = {}

@@ -23,28 +23,27 @@ def _padding_inside_pools(graph: Graph) -> Graph:
     """Makes padding with -inf a part of the max-pool that reads it."""
     if not any(map(_is_minus_infinity, graph.nodes)):
         return graph
-    nodes: list[Node] = []
-    successor: dict[Node, Node] = {}
     # For a padded tensor, a node with its other entries, and where they lie.
     unpadded: dict[Node, tuple[Node, Kept]] = {}
-    for node in graph.nodes:
-        successor[node] = replace(node, inputs=tuple(successor[source] for source in node.inputs))
-        computed = [source for source in node.inputs if not _is_minus_infinity(source)]
-        if len(computed) == 1 and (computed[0] in unpadded or len(node.inputs) > 1):
+
+    def rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
+        successor = node.reading(inputs)
+        computed = [source for source in inputs if not _is_minus_infinity(source)]
+        if len(computed) == 1 and (computed[0] in unpadded or len(inputs) > 1):
             (source,) = computed
-            inner, kept = unpadded.get(source) or (successor[source], [*map(range, source.shape)])
+            inner, kept = unpadded.get(source) or (source, [*map(range, source.shape)])
             if isinstance(node.operation, MaxPool):
-                successor[node] = replace(node, operation=_padded_pool(node.operation, source, kept), inputs=(inner,))
-            elif isinstance(node.operation, Concat):
+                return node.reading((inner,), _padded_pool(node.operation, source, kept))
+            if isinstance(node.operation, Concat):
                 axis = node.operation.axis
-                before = sum(each.shape[axis] for each in node.inputs[: node.inputs.index(source)])
+                before = sum(each.shape[axis] for each in inputs[: inputs.index(source)])
                 shifted = range(kept[axis].start + before, kept[axis].stop + before)
-                unpadded[node] = inner, [*kept[:axis], shifted, *kept[axis + 1 :]]
+                unpadded[successor] = inner, [*kept[:axis], shifted, *kept[axis + 1 :]]
             elif (moved := _kept_through(node, kept)) is not None:
-                nodes.append(replace(node, inputs=(inner,), shape=tuple(map(len, moved))))
-                unpadded[node] = nodes[-1], moved
-        nodes.append(successor[node])
-    return graph.rebuilt(nodes, successor).pruned()
+                unpadded[successor] = replace(node, inputs=(inner,), shape=tuple(map(len, moved))), moved
+        return successor
+
+    return graph.rewritten(rewrite).pruned()
 
 
 def _is_minus_infinity(node: Node) -> bool:
@@ -74,8 +73,7 @@ def _padded_pool(pool: MaxPool, padded: Node, kept: Kept) -> MaxPool:
 
 def _activations_before_pools(graph: Graph) -> Graph:
     """Reads an activation that is a max-pool's only consumer as coming before it."""
-    uses = Counter(source for node in graph.nodes for source in node.inputs)
-    uses.update(port.node for port in graph.output_ports if port.node)
+    outputs = Counter(port.node for port in graph.output_ports)
     # For a node that only one consumer reads: the first max-pool that an activation there could move before.
     first_pool: dict[Node, Node] = {}
     hoisted: dict[Node, list[Node]] = defaultdict(list)
@@ -87,22 +85,16 @@ def _activations_before_pools(graph: Graph) -> Graph:
             hoisted[pool].append(node)
         elif node.role is not Role.VIEW:
             pool = None
-        if pool and uses[node] == 1:
+        if pool and len(graph.consumers[node]) + outputs[node] == 1:
             first_pool[node] = pool
 
     if not hoisted:
         return graph
     left = {activation for activations in hoisted.values() for activation in activations}
-    nodes: list[Node] = []
-    successor: dict[Node, Node] = {}
-    for node in graph.nodes:
-        inputs = tuple(successor[source] for source in node.inputs)
+
+    def rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
         for activation in hoisted.get(node, ()):
             inputs = tuple(replace(activation, inputs=(source,), shape=source.shape) for source in inputs)
-            nodes += inputs
-        if node in left:
-            nodes.append(Node(node.name, Reshape(), Role.VIEW, inputs, node.shape))
-        else:
-            nodes.append(Node(node.name, node.operation, node.role, inputs, node.shape))
-        successor[node] = nodes[-1]
-    return graph.rebuilt(nodes, successor)
+        return Node(node.name, Reshape(), Role.VIEW, inputs, node.shape) if node in left else node.reading(inputs)
+
+    return graph.rewritten(rewrite)

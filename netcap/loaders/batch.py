@@ -10,7 +10,17 @@ import numpy as np
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
 from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Activation, Affine, Concat, Constant, Operation, Stencil, Take, Transpose
+from netcap.graph.primitives import (
+    Concat,
+    Constant,
+    EntryByEntry,
+    Input,
+    Operation,
+    Stencil,
+    Take,
+    Transpose,
+    as_tensors,
+)
 from netcap.graph.windows import Taps
 from netcap.weights.tensors import Array
 
@@ -33,26 +43,22 @@ class _Place:
 
 def one_example(graph: Graph, examples: int) -> Graph:
     reduction = _Reduction(examples)
-    for node in graph.nodes:
-        if not isinstance(node.operation, Constant):
-            reduction.add(node)
+    reduced = graph.rewritten(reduction.rewrite)
 
-    def with_batch(port: Port) -> Port:
+    def with_batch(port: Port, reduced_port: Port) -> Port:
         if port.node is None:
             return port
         place = reduction.place(port.node)
         shape = tuple(-1 if place and axis == place.axis else size for axis, size in enumerate(port.node.shape))
-        return replace(port, batch=BatchLayout(shape, reduction.outer[port.node]))
+        return replace(reduced_port, batch=BatchLayout(shape, reduction.outer[port.node]))
 
-    ported = Graph(graph.nodes, tuple(map(with_batch, graph.input_ports)), tuple(map(with_batch, graph.output_ports)))
-    return ported.rebuilt(reduction.nodes, reduction.successor)
+    inputs = tuple(map(with_batch, graph.input_ports, reduced.input_ports))
+    return Graph(reduced.nodes, inputs, tuple(map(with_batch, graph.output_ports, reduced.output_ports))).pruned()
 
 
 class _Reduction:
     def __init__(self, examples: int) -> None:
         self.examples = examples
-        self.nodes: list[Node] = []
-        self.successor: dict[Node, Node] = {}
         # In row-major order, a tensor is (outer, examples, the rest).
         self.outer: dict[Node, int] = {}
 
@@ -66,20 +72,25 @@ class _Reduction:
                 return _Place(axis, outer // before, inner // after)
         return None
 
-    def add(self, node: Node) -> None:
+    def rewrite(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         sources = [source for source in node.inputs if source in self.outer]
         operation = node.operation
-        if not sources:
-            self.outer[node] = 1
-        elif isinstance(node.operation, Transpose | Take | Concat | Stencil | Convolution):
-            operation = self._rearranging(node, sources)
-        else:
-            operation = self._entrywise(node, sources)
+        match operation:
+            case Constant():
+                # Each of its consumers gets a copy of its own.
+                return node
+            case Input():
+                self.outer[node] = 1
+            case EntryByEntry() | DataOperation():
+                operation = self._entrywise(node, sources)
+            case Transpose() | Take() | Concat() | Stencil() | Convolution():
+                operation = self._rearranging(node, sources)
+            case _:
+                raise TypeError(f"{type(operation).__name__} has no rule for a batch")
         place = self.place(node)
         shape = (node.size // self.examples,) if place is None else self._shape(node, place)
-        inputs = tuple(self.successor.get(source) or self._constant(source, node) for source in node.inputs)
-        self.successor[node] = replace(node, operation=operation, inputs=inputs, shape=shape)
-        self.nodes.append(self.successor[node])
+        inputs = tuple(self._constant(each, node) if isinstance(each.operation, Constant) else each for each in inputs)
+        return Node(node.name, operation, node.role, inputs, shape)
 
     def _shape(self, node: Node, place: _Place) -> tuple[int, ...]:
         return (*node.shape[: place.axis], place.outer * place.inner, *node.shape[place.axis + 1 :])
@@ -88,15 +99,10 @@ class _Reduction:
         if len({self.outer[source] for source in sources}) > 1:
             raise ExamplesMeet(node)
         self.outer[node] = self.outer[sources[0]]
-        match node.operation:
-            case Affine(scale, shift):
-                return Affine(*(None if values is None else self._alike(values, node) for values in (scale, shift)))
-            case Activation(function):
-                alike = {name: self._alike(values, node) for name, values in function.parameters.items()}
-                return Activation(replace(function, **alike))
-            case DataOperation():
-                return node.operation.for_one_example(lambda values: self._alike(values, node))
-        return node.operation
+        if isinstance(node.operation, DataOperation):
+            return node.operation.for_one_example(lambda values: self._alike(values, node))
+        alike = {name: self._alike(tensor.whole(), node) for name, tensor in node.operation.parameters.items()}
+        return node.operation.with_parameters(as_tensors(alike))
 
     def _rearranging(self, node: Node, sources: list[Node]) -> Operation:
         places = [place for place in map(self.place, sources) if place]
@@ -141,8 +147,7 @@ class _Reduction:
         assert place is not None
         assert isinstance(constant.operation, Constant)
         operation = Constant(self._alike(constant.operation.values, consumer))
-        self.nodes.append(replace(constant, operation=operation, shape=self._shape(constant, place)))
-        return self.nodes[-1]
+        return replace(constant, operation=operation, shape=self._shape(constant, place))
 
     def _alike(self, values: Array, node: Node) -> Array:
         """One example's part of a constant that broadcasts against the node. Every example must get the same."""

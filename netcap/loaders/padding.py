@@ -15,7 +15,7 @@ def check_infinite_padding(graph: Graph) -> None:
     constants = [node.operation for node in graph.nodes if isinstance(node.operation, Constant)]
     if not any(np.isneginf(constant.values).any() for constant in constants):
         return
-    graph = graph.as_read()
+    graph = graph.without_data_operations()
     infinite: set[Node] = set()
     outputs = set(graph.outputs)
 

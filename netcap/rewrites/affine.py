@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,8 +54,7 @@ def affine_maps(layering: Layering) -> dict[Node, AffineMap]:
 
 
 def _shared_sums(layering: Layering) -> set[Node]:
-    uses = Counter(source for node in layering.graph.nodes for source in node.inputs)
-    shared = {node for node, count in uses.items() if count > 1}
+    shared = {node for node, consumers in layering.graph.consumers.items() if len(consumers) > 1}
     # What a view or a scale reads is shared if its result is.
     for node in reversed(layering.graph.nodes):
         if node in shared and node not in layering.layers and len(node.inputs) == 1:

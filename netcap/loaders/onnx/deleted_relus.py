@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from netcap.graph import primitives
 from netcap.graph.activations import Clip, Relu
+from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Activation, Affine, Constant, Operation, Role, Stencil
+from netcap.graph.primitives import Activation, Affine, Constant, Role
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.operators.rounding import IntegerInput, OnGrid, Rounding
 from netcap.weights.tensors import Array
@@ -40,19 +39,15 @@ def read_roundings(graph: Graph, calls: Sequence[Call]) -> tuple[Graph, list[str
 
 def _with_relus_before(graph: Graph, roundings: set[Node]) -> tuple[Graph, int]:
     """The same function, and the number of new layers. A tensor that is rounded once for each reader gets one."""
-    nodes: list[Node] = []
-    successor: dict[Node, Node] = {}
     relus: dict[Node, Node] = {}
-    for node in graph.nodes:
-        inputs = tuple(successor[source] for source in node.inputs)
+
+    def rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node in roundings:
-            if inputs[0] not in relus:
-                relus[inputs[0]] = Node(node.name, Activation(Relu()), Role.ACTIVATION, inputs, node.shape)
-                nodes.append(relus[inputs[0]])
-            inputs = (relus[inputs[0]],)
-        successor[node] = replace(node, inputs=inputs)
-        nodes.append(successor[node])
-    return graph.rebuilt(nodes, successor), len(relus)
+            relu = Node(node.name, Activation(Relu()), Role.ACTIVATION, inputs, node.shape)
+            inputs = (relus.setdefault(inputs[0], relu),)
+        return node.reading(inputs)
+
+    return graph.rewritten(rewrite), len(relus)
 
 
 def _doing_a_relus_work(graph: Graph) -> set[Node]:
@@ -68,10 +63,6 @@ def _doing_a_relus_work(graph: Graph) -> set[Node]:
     return relus
 
 
-def _as_read(node: Node) -> Operation:
-    return node.operation.as_read() if isinstance(node.operation, DataOperation) else node.operation
-
-
 def _sign_of(values: Array) -> int:
     # Padding with −∞ is part of a max-pool, and never its result.
     finite = values[np.isfinite(values)]
@@ -83,7 +74,7 @@ def _common(signs: Sequence[int]) -> int:
 
 
 def _sign(node: Node, sources: Sequence[int]) -> int:
-    match _as_read(node):
+    match node.measured_operation:
         case Activation(function):
             return _NEVER_NEGATIVE if function.never_negative else _ANY_SIGN
         case Constant(values):
@@ -91,11 +82,13 @@ def _sign(node: Node, sources: Sequence[int]) -> int:
         case Affine(scale, shift):
             scaled = sources[0] if scale is None else sources[0] * _sign_of(scale)
             return scaled if shift is None or not shift.any() else _common([scaled, _sign_of(shift)])
-        case Stencil():
-            return sources[0]
-    if node.role is Role.INPUT:
-        return _NEVER_NEGATIVE
-    return _ANY_SIGN if node.role is Role.MIX else _common(sources)
+        case primitives.Input():
+            return _NEVER_NEGATIVE
+        case Convolution():
+            return _ANY_SIGN
+        case primitives.Move() | primitives.Sum() | primitives.Stencil() | primitives.Maximum():
+            return _common(sources)
+    raise TypeError(f"{type(node.operation).__name__} has no rule for signs")
 
 
 def _signed_inputs(graph: Graph) -> set[Node]:
@@ -119,18 +112,15 @@ def _signed_inputs(graph: Graph) -> set[Node]:
 def _read_only_by_rectifiers(graph: Graph) -> set[Node]:
     """The tensors that nothing but a Relu or a Clip reads, directly or through views."""
     outputs = {port.node for port in graph.output_ports}
-    readers: dict[Node, list[Node]] = defaultdict(list)
     rectified: set[Node] = set()
 
     def rectifies(reader: Node) -> bool:
-        operation = _as_read(reader)
+        operation = reader.measured_operation
         if isinstance(operation, Activation):
             return operation.function.is_relu or isinstance(operation.function, Clip)
         return reader.role is Role.VIEW and reader in rectified
 
     for node in reversed(graph.nodes):
-        if node not in outputs and all(map(rectifies, readers[node])):
+        if node not in outputs and all(map(rectifies, graph.consumers[node])):
             rectified.add(node)
-        for source in node.inputs:
-            readers[source].append(node)
     return rectified

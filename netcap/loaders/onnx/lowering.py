@@ -54,19 +54,15 @@ class Lowering:
         self.strings = string_categories(plan.calls)
         read = {name for call in plan.calls for name in call.reads}
         self.constants = {name: file.tensor(proto, name) for name, proto in file.initializers.items() if name in read}
+        # Those of the last graph that was built. Until then, only the constants that no shape changes.
+        self.tensors = Tensors(self, 1)
+        self.constants = self.tensors.constants
         self.remaining: list[Call] = []
-        folder = ConstantFolder(file)
         for call in plan.calls:
             if call.writes[0] not in plan.wiring.computed and all(name in self.constants for name in call.reads):
-                try:
-                    results = folder.fold(call, [self.constants[name] if name else None for name in call.inputs])
-                except NetcapError as error:
-                    raise _located(error, call) from None
-                self.constants.update(zip(call.outputs, results, strict=False))
+                self.tensors.add(call)
             else:
                 self.remaining.append(call)
-        # Those of the last graph that was built.
-        self.tensors = Tensors(self, 1)
 
     def graph(self, shapes: Mapping[str, Shape], examples: int) -> Graph:
         """The graph at these shapes. Sizes are held against the limits for each of the examples."""

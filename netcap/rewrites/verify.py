@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,18 @@ from netcap.engine.runs import Runs
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.walk import Visit, run
-from netcap.rewrites import probes
 from netcap.rewrites.dense import Dense, out_of_range
 from netcap.weights.tensors import Array
 
+PER_GROUP = 64
+SCALES = (0.1, 1.0, 10.0, 100.0)
+# Offsets and units of measurement are taken out of the inputs in the first layers.
+_LAYERS_SEARCHED = 4
+# Nanoseconds since 1970 still fit.
+_FARTHEST = 1e19
+_RIDGE = 1e-12
 # The inputs around zero, over which the largest difference is reported.
-PROBES = len(probes.SCALES) * probes.PER_GROUP
+PROBES = len(SCALES) * PER_GROUP
 # Of the largest output in a group. Rounding the new weights to float32 stays well below this.
 _TOLERANCE = 1e-4
 
@@ -29,7 +35,7 @@ class Comparison:
     """The original's outputs on groups of inputs, each with the difference that is allowed there."""
 
     def __init__(self, original: Graph, network: Dense) -> None:
-        groups = [*probes.around_zero(network), *probes.where_units_switch(network)]
+        groups = [*around_zero(network), *where_units_switch(network)]
         flat = np.concatenate(groups).astype(network.dtype).astype(np.float64)
         columns = np.split(flat, np.cumsum([node.size for node in original.inputs])[:-1], axis=1)
         self._inputs = dict(zip((port.name for port in original.input_ports if port.node), columns, strict=True))
@@ -47,13 +53,13 @@ class Comparison:
                 "so nothing was written",
                 f"Its weights and sums lose too much in {dtype}. Try another form, or centre the inputs beforehand.",
             )
-        return float(differences[:, : len(probes.SCALES)].max())
+        return float(differences[:, : len(SCALES)].max())
 
 
 def _outputs(graph: Graph, inputs: Mapping[str, Array], visit: Visit | None = None) -> list[Array]:
     """Each has a row for each group."""
     given = [inputs[port.name] for port in graph.input_ports if port.node]
-    return [values.reshape(len(values) // probes.PER_GROUP, -1) for values in run(graph, given, visit)]
+    return [values.reshape(len(values) // PER_GROUP, -1) for values in run(graph, given, visit)]
 
 
 def _rounding(dtype: np.dtype[Any]) -> Visit:
@@ -66,3 +72,61 @@ def _rounding(dtype: np.dtype[Any]) -> Visit:
         return [results[0].with_values(rounded)]
 
     return visit
+
+
+def around_zero(network: Dense) -> list[Array]:
+    """Groups of shape (examples, entries of all inputs)."""
+    random = np.random.default_rng(0)
+    return [random.uniform(-scale, scale, (PER_GROUP, _width(network))) for scale in SCALES]
+
+
+def where_units_switch(network: Dense) -> list[Array]:
+    """A network that takes timestamps is affine near 0, and so large there that a gross error would look small."""
+    random, groups = np.random.default_rng(1), []
+    for matrix, bias in _first_layers_as_affine(network):
+        # In these units, each input moves the layer about as much as any other.
+        spread = _inverse_sizes(matrix, axis=0)
+        centre = np.nan_to_num(spread * _nearest_root(matrix * spread, bias))
+        group = centre + spread * random.uniform(-1, 1, (PER_GROUP, len(centre)))
+        groups.append(np.clip(group, -_FARTHEST, _FARTHEST))
+    return groups
+
+
+def _width(network: Dense) -> int:
+    return sum(map(len, network.layers[: network.inputs]))
+
+
+def _first_layers_as_affine(network: Dense) -> Iterator[tuple[Array, Array]]:
+    """What each layer's units get from the inputs while all units below are active."""
+    ends = np.cumsum([len(layer) for layer in network.layers[: network.inputs]])
+    maps: dict[int, tuple[Array, Array]] = {}
+    for index, layer in enumerate(network.layers[network.inputs :][:_LAYERS_SEARCHED], start=network.inputs):
+        matrix, bias = np.zeros((len(layer), ends[-1])), layer.bias.copy()
+        for source, weights in layer.weights.items():
+            if source in maps:
+                matrix += weights @ maps[source][0]
+                bias += weights @ maps[source][1]
+            else:
+                matrix[:, ends[source] - weights.shape[1] : ends[source]] += weights
+        maps[index] = matrix, bias
+        yield maps[index]
+
+
+def _inverse_sizes(matrix: Array, axis: int) -> Array:
+    sizes = np.abs(matrix).max(axis)
+    return np.asarray(1 / np.where((sizes > 1 / _FARTHEST) & (sizes < np.inf), sizes, 1.0))
+
+
+def _nearest_root(matrix: Array, bias: Array) -> Array:
+    """The least-squares solution of matrix · x + bias = 0, by the normal equations, which are far faster than lstsq."""
+    rows = _inverse_sizes(matrix, axis=1)
+    matrix, bias = matrix * rows[:, None], bias * rows
+    is_wide = matrix.shape[1] > len(matrix)
+    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    gram += _RIDGE * (1 + np.trace(gram)) * np.eye(len(gram))
+    x = np.zeros(matrix.shape[1])
+    # The second round takes out what the ridge left.
+    for _ in range(2):
+        rest = matrix @ x + bias
+        x -= matrix.T @ np.linalg.solve(gram, rest) if is_wide else np.linalg.solve(gram, matrix.T @ rest)
+    return x

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import netcap
+from netcap.layering.chains import why_parallel
 from netcap.layering.layers import find_layers
-from netcap.layering.parallel import why_parallel
 from tests.support import random_dags
 from tests.support.brute_force import BruteForce
 from tests.support.nets import Net, graph_of, ints, values_of

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netcap.errors import NetcapError, listed
-from netcap.loaders.reach import AnyCall, feeding
-from netcap.loaders.traits import Trait
+from netcap.loaders.calls import AnyCall, Trait, feeding
 
 USE_TENSORS = "`netcap tensors` lists the norm of each stored tensor."
 

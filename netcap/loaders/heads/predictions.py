@@ -12,8 +12,8 @@ from netcap.errors import NetcapError
 from netcap.graph.activations import HardSigmoid, Sigmoid
 from netcap.graph.nodes import Graph
 from netcap.graph.primitives import Activation
+from netcap.loaders.calls import Trait
 from netcap.loaders.heads import Cut, output_flags
-from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 

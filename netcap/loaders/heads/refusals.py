@@ -1,15 +1,14 @@
-"""Refuses the operators that the measures are not defined for, and names what they build in a user's words."""
+"""Refuses unsupported operators in a user's words, and finds the tensors up to which a graph can be measured."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from netcap.errors import listed
+from netcap.loaders.calls import AnyCall, SomeCall, Trait, feeding
 from netcap.loaders.heads import USE_TENSORS, Unreadable, before_weights
-from netcap.loaders.reach import AnyCall, SomeCall
-from netcap.loaders.traits import Trait
 
 # Unless weights follow them, these only present a result, and are never why a model is refused.
 _PRESENTING = Trait.HEAD | Trait.LOOKS_UP
@@ -83,3 +82,51 @@ def _history(name: str, writers: Mapping[str, AnyCall]) -> list[str]:
             break
         name = call.sources[0]
     return history
+
+
+def outputs_without(calls: Sequence[AnyCall], outputs: Sequence[str], culprits: Collection[str]) -> list[str]:
+    """The outputs that no culprit reaches, and for the others what their last weights compute before any culprit."""
+    spoilt = set(culprits)
+    for call in calls:
+        if not spoilt.isdisjoint(call.reads):
+            spoilt.update(call.writes)
+    weights = _nearest_weights(calls)
+    kept = [name for name in outputs if name not in spoilt and weights.get(name)]
+    covered = {call for call in feeding(calls, kept) if Trait.WEIGHTED in call.traits}
+    # An output with a culprit before its last weights has no tensor that could stand for it.
+    ends = [
+        name
+        for name in outputs
+        if name in spoilt and all(spoilt.isdisjoint(call.sources) for call in weights.get(name, ()))
+    ]
+    calls = feeding(calls, ends)
+    last = {call for name in ends for call in weights.get(name, ()) if spoilt.isdisjoint(call.writes)}
+    for call in calls:
+        is_head = Trait.HEAD in call.traits and all(weights.get(name, set()) <= last for name in call.sources)
+        if is_head or not spoilt.isdisjoint(call.sources):
+            spoilt.update(call.writes)
+    rim = {name for call in calls if not spoilt.isdisjoint(call.writes) for name in call.sources} - spoilt
+
+    offered: set[str] = set()
+    for call in calls:
+        if call.sources and offered.issuperset(call.sources) and Trait.WEIGHTED not in call.traits:
+            offered.update(call.writes)
+            continue
+        for name in call.writes:
+            if name in rim and weights[name] & last - covered:
+                kept.append(name)
+                offered.add(name)
+    return kept
+
+
+def _nearest_weights(calls: Sequence[AnyCall]) -> dict[str, set[AnyCall]]:
+    """For each tensor, the weighted operators that reach it through no others."""
+    weights: dict[str, set[AnyCall]] = {}
+    for call in calls:
+        found = (
+            {call}
+            if Trait.WEIGHTED in call.traits
+            else {each for name in call.sources for each in weights.get(name, ())}
+        )
+        weights.update(dict.fromkeys(call.writes, found))
+    return weights

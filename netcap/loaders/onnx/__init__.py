@@ -10,7 +10,7 @@ from onnx import ModelProto
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.loaders.heads import Unreadable, output_flags
-from netcap.loaders.heads.offers import outputs_without
+from netcap.loaders.heads.refusals import outputs_without
 from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.deleted_relus import read_roundings
 from netcap.loaders.onnx.file import OnnxFile, open_model

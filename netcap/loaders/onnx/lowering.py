@@ -11,14 +11,13 @@ from onnx import TensorProto, ValueInfoProto
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import Builder, broadcast_shape
 from netcap.graph.nodes import Graph, Node, Port
+from netcap.loaders.calls import Trait
 from netcap.loaders.heads import Unreadable
 from netcap.loaders.onnx.calls import Call, text
-from netcap.loaders.onnx.categories import string_categories
 from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.table import OperatorContext
-from netcap.loaders.onnx.plan import Plan
-from netcap.loaders.traits import Trait
+from netcap.loaders.onnx.plan import Plan, string_categories
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
 

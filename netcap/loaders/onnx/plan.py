@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from onnx import ValueInfoProto
 
 from netcap.errors import NetcapError, listed
+from netcap.loaders.calls import Trait, feeding, reaching
 from netcap.loaders.heads import Cut, find_heads, output_note
 from netcap.loaders.heads.refusals import unsupported_operators
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.categories import only_looked_up
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.normalize import needed_calls
 from netcap.loaders.onnx.normalize.sources import computed_tensors
-from netcap.loaders.reach import feeding, reaching
-from netcap.loaders.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -110,3 +108,23 @@ def _passed_through(calls: Sequence[Call], inputs: Collection[str], outputs: Seq
             used.update(behind[name] for name in call.sources if name in behind)
     passed = {name: behind[name] for name in outputs if name in behind and behind[name] not in used}
     return passed if len(passed) < len(outputs) else {}
+
+
+def only_looked_up(calls: Sequence[Call], valued: Collection[str], outputs: Collection[str]) -> set[str]:
+    """Of the valued tensors, those that reach the outputs only through lookups."""
+    if not any(call.record.categories is not None for call in calls):
+        return set()
+    numbers = set(outputs)
+    for call in reversed(calls):
+        results = [name for name in call.writes if name in valued]
+        hands_on = call.traits & (Trait.VIEW | Trait.CAST | Trait.SELECTS)
+        if results and not (hands_on and numbers.isdisjoint(results)):
+            numbers.update(name for i, name in enumerate(call.value_inputs) if i != call.record.categories)
+    return set(valued) - numbers
+
+
+def string_categories(calls: Sequence[Call]) -> dict[bytes, int]:
+    """The strings that any encoder knows, each with its position. Inputs share them, since a Concat may join inputs."""
+    encoders = [call for call in calls if call.operator == "OneHotEncoder" and "cats_strings" in call.attributes]
+    strings = {each for call in encoders for each in call.attributes["cats_strings"].strings}
+    return {each: position for position, each in enumerate(sorted(strings))}

@@ -14,8 +14,7 @@ from netcap.loaders.heads.predictions import by_operator_names
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
-from netcap.loaders.safetensors.config import other_activation
-from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint
+from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint, other_activation
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack

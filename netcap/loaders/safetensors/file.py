@@ -1,4 +1,4 @@
-"""Opens a safetensors file, a sharded checkpoint or a state dict, and gives handles on its tensors."""
+"""Opens a safetensors file, a sharded checkpoint or a state dict, and the config.json beside it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from netcap import limits
 from netcap.errors import NetcapError, listed
 from netcap.files import natural_key, read_json_object
 from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, is_shard, read_index
-from netcap.loaders.safetensors.config import Config
 from netcap.loaders.selection import plain
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
@@ -40,6 +39,9 @@ _ML_TYPES = {
 }
 _PARAMETER_LEAF = re.compile(r"(weight|bias|kernel)(_orig|_[guv])?|original[01]?|running_(mean|var)")
 _AGAIN = "Download or save it again."
+Config = Mapping[str, Any]
+
+_ACTIVATION_KEY = re.compile(r"(^|_)(acts?|activations?|nonlin|nonlinearity)(_|$)")
 
 
 @dataclass(frozen=True)
@@ -215,3 +217,20 @@ def _as_array(value: Any) -> Array:
         # numpy has no bfloat16 or float8 of its own. The type stays, since it says how exact the model's scores are.
         values = np.asarray(tensor.float().numpy())
         return values.astype(getattr(ml_dtypes, str(getattr(tensor, "dtype", "")).removeprefix("torch."), values.dtype))
+
+
+def other_activation(config: Config) -> str | None:
+    """The first setting that names an activation other than ReLU, as `key = value`."""
+    for key, name in _activations(config):
+        if name.rpartition(".")[2].lower().removesuffix("()") != "relu":
+            return f"{key} = {name!r}"
+    return None
+
+
+def _activations(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(config, Mapping | list):
+        for inner, value in config.items() if isinstance(config, Mapping) else ((key, each) for each in config):
+            if inner not in ("id2label", "label2id"):
+                yield from _activations(value, inner)
+    elif isinstance(config, str) and _ACTIVATION_KEY.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()):
+        yield key, config

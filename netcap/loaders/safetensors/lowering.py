@@ -11,15 +11,13 @@ from functools import cache
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
+from netcap.loaders.calls import Trait, reaching
 from netcap.loaders.heads import Cut, find_heads, output_note
-from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
 from netcap.loaders.safetensors.names import Store
-from netcap.loaders.safetensors.step_context import StepContext
-from netcap.loaders.safetensors.steps import STEPS
+from netcap.loaders.safetensors.steps import STEPS, StepContext
 from netcap.loaders.selection import plain
-from netcap.loaders.traits import Trait
 from netcap.options import Options, Shape, texts
 
 INPUT = "input"

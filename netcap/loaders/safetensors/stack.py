@@ -5,6 +5,7 @@ A stack is a guess from names and shapes. Whether a graph is a chain is a fact, 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,14 +13,14 @@ from netcap.errors import NetcapError, listed
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
-from netcap.loaders.safetensors.config import Config, other_activation
+from netcap.loaders.safetensors.file import Config, other_activation
 from netcap.loaders.safetensors.names import Store, numbering
-from netcap.loaders.safetensors.order import only_order
 
 _REMEDY = (
     f"{GIVE_A_GRAPH} --prefix and --ignore choose among the tensors. "
     "For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
 )
+_MOST_STATES = 200_000
 
 
 @dataclass(frozen=True)
@@ -136,3 +137,47 @@ def place_norm(store: Store, norm: str, layers: Sequence[str]) -> Placement:
 def _has_gap(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     """Whether a module without weights lies between two numbers of one sequence."""
     return bool(first) and len(first) == len(second) and first[:-1] == second[:-1] and second[-1] - first[-1] > 1
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The first layers of an order, and whether another order of the same layers ends at the same width."""
+
+    layer: str
+    before: _Start | None
+    ambiguous: bool
+
+
+def only_order(widths: Mapping[str, tuple[int, int]]) -> list[str]:
+    """Each layer has the widths (out, in)."""
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    for layer in sorted(widths, key=numbering):
+        by_stem[numbering(layer)[0]].append(layer)
+    sequences = list(by_stem.values())
+    ambiguity = NetcapError(f"neither names nor shapes give the order of the layers {listed(widths)}")
+    if len(set(map(numbering, widths))) < len(widths):
+        raise ambiguity
+
+    # A state is how many layers of each sequence are placed, and the width at the end.
+    states: dict[tuple[tuple[int, ...], int | None], _Start | None] = {((0,) * len(sequences), None): None}
+    visited = 0
+    for _ in widths:
+        previous, states = states, {}
+        for (placed, width), start in previous.items():
+            visited += len(sequences)
+            if visited > _MOST_STATES:
+                raise ambiguity
+            for i, sequence in enumerate(sequences):
+                if placed[i] < len(sequence) and width in (None, widths[layer := sequence[placed[i]]][1]):
+                    state = ((*placed[:i], placed[i] + 1, *placed[i + 1 :]), widths[layer][0])
+                    states[state] = _Start(layer, start, state in states or bool(start and start.ambiguous))
+    if not states:
+        raise NetcapError(f"the shapes of the layers {listed(widths)} do not form one chain")
+    end, *others = states.values()
+    if others or (end and end.ambiguous):
+        raise ambiguity
+    order = []
+    while end:
+        order.append(end.layer)
+        end = end.before
+    return order[::-1]

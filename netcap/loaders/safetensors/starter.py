@@ -17,8 +17,7 @@ from netcap.loaders.safetensors.advice import EXPORT_LINES
 from netcap.loaders.safetensors.architecture import UNDECIDED, Step
 from netcap.loaders.safetensors.file import open_checkpoint
 from netcap.loaders.safetensors.names import Store
-from netcap.loaders.safetensors.order import only_order
-from netcap.loaders.safetensors.stack import Placement, place_norm
+from netcap.loaders.safetensors.stack import Placement, only_order, place_norm
 from netcap.options import Options
 
 _EXPORT = f"Export the graph once, and give it with --arch graph.onnx:\n{EXPORT_LINES}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from netcap.errors import NetcapError, suggestion
+from netcap.loaders.calls import reaching
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
 from netcap.loaders.onnx.normalize.activations import with_activations_recognized
@@ -14,7 +15,6 @@ from netcap.loaders.onnx.normalize.quantized.real_values import QUANTIZERS, in_r
 from netcap.loaders.onnx.normalize.sources import computed_tensors, with_sources
 from netcap.loaders.onnx.normalize.standard import in_standard_operators
 from netcap.loaders.onnx.normalize.writer import Names
-from netcap.loaders.reach import reaching
 from netcap.options import Options
 
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from onnx import helper
 
 from netcap.errors import NetcapError
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
 from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.operators.table import define
-from netcap.loaders.traits import Trait
 
 # The label and the transform of a LinearClassifier.
 define(f"{OWN_DOMAIN}.ClassifierHead", Trait.HEAD)

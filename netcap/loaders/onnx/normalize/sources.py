@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.traits import Trait
 
 
 def computed_tensors(calls: Sequence[Call], inputs: Collection[str]) -> set[str]:

@@ -11,11 +11,11 @@ import numpy as np
 from onnx import helper
 
 from netcap.graph.nodes import Node
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call, constant_call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues, moved_order
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import ArrayTensor, Tensor
 
 # The opset of the calls that are written.

@@ -5,7 +5,6 @@ from netcap.loaders.onnx.operators import (  # noqa: F401
     arithmetic,
     entrywise,
     indexing,
-    lookups,
     matrices,
     moves,
     reductions,

@@ -13,6 +13,7 @@ from netcap.errors import NetcapError
 from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     LARGEST_FLOAT32,
     number,
@@ -26,7 +27,6 @@ from netcap.loaders.onnx.operators.table import (
     define,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, Tensor, compact
 
 _IN_FORMULAS = Trait.KEEPS_SHAPE | Trait.IN_FORMULAS

@@ -10,6 +10,7 @@ import numpy as np
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     flag,
     training_refusal,
@@ -24,7 +25,6 @@ from netcap.loaders.onnx.operators.table import (
     one_factor,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, ArrayTensor, Tensor
 
 _JOIN = Trait.BROADCASTS | Trait.IN_FORMULAS | Trait.JOINS

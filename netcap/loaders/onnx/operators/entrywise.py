@@ -9,13 +9,13 @@ import numpy as np
 
 from netcap.engine.special import normal_cdf
 from netcap.errors import ShapeError
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.table import (
     FoldContext,
     define,
     entrywise_fold,
     folds,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array
 
 _UNARY = Trait.KEEPS_SHAPE | Trait.IN_FORMULAS

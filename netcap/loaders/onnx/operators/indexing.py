@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from netcap.errors import ShapeError
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     one_of,
 )
@@ -16,7 +17,6 @@ from netcap.loaders.onnx.operators.table import (
     define,
     folds,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array
 
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

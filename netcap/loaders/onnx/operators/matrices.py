@@ -10,6 +10,7 @@ from netcap import limits
 from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arithmetic import weighted_sum
 from netcap.loaders.onnx.operators.table import (
     FoldContext,
@@ -18,7 +19,6 @@ from netcap.loaders.onnx.operators.table import (
     one_factor,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 

@@ -13,6 +13,7 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     Integers,
     axes_of,
@@ -21,7 +22,6 @@ from netcap.loaders.onnx.operators.arguments import (
     number,
     one_of,
 )
-from netcap.loaders.onnx.operators.lookups import table_lookup
 from netcap.loaders.onnx.operators.table import (
     FoldContext,
     OperatorContext,
@@ -30,7 +30,7 @@ from netcap.loaders.onnx.operators.table import (
     one_factor,
     operator,
 )
-from netcap.loaders.traits import Trait
+from netcap.loaders.onnx.operators.tabular import table_lookup
 from netcap.options import Shape
 from netcap.weights.tensors import Array, Tensor, compact
 

@@ -14,6 +14,7 @@ from netcap.errors import ShapeError
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     Integers,
     axes_of,
@@ -26,7 +27,6 @@ from netcap.loaders.onnx.operators.table import (
     define,
     folds,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array
 
 # Takes an array, and the keywords axis and keepdims.

@@ -12,6 +12,7 @@ from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     axes_of,
     flag,
@@ -22,7 +23,6 @@ from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, Tensor
 
 # A coordinate this near to a half is a tie, which only the rounding of the scale has moved.

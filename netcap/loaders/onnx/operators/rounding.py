@@ -12,10 +12,10 @@ from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
 from netcap.loaders.onnx.operators.grid import Grid, Levels
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
-from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 

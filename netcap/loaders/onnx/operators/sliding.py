@@ -8,6 +8,7 @@ from dataclasses import replace
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Window
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
     flag,
     one_of,
@@ -16,7 +17,6 @@ from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None

@@ -21,7 +21,7 @@ from netcap import limits
 from netcap.errors import ShapeError
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import Node
-from netcap.loaders.traits import Trait
+from netcap.loaders.calls import Trait
 from netcap.weights.tensors import Array, Tensor
 
 Value = Node | Tensor

@@ -9,6 +9,7 @@ import numpy as np
 
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.operators.arguments import (
     FOLD_FIRST,
@@ -26,7 +27,6 @@ from netcap.loaders.onnx.operators.table import (
     define,
     operator,
 )
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array, Tensor
 
 _RESHAPE = Trait.VIEW | Trait.RESHAPE | Trait.COMMUTES | Trait.ANY_TYPE

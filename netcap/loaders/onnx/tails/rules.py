@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from netcap.loaders.calls import Trait
 from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import is_float
@@ -16,7 +17,6 @@ from netcap.loaders.onnx.lowering import Tensors
 from netcap.loaders.onnx.operators.arguments import axis_of, integers
 from netcap.loaders.onnx.operators.rounding import OnGrid
 from netcap.loaders.onnx.operators.table import OPERATORS, named
-from netcap.loaders.traits import Trait
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 

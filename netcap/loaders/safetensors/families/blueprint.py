@@ -8,7 +8,7 @@ from typing import Any
 from netcap.errors import NetcapError, listed
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
-from netcap.loaders.safetensors.config import Config
+from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 from netcap.options import parse_shape
 

@@ -8,9 +8,9 @@ from functools import partial
 from netcap.errors import NetcapError
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture
-from netcap.loaders.safetensors.config import Config, other_activation
 from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
 from netcap.loaders.safetensors.families.resnet import Names, ResNet
+from netcap.loaders.safetensors.file import Config, other_activation
 from netcap.loaders.safetensors.names import Store
 
 _NARROW, _WIDE = (64, 128, 256, 512), (256, 512, 1024, 2048)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from netcap.loaders.safetensors.architecture import Architecture
-from netcap.loaders.safetensors.config import Config
 from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
 from netcap.loaders.safetensors.families.resnet import Names, ResNet
+from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 
 NAMED: dict[str, Build] = {}

@@ -11,17 +11,16 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
 from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, Term
-from netcap.loaders.onnx.normalize.activations.lowering import may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.activations.matching import Match, find_match
-from netcap.loaders.onnx.normalize.activations.runs import Run
+from netcap.loaders.onnx.normalize.activations.runs import Run, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.activations.terms import TermReader
 from netcap.loaders.onnx.normalize.sources import computed_tensors
 from netcap.loaders.onnx.normalize.writer import Names
-from netcap.loaders.traits import Trait
 
 # Operators that are common outside activations, and make none by themselves.
 _NEVER_ENOUGH = {"Add", "Sub", "Sum", "Neg", "Relu", "Tanh", "Sigmoid"}

@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.table import OPERATORS
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import Array
 
 Range = tuple[Array | float, Array | float]

@@ -8,13 +8,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from netcap.errors import NetcapError
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import MOVE_AXIS, Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, Result, Term
 from netcap.loaders.onnx.normalize.activations.matching import TOLERANCE
 from netcap.loaders.onnx.operators.activations import clip_limits
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import compact
 
 # Like a reshape, these give only entries of their first input.

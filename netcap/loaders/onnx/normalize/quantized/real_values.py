@@ -13,6 +13,7 @@ import numpy as np
 from onnx import TensorProto
 
 from netcap.errors import NetcapError
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.file import OnnxFile, element_type, is_float
 from netcap.loaders.onnx.known import KnownValues
@@ -20,7 +21,6 @@ from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, uns
 from netcap.loaders.onnx.operators.arguments import number
 from netcap.loaders.onnx.operators.grid import Grid
 from netcap.loaders.onnx.operators.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
-from netcap.loaders.traits import Trait
 from netcap.weights.tensors import ArrayTensor
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")

@@ -1,6 +1,10 @@
-"""What the passes over a model's calls need to know of an operator, whatever the file's format."""
+"""What the loaders' shared passes know of a call: its traits, its tensors, and whether it reaches an output."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from enum import Flag, auto
+from typing import Protocol, TypeVar
 
 
 class Trait(Flag):
@@ -53,3 +57,45 @@ class Trait(Flag):
     SCALES_ENTRIES = auto()
     # It only presents a head's result, as a lookup of labels does.
     PRESENTS = auto()
+
+
+class AnyCall(Protocol):
+    """A node of an ONNX model, or a step of an architecture."""
+
+    @property
+    def operator(self) -> str: ...
+
+    @property
+    def traits(self) -> Trait: ...
+
+    @property
+    def reads(self) -> Sequence[str]: ...
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """Of the tensors that it reads, the computed ones whose values matter."""
+
+    @property
+    def writes(self) -> Sequence[str]: ...
+
+
+SomeCall = TypeVar("SomeCall", bound=AnyCall)
+
+
+def reaching(
+    calls: Sequence[SomeCall],
+    outputs: Sequence[str],
+    reads: Callable[[SomeCall], Sequence[str]] = lambda call: call.reads,
+) -> list[SomeCall]:
+    """Those that reach one of the outputs. Each call must come after the ones that it reads."""
+    needed, live = set(outputs), []
+    for call in reversed(calls):
+        if not needed.isdisjoint(call.writes):
+            needed.update(reads(call))
+            live.append(call)
+    return live[::-1]
+
+
+def feeding(calls: Sequence[SomeCall], outputs: Sequence[str]) -> list[SomeCall]:
+    """Those through which the inputs' values reach one of the outputs."""
+    return reaching(calls, outputs, lambda call: call.sources)

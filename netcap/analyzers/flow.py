@@ -21,7 +21,7 @@ class Flow:
     with_bias: bool = False
     # What an activation multiplies a unit's norm by, if not 1.
     gain: Callable[[ActivationFunction], Array] | None = None
-    # Instead of the sum of its window.
+    # A max-pool passes on its largest mass, not the sum.
     pools_take_largest: bool = False
     # Each layer passes on 1, so that what arrives at a unit is its own norm.
     restarts: bool = False

@@ -46,7 +46,7 @@ class LayerSurvey:
 
 @dataclass(frozen=True)
 class PathNorm:
-    """Over all outputs, and for the output where it is largest."""
+    """The logarithm of a path norm: over all outputs, and for the output where it is largest."""
 
     total: float
     largest: float
@@ -90,7 +90,7 @@ def survey_norms(
 
 
 def _simplest(flow: Flow, layering: Layering, options: Options) -> Flow:
-    """Without what makes no difference in this network, so that flows with the same result are computed once."""
+    """Drops the settings that make no difference in this network, so that equal flows are computed once."""
     layers, gain = layering.layers.values(), flow.gain
     functions = {layer.function for layer in layers if layer.function}
     return replace(

@@ -25,7 +25,7 @@ class Units:
 
     @classmethod
     def of(cls, weights: Runs, biases: Runs, p: float, q: float) -> Units:
-        """With as few pairs as give the same `norm` at every scale."""
+        """Keeps only as many pairs as give the same `norm` at every scale."""
         if not weights.has_runs_of(biases):
             weights, biases = aligned([weights, biases])
         n, b = weights.values, biases.values

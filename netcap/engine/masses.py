@@ -40,7 +40,7 @@ class Masses(EdgesOnly):
         return log_norms.with_values(self.from_logs(log_norms.values))
 
     def norms(self, masses: Runs) -> Runs:
-        """As logarithms."""
+        """The logarithms of the norms that these masses stand for."""
         return masses.with_values(self.to_logs(masses.values))
 
     def uniform(self, log_norm: float, shape: Shape) -> Runs:
@@ -136,5 +136,5 @@ class LogMasses(Masses):
 
 
 def quickest_masses(p: float, pools_take_largest: bool = False) -> Masses:
-    """Plain ones, unless the power of a single weight could already leave their range."""
+    """Plain masses, unless the power of a single weight could already leave their range."""
     return (PlainMasses if p * _LN_SMALLEST_FLOAT32 >= _LN_SAFE_TERM else LogMasses)(p, pools_take_largest)

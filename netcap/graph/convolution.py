@@ -25,7 +25,7 @@ _COLUMN_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _PatchPlan:
     """What the kernel sees at each distinct output position, for inputs that have the same runs."""
 
     table: Array  # (kernel taps, outputs): a stored position, or PADDING
@@ -100,23 +100,23 @@ class Convolution(Operation):
     def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
         return Convolution(replace(self.matrix, tensor=parameters["weight"]), self.axes)
 
-    def _plans(self, inputs: dict[int, Runs]) -> dict[int, _Plan]:
+    def _plans(self, inputs: dict[int, Runs]) -> dict[int, _PatchPlan]:
         """Masses of different meanings mostly have the same runs, and then share a plan."""
-        by_layout: dict[object, _Plan] = {}
+        by_layout: dict[object, _PatchPlan] = {}
         plans = {}
         for i, x in inputs.items():
             layout = (x.values.shape, *(index is None or index.tobytes() for index in x.index))
             plans[i] = by_layout[layout] = by_layout.get(layout) or self._plan(x)
         return plans
 
-    def _plan(self, x: Runs) -> _Plan:
+    def _plan(self, x: Runs) -> _PatchPlan:
         examples, rows, _, *sizes = x.values.shape
         on_runs = [taps.on(x, axis) for axis, taps in enumerate(self.axes, start=2)]
         axes = [taps for taps, _ in on_runs]
         index = (x.index[0], None, *(runs for _, runs in on_runs))
-        return _Plan(patch_table(examples * rows, axes, tuple(sizes)), (examples, rows, *map(len, axes)), index)
+        return _PatchPlan(patch_table(examples * rows, axes, tuple(sizes)), (examples, rows, *map(len, axes)), index)
 
-    def _batches(self, plans: dict[int, _Plan]) -> Iterator[dict[int, Array]]:
+    def _batches(self, plans: dict[int, _PatchPlan]) -> Iterator[dict[int, Array]]:
         """The tables, cut and packed so that each batch makes columns of bounded size."""
         capacity = max(16, _COLUMN_ENTRIES // (self.matrix.groups * self.matrix.columns))
         batch: dict[int, Array] = {}

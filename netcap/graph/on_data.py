@@ -13,9 +13,10 @@ from netcap.weights.tensors import Array
 
 
 class DataOperation(InMemoryOperation):
-    """Such as a rounding, which is read as a view. It has one input, and its node has the role of what it is read as.
+    """A step that acts only on data, such as a rounding, which the measures read as a view.
 
-    It only computes values. For any other walk, `Graph.without_data_operations` replaces it first.
+    It has one input, and its node has the role of what it is read as. It only computes values: for any other walk,
+    `Graph.without_data_operations` replaces it first.
     """
 
     @abstractmethod

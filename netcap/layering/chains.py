@@ -38,7 +38,7 @@ def why_not_chain(layering: Layering) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Windows:
+class _SourceSets:
     """The sets of source units that a mix reads. All outputs of a dense layer, or of one position, share a window."""
 
     # At each entry of the mix's input, the number of its source unit. Numbers start at 1, and 0 is a constant.
@@ -75,7 +75,7 @@ class _Branch:
     """One term of the sum that makes a tensor."""
 
     # None if it crosses no mix.
-    windows: _Windows | None
+    windows: _SourceSets | None
     # At each entry, the number of its window or else of its source unit, or 0 where the branch brings nothing.
     numbers: Runs
 
@@ -122,13 +122,13 @@ def _branches(node: Node, inputs: list[list[_Branch]]) -> list[_Branch]:
 
 def _mixed(branch: _Branch, axes: dict[int, Taps]) -> _Branch:
     assert branch.windows is None
-    windows = _Windows(branch.numbers.full()[0], axes)
+    windows = _SourceSets(branch.numbers.full()[0], axes)
     return _Branch(windows, _numbered(windows.shape))
 
 
 def _moved(node: Node, inputs: list[list[_Branch]]) -> list[_Branch]:
     """The parts of a concatenation never overlap, so their branches through the same mix become one."""
-    by_mix: dict[_Windows | None, list[list[Runs]]] = defaultdict(lambda: [[] for _ in inputs])
+    by_mix: dict[_SourceSets | None, list[list[Runs]]] = defaultdict(lambda: [[] for _ in inputs])
     for position, own in enumerate(inputs):
         for branch in own:
             by_mix[branch.windows][position].append(branch.numbers)

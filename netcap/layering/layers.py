@@ -44,6 +44,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Layering:
+    """The layers of a graph, with their levels."""
+
     graph: Graph
     # In the order of the nodes, inputs included.
     layers: dict[Node, Layer]
@@ -59,7 +61,7 @@ class Layering:
         return not any(self.carried)
 
     @cached_property
-    def sorts(self) -> list[Layer]:
+    def first_layer_of_each_kind(self) -> list[Layer]:
         """The lowest computed layer of each kind and function."""
         lowest = {(layer.kind, layer.function): layer for layer in reversed(self.computed)}
         return [layer for layer in self.computed if lowest[layer.kind, layer.function] is layer]

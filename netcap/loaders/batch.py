@@ -63,7 +63,7 @@ class _Reduction:
         self.outer: dict[Node, int] = {}
 
     def place(self, node: Node) -> _Place | None:
-        """None where a reshape has spread the examples over several axes."""
+        """Where the node holds its examples. None if a reshape has spread them over several axes."""
         outer = self.outer[node]
         inner = node.size // (outer * self.examples)
         for axis in range(len(node.shape)):
@@ -132,7 +132,7 @@ class _Reduction:
         return operation
 
     def _take_along_examples(self, node: Node, positions: Array, place: _Place) -> tuple[Take, _Place]:
-        """Such as a repetition of the batch, or the split of two batches that were joined."""
+        """Reduces a Take on the examples' axis, as in a repetition of the batch, or the split of two joined ones."""
         if len(positions) % (self.examples * place.inner):
             raise ExamplesMeet(node)
         taken = positions.reshape(-1, self.examples, place.inner)

@@ -14,7 +14,7 @@ from netcap.weights.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)
-class DenseLayer:
+class MatrixLayer:
     relu: bool
     # From the index of each source layer, a matrix of shape (units, the source's units). An input has none.
     weights: dict[int, Array]
@@ -25,7 +25,7 @@ class DenseLayer:
 
     @property
     def matrix(self) -> Array:
-        """In a chain, the only one."""
+        """The one matrix of a layer in a chain."""
         (matrix,) = self.weights.values()
         return matrix
 
@@ -44,7 +44,7 @@ def out_of_range(dtype: np.dtype[Any]) -> NetcapError:
 @dataclass(frozen=True, eq=False)
 class Dense:
     # The inputs come first, and every layer after its sources.
-    layers: Sequence[DenseLayer]
+    layers: Sequence[MatrixLayer]
     # For each distinct output tensor, a row (layer, unit) for each entry.
     outputs: Sequence[Array]
     # For each output of the model, its index in `outputs`.
@@ -69,7 +69,7 @@ class Dense:
 
     def chained(self, layers: Sequence[tuple[bool, Array, Array]]) -> Dense:
         """A chain with this one's input and outputs, from (relu, matrix, bias) for each level."""
-        built = [DenseLayer(relu, {i: matrix}, bias) for i, (relu, matrix, bias) in enumerate(layers)]
+        built = [MatrixLayer(relu, {i: matrix}, bias) for i, (relu, matrix, bias) in enumerate(layers)]
         outputs = [np.stack([np.full(len(entries), len(built)), entries[:, 1]], axis=1) for entries in self.outputs]
         return replace(self, layers=[self.layers[0], *built], outputs=outputs)
 
@@ -84,7 +84,7 @@ class Dense:
             if max(largest.max(), log_bias.max()) >= ceiling or ((largest < floor) & (largest > -np.inf)).any():
                 raise out_of_range(self.dtype)
             weights = {i: np.sign(layer.weights[i]) * np.exp(matrix) for i, matrix in logs.items()}
-            layers.append(DenseLayer(layer.relu, weights, np.sign(layer.bias) * np.exp(log_bias)))
+            layers.append(MatrixLayer(layer.relu, weights, np.sign(layer.bias) * np.exp(log_bias)))
         return replace(self, layers=layers)
 
     def cleaned(self) -> Dense:
@@ -105,14 +105,14 @@ class Dense:
             if layer.weights and not weights:
                 weights = {0: np.zeros((marks.sum(), len(folded[0])))}
             if marks.any():
-                layers.append(DenseLayer(layer.relu, weights, layer.bias[marks]))
+                layers.append(MatrixLayer(layer.relu, weights, layer.bias[marks]))
         positions = [np.cumsum(marks) - 1 for marks in kept]
         outputs = [np.array([(renumbered[i], positions[i][unit]) for i, unit in entries]) for entries in self.outputs]
         return replace(self, layers=layers, outputs=outputs)
 
-    def _constants_folded(self) -> tuple[list[DenseLayer], list[Array]]:
+    def _constants_folded(self) -> tuple[list[MatrixLayer], list[Array]]:
         """The layers with constant units moved into their consumers' biases, and which units are not constant."""
-        layers: list[DenseLayer] = []
+        layers: list[MatrixLayer] = []
         varying: list[Array] = []
         for layer in self.layers:
             bias, weights = layer.bias.copy(), {}
@@ -122,6 +122,6 @@ class Dense:
                 bias += matrix[:, ~varying[i]] @ values[~varying[i]]
                 weights[i] = matrix * varying[i]
                 varies |= weights[i].any(axis=1)
-            layers.append(DenseLayer(layer.relu, weights, bias))
+            layers.append(MatrixLayer(layer.relu, weights, bias))
             varying.append(varies)
         return layers, varying

@@ -19,7 +19,7 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Role
 from netcap.graph.walk import walk
 from netcap.layering.layers import Layer, Layering
-from netcap.rewrites.dense import Dense, DenseLayer, whole_layer
+from netcap.rewrites.dense import Dense, MatrixLayer, whole_layer
 from netcap.weights.tensors import Array, DerivedTensor
 
 _PROBED_ENTRIES = 2**20
@@ -35,10 +35,10 @@ def extract(layering: Layering) -> Dense:
     graph = layering.graph
     index = {node: i for i, node in enumerate([*graph.inputs, *(layer.node for layer in layering.computed)])}
     maps = affine_maps(layering)
-    layers = [DenseLayer(False, {}, np.zeros(node.size)) for node in graph.inputs]
+    layers = [MatrixLayer(False, {}, np.zeros(node.size)) for node in graph.inputs]
     for layer in layering.computed:
         weights = {index[source]: matrix for source, matrix in maps[layer.node].weights.items()}
-        layers.append(DenseLayer(layer.kind != "linear", weights, maps[layer.node].bias))
+        layers.append(MatrixLayer(layer.kind != "linear", weights, maps[layer.node].bias))
 
     units = np.concatenate([whole_layer(i, len(layer)) for i, layer in enumerate(layers)])
     first_id = dict(zip(index, accumulate(map(len, layers), initial=0), strict=False))
@@ -89,7 +89,7 @@ class AffineMap:
 
 
 def affine_maps(layering: Layering) -> dict[Node, AffineMap]:
-    """For each computed layer.
+    """The matrices and the bias that give each computed layer's input from the layers that it reads.
 
     The running sum of a residual network lies on the way to every later layer. So each sum that is read more than
     once gets a map of its own, which the later ones reuse.

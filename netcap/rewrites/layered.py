@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from netcap import limits
-from netcap.rewrites.dense import Dense, DenseLayer
+from netcap.rewrites.dense import Dense, MatrixLayer
 from netcap.weights.tensors import Array
 
 
@@ -44,7 +44,7 @@ def layered(network: Dense) -> Dense:
     built = list(layers[: network.inputs])
     for level, (matrix, bias) in enumerate(rows, start=1):
         weights = {len(built) - 1: matrix} if level > 1 else {i: matrix[:, at] for i, at in stages[0].columns.items()}
-        built.append(DenseLayer(level < top or is_top_relu == {True}, weights, bias))
+        built.append(MatrixLayer(level < top or is_top_relu == {True}, weights, bias))
     ends = pairwise(accumulate(map(len, network.outputs), initial=0))
     outputs = [np.array([(len(built) - 1, unit) for unit in range(start, end)]) for start, end in ends]
     return replace(network, layers=built, outputs=outputs).cleaned()

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcap.engine.logs import log_abs, log_norm
-from netcap.rewrites.dense import Dense, DenseLayer
+from netcap.rewrites.dense import Dense, MatrixLayer
 from netcap.weights.tensors import Array
 
 
-def unit_norms(layer: DenseLayer, log_scales: Sequence[Array], p: float, with_bias: bool = True) -> Array:
+def unit_norms(layer: MatrixLayer, log_scales: Sequence[Array], p: float, with_bias: bool = True) -> Array:
     """ln of each unit's norm, once its sources are rescaled."""
     columns = [log_abs(matrix) - log_scales[source] for source, matrix in layer.weights.items()]
     return log_norm(np.concatenate(columns + [log_abs(layer.bias)[:, None]] * with_bias, axis=1), p, axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, defs, helper, numpy_helper
 
 from netcap.graph.nodes import Graph, Port
-from netcap.rewrites.dense import Dense, DenseLayer, out_of_range
+from netcap.rewrites.dense import Dense, MatrixLayer, out_of_range
 from netcap.version import __version__
 from netcap.weights.tensors import Array
 
@@ -18,7 +18,7 @@ _OLDEST_OPSET = 17
 
 
 def write_onnx(network: Dense, original: Graph) -> ModelProto:
-    writer = _Writer(network, original)
+    writer = _OnnxWriter(network, original)
     tensors = [writer.flat_input(port) for port in original.input_ports if port.node]
     for number, layer in enumerate(network.layers[len(tensors) :], start=1):
         tensors.append(writer.layer(f"layer{number}", layer, tensors))
@@ -60,7 +60,7 @@ def _input_axes(port: Port) -> Sequence[int | str]:
     return (*(port.declared[:1] or ("batch",)), *port.node.shape[1:]) if port.batch else port.node.shape
 
 
-class _Writer:
+class _OnnxWriter:
     def __init__(self, network: Dense, original: Graph) -> None:
         self.network = network
         self.nodes: list[NodeProto] = []
@@ -101,7 +101,7 @@ class _Writer:
         x = self._cast(port.name, port.dtype, self.network.dtype.name)
         return x if port.node.shape == (1, port.node.size) else self._reshape(x, (-1, port.node.size))
 
-    def layer(self, name: str, layer: DenseLayer, tensors: Sequence[str]) -> str:
+    def layer(self, name: str, layer: MatrixLayer, tensors: Sequence[str]) -> str:
         """One Gemm for each group of sources, which adds the total so far."""
         groups = self._grouped(layer.weights)
         total = [self._weights(f"{name}.bias", layer.bias)] if layer.bias.any() else []

@@ -66,7 +66,9 @@ def _holds_for(*conditions: Condition) -> Callable[[Formula], Formula]:
 
 def _units(allowed: Callable[[Layer], bool], wanted: str) -> Condition:
     def condition(survey: NormSurvey) -> str | None:
-        odd = (layer for layer in survey.layering.sorts if layer.kind != "linear" and not allowed(layer))
+        odd = (
+            layer for layer in survey.layering.first_layer_of_each_kind if layer.kind != "linear" and not allowed(layer)
+        )
         return next((f"it needs {wanted}, and the network has {layer.kind} units" for layer in odd), None)
 
     return condition

@@ -53,7 +53,7 @@ class Cut:
 
 
 def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
-    """The calls are in order."""
+    """Finds the heads, all that follows them, and the scores before them. The calls are in order."""
     if not any(Trait.HEAD in call.traits for call in calls):
         return Cut(list(dict.fromkeys(outputs)), [])
     calls = feeding(calls, outputs)

@@ -115,7 +115,7 @@ class Predictions:
 
 
 def without_head(graph: Graph) -> Predictions:
-    """A HardSigmoid is no head, and as a single score it has no sign."""
+    """Judges a graph from which nothing was cut off. A HardSigmoid is no head, but has no sign either."""
     node, *others = graph.outputs
     operation = node.measured_operation
     is_probability = isinstance(operation, Activation) and isinstance(operation.function, HardSigmoid | Sigmoid)

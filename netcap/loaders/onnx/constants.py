@@ -16,7 +16,7 @@ from netcap.graph.builder import broadcast_shape
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.arguments import FOLD_FIRST, integers
-from netcap.loaders.onnx.operators.grid import Grid, dequantized, quantized
+from netcap.loaders.onnx.operators.grid import IntegerGrid, dequantized, quantized
 from netcap.loaders.onnx.operators.table import FoldContext
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
@@ -84,9 +84,9 @@ class ConstantFolder:
                 scale, zero_point = (*inputs, None)[1:3]
                 assert scale is not None
                 if call.operator == "QuantizeLinear":
-                    return quantized(x, Grid.of(call, scale, zero_point))
+                    return quantized(x, IntegerGrid.of(call, scale, zero_point))
                 dtype = element_type(attributes["output_dtype"]) if attributes.get("output_dtype") else scale.dtype
-                return dequantized(x, Grid.of(call, scale, zero_point, x.dtype), dtype)
+                return dequantized(x, IntegerGrid.of(call, scale, zero_point, x.dtype), dtype)
             case "ConstantOfShape":
                 value = self.file.tensor(attributes["value"], name).whole() if attributes else np.zeros(1, np.float32)
                 if value.size != 1:

@@ -19,7 +19,7 @@ _SMALL_ENTRIES = 64
 
 
 class KnownValues:
-    """Works only when asked, and only once for each tensor. Without the inputs' shapes, no shape is known."""
+    """Folds a constant on first use. One that depends on a shape is known only if the inputs' shapes are given."""
 
     def __init__(self, file: OnnxFile, calls: Iterable[Call] = (), shapes: Mapping[str, Shape] | None = None) -> None:
         self._file, self._folder = file, ConstantFolder(file)
@@ -65,7 +65,7 @@ class KnownValues:
         return self._value(name)
 
     def if_foldable(self, name: str) -> Tensor | None:
-        """None also for a constant that cannot be folded. If it is measured, the lowering says why."""
+        """Like `get`, but None for a constant whose folding fails. If that is measured, the lowering says why."""
         try:
             return self.get(name)
         except NetcapError:

@@ -33,6 +33,8 @@ class Wiring:
 
 @dataclass(frozen=True)
 class Plan:
+    """The part of a wiring that is measured."""
+
     wiring: Wiring
     cut: Cut
     # Those that are needed for the scores, in order.

@@ -102,7 +102,7 @@ def is_parameter(name: str) -> bool:
     return bool(_PARAMETER_LEAF.fullmatch(_leaf(name)))
 
 
-class _Opaque(Tensor):
+class _UnreadableTensor(Tensor):
     """An entry that netcap can name but not read."""
 
     def __init__(self, name: str, shape: Shape, type_name: str) -> None:
@@ -171,7 +171,7 @@ def _tensor(name: str, entry: Any, file: StoredFile, data_start: int) -> Tensor:
     elif code in _NUMPY_TYPES:
         dtype = np.dtype(_NUMPY_TYPES[code])
     else:
-        return _Opaque(name, shape, code)
+        return _UnreadableTensor(name, shape, code)
     return FileTensor(name, shape, dtype, file, data_start + entry["data_offsets"][0])
 
 
@@ -202,7 +202,7 @@ def _state_tensor(name: str, value: Any) -> Tensor:
     try:
         return ArrayTensor(name, np.asarray(_as_array(value), order="C"))
     except (TypeError, ValueError, RuntimeError):
-        return _Opaque(name, (), type(value).__name__)
+        return _UnreadableTensor(name, (), type(value).__name__)
 
 
 def _as_array(value: Any) -> Array:

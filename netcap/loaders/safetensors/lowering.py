@@ -51,7 +51,7 @@ def lower(architecture: Architecture, store: Store, options: Options) -> tuple[G
     """The graph, the heads that were cut off it, and notes."""
     store.ignore(architecture.ignore)
     store.used.clear()
-    lowering = _Lowering(store, _input_shape(architecture, store, options.input_shapes))
+    lowering = _StepLowering(store, _input_shape(architecture, store, options.input_shapes))
     for number, step in enumerate(architecture.steps, start=1):
         try:
             lowering.add(step, number)
@@ -110,7 +110,7 @@ def _keys(op: str) -> dict[str, bool]:
     return {each.name: each.default is each.empty for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
-class _Lowering:
+class _StepLowering:
     def __init__(self, store: Store, input_shape: Shape) -> None:
         self.store, self.builder = store, Builder()
         self.builder.name = self.last = INPUT

@@ -51,7 +51,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Grid:
+class IntegerGrid:
     """A scale and a zero point for the whole tensor, for each position of one axis, or for each block along it."""
 
     scale: Tensor
@@ -61,7 +61,9 @@ class Grid:
     block: int = 0
 
     @classmethod
-    def of(cls, call: Call, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any] | None = None) -> Grid:
+    def of(
+        cls, call: Call, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any] | None = None
+    ) -> IntegerGrid:
         """That of a QuantizeLinear, or of a DequantizeLinear that reads integers of this type."""
         attributes = call.values()
         if dtype is None:
@@ -85,7 +87,7 @@ class Grid:
         """The scale and the zero point of a uniform grid."""
         return float(self.scale.read(0, 1)[0]), float(self.zero_point.read(0, 1)[0])
 
-    def means_the_same(self, other: Grid) -> bool:
+    def means_the_same(self, other: IntegerGrid) -> bool:
         if self.is_uniform and other.is_uniform:
             return self.numbers() == other.numbers()
         pairs = ((self.scale, other.scale), (self.zero_point, other.zero_point))
@@ -157,7 +159,7 @@ Convert = Callable[[Array, Array, Array], Array]
 class ConvertedOnGrid(Tensor):
     """A constant that is quantized or dequantized as it is read, so that a stored weight stays on disk."""
 
-    def __init__(self, base: Tensor, grid: Grid, dtype: np.dtype[Any], convert: Convert) -> None:
+    def __init__(self, base: Tensor, grid: IntegerGrid, dtype: np.dtype[Any], convert: Convert) -> None:
         grid.check_fits(base.shape)
         self.name, self.shape, self.dtype = base.name, base.shape, dtype
         self.base, self.grid, self.convert = base, grid, convert
@@ -184,7 +186,7 @@ def _real_values(integers: Array, scale: Array, zero_point: Array) -> Array:
     return values
 
 
-def _on_grid(base: Tensor, grid: Grid, dtype: np.dtype[Any], convert: Convert) -> Tensor:
+def _on_grid(base: Tensor, grid: IntegerGrid, dtype: np.dtype[Any], convert: Convert) -> Tensor:
     result = ConvertedOnGrid(base, grid, dtype, convert)
     if not isinstance(base, RearrangedTensor):
         return result
@@ -192,13 +194,13 @@ def _on_grid(base: Tensor, grid: Grid, dtype: np.dtype[Any], convert: Convert) -
     return RearrangedTensor(result, result.shape, np.asarray)
 
 
-def dequantized(integers: Tensor, grid: Grid, dtype: np.dtype[Any]) -> Tensor:
+def dequantized(integers: Tensor, grid: IntegerGrid, dtype: np.dtype[Any]) -> Tensor:
     if not is_float(dtype):
         raise ShapeError(f"{dtype} is no type for dequantized values")
     return _on_grid(integers, grid, dtype, _real_values)
 
 
-def quantized(values: Tensor, grid: Grid) -> Tensor:
+def quantized(values: Tensor, grid: IntegerGrid) -> Tensor:
     def nearest(rows: Array, scale: Array, zero_point: Array) -> Array:
         levels = grid.levels.nearest(rows, scale, zero_point)
         # An integer would hide that training has diverged.

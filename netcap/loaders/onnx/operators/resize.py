@@ -45,7 +45,7 @@ _GIVE_SIZES = "Export the model with output sizes instead of scales."
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _ResizedAxis:
     size: int
     count: int
     scale: float
@@ -99,32 +99,34 @@ def _cubic(t: Array, a: float) -> Array:
     return np.where(t <= 1, ((a + 2) * t - (a + 3)) * t * t + 1, np.where(t < 2, a * (t - 1) * (t - 2) ** 2, 0.0))
 
 
-def _by_scales(x: Node, axes: Sequence[int], scales: Tensor | Sequence[float]) -> dict[int, _Axis]:
+def _by_scales(x: Node, axes: Sequence[int], scales: Tensor | Sequence[float]) -> dict[int, _ResizedAxis]:
     if math.prod(scales.shape if isinstance(scales, Tensor) else [len(scales)]) != len(axes):
         raise ShapeError(f"the scales do not fit the shape {list(x.shape)}")
     factors = np.asarray(scales.whole() if isinstance(scales, Tensor) else scales, np.float32).reshape(-1)
     if not ((factors > 0) & (factors < limits.UNITS.most)).all():
         raise ShapeError(f"the scales {factors.tolist()} are out of range")
     return {
-        axis: _Axis(
+        axis: _ResizedAxis(
             x.shape[axis], x.shape[axis] if scale == 1 else int(np.float32(x.shape[axis]) * scale), float(scale)
         )
         for axis, scale in zip(axes, factors, strict=True)
     }
 
 
-def _by_sizes(x: Node, axes: Sequence[int], sizes: Sequence[int], policy: str) -> dict[int, _Axis]:
+def _by_sizes(x: Node, axes: Sequence[int], sizes: Sequence[int], policy: str) -> dict[int, _ResizedAxis]:
     one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     if len(sizes) != len(axes) or not sizes:
         raise ShapeError(f"the sizes {sizes} do not fit the shape {list(x.shape)}")
-    result = {axis: _Axis(x.shape[axis], n, n / x.shape[axis]) for axis, n in zip(axes, sizes, strict=True)}
+    result = {axis: _ResizedAxis(x.shape[axis], n, n / x.shape[axis]) for axis, n in zip(axes, sizes, strict=True)}
     if policy == "stretch":
         return result
     scale = (min if policy == "not_larger" else max)(axis.scale for axis in result.values())
-    return {axis: _Axis(x.shape[axis], math.floor(scale * x.shape[axis] + 0.5), scale) for axis in axes}
+    return {axis: _ResizedAxis(x.shape[axis], math.floor(scale * x.shape[axis] + 0.5), scale) for axis in axes}
 
 
-def _resized(context: OperatorContext, x: Node, axes: dict[int, _Axis], taps: Callable[[_Axis], Taps]) -> Node:
+def _resized(
+    context: OperatorContext, x: Node, axes: dict[int, _ResizedAxis], taps: Callable[[_ResizedAxis], Taps]
+) -> Node:
     changed = {axis: each for axis, each in axes.items() if each.scale != 1}
     context.builder.check_size(tuple(axes[axis].count if axis in axes else size for axis, size in enumerate(x.shape)))
     context.builder.check_axes(each.count for each in changed.values())

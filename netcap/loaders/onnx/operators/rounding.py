@@ -14,7 +14,7 @@ from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING
-from netcap.loaders.onnx.operators.grid import Grid, Levels
+from netcap.loaders.onnx.operators.grid import IntegerGrid, Levels
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.options import Shape
 from netcap.weights.tensors import Array
@@ -84,7 +84,7 @@ class AwaitingShape:
     """A rounding or an integer input, until the shape of its tensor is known."""
 
     kind: type[Rounding | IntegerInput]
-    grid: Grid
+    grid: IntegerGrid
 
     def for_shape(self, shape: Shape) -> Quantization:
         scale, zero_point = self.grid.spread(shape)

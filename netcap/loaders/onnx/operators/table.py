@@ -35,6 +35,8 @@ _WEIGHTED = re.compile(
 
 @dataclass(frozen=True)
 class OperatorContext:
+    """What a lowering is given besides the operator's inputs and attributes."""
+
     builder: Builder
     # The opset in which the operator last changed.
     version: int

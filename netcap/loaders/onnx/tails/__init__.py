@@ -26,7 +26,7 @@ from netcap.loaders.heads.predictions import (
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.tails.labels import above_middle, largest
-from netcap.loaders.onnx.tails.rules import RULES, Step
+from netcap.loaders.onnx.tails.rules import RULES, TailCall
 from netcap.weights.tensors import Array
 
 
@@ -37,7 +37,7 @@ def follow_tail(lowering: Lowering, graph: Graph) -> Predictions:
         return without_head(graph)
     if len(graph.outputs) > 1:
         return Predictions(prediction_fault(f"it reads several tensors of scores, {listed(map(repr, scores))}", scores))
-    tail, live = _Tail(lowering), set(plan.calls)
+    tail, live = _TailFollower(lowering), set(plan.calls)
     for port in graph.output_ports:
         tail.start(port, alone=len(graph.output_ports) == 1)
     calls = [call for call in plan.wiring.calls if call not in live]
@@ -65,7 +65,7 @@ def _as_scores(labels: Labels) -> Function:
     return head
 
 
-class _Tail:
+class _TailFollower:
     def __init__(self, lowering: Lowering) -> None:
         self.file, self.tensors = lowering.file, lowering.tensors
         self.writers = {name: call for call in lowering.plan.wiring.calls for name in call.writes}
@@ -115,7 +115,7 @@ class _Tail:
         call.schema()
         require(call.operator in RULES)
         require(all(name in self.meanings for name in call.value_inputs if name in self.computed))
-        results = RULES[call.operator](Step(call, self.tensors, self.meanings))
+        results = RULES[call.operator](TailCall(call, self.tensors, self.meanings))
         require(not any(call.outputs[len(results) :]))
         return dict(zip(call.outputs, results, strict=False))
 

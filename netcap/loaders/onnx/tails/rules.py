@@ -27,7 +27,7 @@ _SMALLEST, _LARGEST = 1e-20, 1e20
 
 
 @dataclass(frozen=True)
-class Step:
+class TailCall:
     """A call after a head, with what is known of its inputs."""
 
     call: Call
@@ -77,7 +77,7 @@ class Step:
         return meaning
 
 
-Rule = Callable[[Step], list[Meaning]]
+Rule = Callable[[TailCall], list[Meaning]]
 RULES: dict[str, Rule] = {}
 
 
@@ -89,8 +89,8 @@ def rule(*operators: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def first_meaning(step: Step) -> Meaning:
-    meaning = step[0]
+def first_meaning(tail: TailCall) -> Meaning:
+    meaning = tail[0]
     if meaning is None:
         raise NotKnownToKeep
     return meaning
@@ -102,91 +102,91 @@ def reduced(shape: Shape, axis: int, keep: int) -> Shape:
 
 
 @rule(*named(Trait.RESHAPE), "Expand")
-def reshape(step: Step) -> list[Meaning]:
-    return step.same_shape(first_meaning(step))
+def reshape(tail: TailCall) -> list[Meaning]:
+    return tail.same_shape(first_meaning(tail))
 
 
 @rule("Transpose")
-def transpose(step: Step) -> list[Meaning]:
-    meaning, shape = first_meaning(step), step.shape()
-    step.same_shape(meaning)
-    order = step.attribute("perm") or range(len(shape))[::-1]
+def transpose(tail: TailCall) -> list[Meaning]:
+    meaning, shape = first_meaning(tail), tail.shape()
+    tail.same_shape(meaning)
+    order = tail.attribute("perm") or range(len(shape))[::-1]
     long_axes = [axis for axis in order if shape[axis] > 1]
     if long_axes == sorted(long_axes):
         return [meaning]
-    scores = step.operand(0, Scores)
+    scores = tail.operand(0, Scores)
     require(len(long_axes) == 2 and any(scores.lie_along(shape, axis) for axis in long_axes))
     return [replace(scores, stride=shape[long_axes[1]] if scores.lie_along(shape, long_axes[0]) else 1)]
 
 
 @rule("Rounding")
-def rounding(step: Step) -> list[Meaning]:
-    require(step.call.is_rounding)
-    grid = step.call.settings["rounding"].for_shape(step.shape())
+def rounding(tail: TailCall) -> list[Meaning]:
+    require(tail.call.is_rounding)
+    grid = tail.call.settings["rounding"].for_shape(tail.shape())
     # A scale for each class would favour some of them.
     require(not isinstance(grid, OnGrid) or grid.scale.size == grid.zero_point.size == 1)
-    return [step.result(step.operand(0, Scores).then(lambda x: grid.compute(x).reshape(x.shape)), step.shape())]
+    return [tail.result(tail.operand(0, Scores).then(lambda x: grid.compute(x).reshape(x.shape)), tail.shape())]
 
 
 @rule(*named(Trait.CAST))
-def cast(step: Step) -> list[Meaning]:
-    meaning, dtype = first_meaning(step), step.tensors.result_type(step.call)
+def cast(tail: TailCall) -> list[Meaning]:
+    meaning, dtype = first_meaning(tail), tail.tensors.result_type(tail.call)
     if isinstance(meaning, Labels):
         is_text = meaning.table.dtype.kind in "OUS"
         require(dtype.hasobject or not is_text)
-        return step.same_shape(meaning if dtype.hasobject else meaning.with_table(meaning.table.astype(dtype)))
+        return tail.same_shape(meaning if dtype.hasobject else meaning.with_table(meaning.table.astype(dtype)))
     require(is_float(dtype) and dtype.itemsize > 1)
-    return step.same_shape(meaning)
+    return tail.same_shape(meaning)
 
 
-def through(step: Step, meaning: Meaning | None, function: Function) -> Meaning:
+def through(tail: TailCall, meaning: Meaning | None, function: Function) -> Meaning:
     """The function must strictly rise or strictly fall wherever it is defined."""
     if isinstance(meaning, Labels):
         require(meaning.table.dtype.kind in "iuf")
-        dtype = step.tensors.result_type(step.call)
+        dtype = tail.tensors.result_type(tail.call)
         return meaning.with_table(function(meaning.table.astype(np.float64)).astype(dtype))
     if not isinstance(meaning, Scores):
         raise NotKnownToKeep
     marks = function(meaning.marks)
     spread, size = abs(marks[2] - marks[0]), max(abs(marks[0]), abs(marks[2]))
-    is_open = np.isinf(meaning.marks).any() or step.call.operator == "Log"
+    is_open = np.isinf(meaning.marks).any() or tail.call.operator == "Log"
     require((is_open and spread == math.inf) or (_SMALLEST < spread < _LARGEST and spread >= _LEAST_SPREAD * size))
     result = replace(meaning.then(function), marks=marks)
-    return result if result.rises == meaning.rises else replace(result, turned_by=str(step.call))
+    return result if result.rises == meaning.rises else replace(result, turned_by=str(tail.call))
 
 
 @rule(*named(Trait.MONOTONE))
-def monotone(step: Step) -> list[Meaning]:
-    result = through(step, step[0], step.function)
+def monotone(tail: TailCall) -> list[Meaning]:
+    result = through(tail, tail[0], tail.function)
     # Of a probability, a second Sigmoid or Tanh never reaches its own threshold.
-    if isinstance(result, Scores) and step.call.operator in ("Sigmoid", "Tanh") and step.operand(0, Scores).middle != 0:
+    if isinstance(result, Scores) and tail.call.operator in ("Sigmoid", "Tanh") and tail.operand(0, Scores).middle != 0:
         result = replace(result, shifted=True)
-    return step.same_shape(result)
+    return tail.same_shape(result)
 
 
 @rule("Abs")
-def absolute(step: Step) -> list[Meaning]:
-    require(step.operand(0, Scores).least >= 0)
-    return step.same_shape(first_meaning(step))
+def absolute(tail: TailCall) -> list[Meaning]:
+    require(tail.operand(0, Scores).least >= 0)
+    return tail.same_shape(first_meaning(tail))
 
 
 @rule("Add", "Sub", "Mul", "Div", "Pow")
-def arithmetic(step: Step) -> list[Meaning]:
-    operator, divisor = step.call.operator, step[1]
+def arithmetic(tail: TailCall) -> list[Meaning]:
+    operator, divisor = tail.call.operator, tail[1]
     if operator == "Div" and isinstance(divisor, Summary):
-        scores, shape = step.operand(0, Scores), step.shape()
+        scores, shape = tail.operand(0, Scores), tail.shape()
         axes = [axis for axis in range(len(shape)) if scores.lie_along(shape, axis)]
-        require(divisor.positive and scores.least >= 0 and axes and step.shape(1) == reduced(shape, axes[0], 1))
-        return step.same_shape(normalized(scores))
-    position = 0 if step[0] else 1
-    meaning, number = step[position], step.number(1 - position)
+        require(divisor.positive and scores.least >= 0 and axes and tail.shape(1) == reduced(shape, axes[0], 1))
+        return tail.same_shape(normalized(scores))
+    position = 0 if tail[0] else 1
+    meaning, number = tail[position], tail.number(1 - position)
     require(math.isfinite(number) and (position == 0 or operator not in ("Div", "Pow")))
     if operator == "Pow":
-        require(step.operand(0, Scores).least >= 0 and 0 < number <= 4)
-    result = through(step, meaning, lambda x: step.function(number, x) if position else step.function(x, number))
+        require(tail.operand(0, Scores).least >= 0 and 0 < number <= 4)
+    result = through(tail, meaning, lambda x: tail.function(number, x) if position else tail.function(x, number))
     if isinstance(result, Scores) and operator in ("Add", "Sub") and number:
         result = replace(result, shifted=True)
-    return step.same_shape(result)
+    return tail.same_shape(result)
 
 
 def normalized(scores: Scores) -> Scores:
@@ -207,45 +207,45 @@ def softmax_of(scores: Scores, logarithm: bool = False) -> Scores:
 
 
 @rule("Softmax", "LogSoftmax")
-def softmax(step: Step) -> list[Meaning]:
-    scores, shape = step.operand(0, Scores), step.shape()
-    if step.call.opset >= 13:
-        require(scores.lie_along(shape, step.attribute("axis", -1)))
+def softmax(tail: TailCall) -> list[Meaning]:
+    scores, shape = tail.operand(0, Scores), tail.shape()
+    if tail.call.opset >= 13:
+        require(scores.lie_along(shape, tail.attribute("axis", -1)))
     else:
         # The older form works on all axes from this one on.
-        require(scores.lie_along((math.prod(shape[axis_of(step.attribute("axis", 1), len(shape)) :]),), 0))
-    return step.same_shape(softmax_of(scores, step.call.operator == "LogSoftmax"))
+        require(scores.lie_along((math.prod(shape[axis_of(tail.attribute("axis", 1), len(shape)) :]),), 0))
+    return tail.same_shape(softmax_of(scores, tail.call.operator == "LogSoftmax"))
 
 
 @rule("Normalizer")
-def normalizer(step: Step) -> list[Meaning]:
-    scores = step.operand(0, Scores)
-    require(scores.lie_along(step.shape(), -1) and scores.least >= 0)
-    order = {"L1": 1, "L2": 2, "MAX": math.inf}.get(step.attribute("norm", "MAX"))
+def normalizer(tail: TailCall) -> list[Meaning]:
+    scores = tail.operand(0, Scores)
+    require(scores.lie_along(tail.shape(), -1) and scores.least >= 0)
+    order = {"L1": 1, "L2": 2, "MAX": math.inf}.get(tail.attribute("norm", "MAX"))
     require(order)
     result = _between(scores, 0.0, 1.0).then(lambda x: x / np.linalg.norm(x, order, axis=1, keepdims=True))
-    return [step.result(result, step.shape())]
+    return [tail.result(result, tail.shape())]
 
 
 @rule("ReduceSum", "ReduceMax")
-def summary(step: Step) -> list[Meaning]:
-    scores, axes = step.operand(0, Scores), step.attribute("axes")
-    if len(step.call.reads) > 1:
-        axes = integers(step.tensors.constants.get(step.call.inputs[1]))
-    require(axes and len(axes) == 1 and scores.lie_along(step.shape(), axes[0]))
-    shape = reduced(step.shape(), axes[0], step.attribute("keepdims", 1))
-    return [step.result(Summary(positive=scores.least >= 0 and step.call.operator == "ReduceSum"), shape)]
+def summary(tail: TailCall) -> list[Meaning]:
+    scores, axes = tail.operand(0, Scores), tail.attribute("axes")
+    if len(tail.call.reads) > 1:
+        axes = integers(tail.tensors.constants.get(tail.call.inputs[1]))
+    require(axes and len(axes) == 1 and scores.lie_along(tail.shape(), axes[0]))
+    shape = reduced(tail.shape(), axes[0], tail.attribute("keepdims", 1))
+    return [tail.result(Summary(positive=scores.least >= 0 and tail.call.operator == "ReduceSum"), shape)]
 
 
 @rule("Concat")
-def pair(step: Step) -> list[Meaning]:
+def pair(tail: TailCall) -> list[Meaning]:
     """[1 - p, p] from a single score."""
-    parts = [step.operand(position, Scores) for position in range(len(step.call.inputs))]
+    parts = [tail.operand(position, Scores) for position in range(len(tail.call.inputs))]
     if len(parts) == 1:
-        return step.same_shape(parts[0])
+        return tail.same_shape(parts[0])
     no, yes, *others = parts
-    shape, axis = step.shape(), axis_of(step.attribute("axis"), len(step.shape()))
-    require(not others and no.classes == yes.classes == shape[axis] == 1 and shape == step.shape(1))
+    shape, axis = tail.shape(), axis_of(tail.attribute("axis"), len(tail.shape()))
+    require(not others and no.classes == yes.classes == shape[axis] == 1 and shape == tail.shape(1))
     require(yes.rises and not no.rises and no.middle == yes.middle)
     ends = [*no.marks, *yes.marks]
     both = Scores(
@@ -254,4 +254,4 @@ def pair(step: Step) -> list[Meaning]:
         np.array([min(ends), math.nan, max(ends)]),
         lambda scores: np.hstack([no.compute(scores), yes.compute(scores)]),
     )
-    return [step.result(both, (*shape[:axis], 2, *shape[axis + 1 :]))]
+    return [tail.result(both, (*shape[:axis], 2, *shape[axis + 1 :]))]

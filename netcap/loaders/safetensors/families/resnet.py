@@ -12,7 +12,7 @@ Pair = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Names:
+class ModuleNames:
     stem: Pair
     # From the numbers of the stage and the block, which count from 0.
     block: Callable[[int, int], str]
@@ -32,7 +32,7 @@ class ResNet:
     # Whether a bottleneck takes its stride in the first convolution, not the second.
     stride_first: bool = False
 
-    def blueprint(self, title: str, names: Names) -> Blueprint:
+    def blueprint(self, title: str, names: ModuleNames) -> Blueprint:
         plan = Blueprint(title)
         plan.conv_norm(*names.stem, None, self.stem_width, 7, 2)
         plan.step("relu", name="stem")
@@ -47,7 +47,7 @@ class ResNet:
         return plan
 
     def _block(
-        self, plan: Blueprint, names: Names, block: str, source: str, inputs: int, width: int, stride: int
+        self, plan: Blueprint, names: ModuleNames, block: str, source: str, inputs: int, width: int, stride: int
     ) -> None:
         layers = [(width, 3, stride), (width, 3, 1)]
         if self.bottleneck:

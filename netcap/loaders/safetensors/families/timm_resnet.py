@@ -9,7 +9,7 @@ from netcap.errors import NetcapError
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture
 from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
-from netcap.loaders.safetensors.families.resnet import Names, ResNet
+from netcap.loaders.safetensors.families.resnet import ModuleNames, ResNet
 from netcap.loaders.safetensors.file import Config, other_activation
 from netcap.loaders.safetensors.names import Store
 
@@ -21,7 +21,7 @@ _MODELS = {
     "resnet101": ResNet((3, 4, 23, 3), _WIDE, bottleneck=True),
     "resnet152": ResNet((3, 8, 36, 3), _WIDE, bottleneck=True),
 }
-_NAMES = Names(
+_NAMES = ModuleNames(
     stem=("conv1", "bn1"),
     block=lambda stage, index: f"layer{stage + 1}.{index}",
     layer=lambda i: (f"conv{i + 1}", f"bn{i + 1}"),

@@ -7,14 +7,14 @@ from typing import Any
 
 from netcap.loaders.safetensors.architecture import Architecture
 from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
-from netcap.loaders.safetensors.families.resnet import Names, ResNet
+from netcap.loaders.safetensors.families.resnet import ModuleNames, ResNet
 from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 
 NAMED: dict[str, Build] = {}
 
 _MOST_BLOCKS = 1000
-_NAMES = Names(
+_NAMES = ModuleNames(
     stem=("resnet.embedder.embedder.convolution", "resnet.embedder.embedder.normalization"),
     block=lambda stage, index: f"resnet.encoder.stages.{stage}.layers.{index}",
     layer=lambda i: (f"layer.{i}.convolution", f"layer.{i}.normalization"),

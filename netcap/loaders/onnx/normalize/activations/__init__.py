@@ -15,7 +15,7 @@ from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.normalize.activations.formulas import Formula, Term
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm
 from netcap.loaders.onnx.normalize.activations.matching import Match, find_match
 from netcap.loaders.onnx.normalize.activations.runs import Run, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.activations.terms import TermReader
@@ -158,12 +158,12 @@ class _Finder:
         return match if match and _is_one_activation(match, formula, bends) else None
 
 
-def _may_be_one_activation(formula: Formula, bends: Sequence[Term]) -> bool:
+def _may_be_one_activation(formula: Formula, bends: Sequence[FormulaTerm]) -> bool:
     has_several_steps = sum(term.operator != "Identity" for term in formula.terms) > 1
     return has_several_steps and any(term.operator in ("Clip", "Max", "Min", "Elu") for term in bends)
 
 
-def _is_one_activation(match: Match, formula: Formula, bends: Sequence[Term]) -> bool:
+def _is_one_activation(match: Match, formula: Formula, bends: Sequence[FormulaTerm]) -> bool:
     """Of operators that can be read one by one, only these runs are taken together."""
     if match.is_scaled:
         return False

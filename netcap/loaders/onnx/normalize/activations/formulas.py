@@ -27,16 +27,16 @@ _MOST_POINTS = 200_000
 
 
 @dataclass(frozen=True)
-class Result:
+class TermResult:
     """The result of an earlier term, counted from 1. The function's argument is 0."""
 
     number: int
 
 
 @dataclass(frozen=True)
-class Term:
+class FormulaTerm:
     operator: str
-    operands: tuple[Result | float, ...]
+    operands: tuple[TermResult | float, ...]
     # What a view does on data, if it is a rounding.
     rounding: Callable[[Array], Array] | None = field(default=None, compare=False)
 
@@ -53,19 +53,19 @@ class Term:
 
     @property
     def computed(self) -> int:
-        return sum(isinstance(operand, Result) for operand in self.operands)
+        return sum(isinstance(operand, TermResult) for operand in self.operands)
 
     @property
     def is_affine(self) -> bool:
         """It scales or shifts one tensor, if anything."""
         if self.operator == "Div":
-            return not isinstance(self.operands[1], Result)
+            return not isinstance(self.operands[1], TermResult)
         return self.computed == 1 and self.operator in ("Identity", "Neg", "Add", "Sub", "Sum", "Mul")
 
 
 @dataclass(frozen=True)
 class Formula:
-    terms: tuple[Term, ...]
+    terms: tuple[FormulaTerm, ...]
 
     @property
     def operators(self) -> set[str]:
@@ -87,7 +87,7 @@ class Formula:
     def _results(self, x: Array, rounded: bool = False) -> list[Array]:
         results = [x]
         for term in self.terms:
-            operands = [results[each.number] if isinstance(each, Result) else each for each in term.operands]
+            operands = [results[each.number] if isinstance(each, TermResult) else each for each in term.operands]
             function: Callable[..., Array] = (rounded and term.rounding) or term.function
             results.append(np.asarray(function(*operands), np.float64))
         return results
@@ -118,11 +118,11 @@ class Formula:
                         coarse |= (start < other_stop) & (other_start < stop)
         return coarse
 
-    def _enclosures(self, low: Array, high: Array) -> Iterator[tuple[Term, list[Range], Range]]:
+    def _enclosures(self, low: Array, high: Array) -> Iterator[tuple[FormulaTerm, list[Range], Range]]:
         """For each term, the ranges of its operands and of its result while x lies between low and high."""
         ranges: list[Range] = [(low, high)]
         for term in self.terms:
-            operands = [ranges[each.number] if isinstance(each, Result) else (each, each) for each in term.operands]
+            operands = [ranges[each.number] if isinstance(each, TermResult) else (each, each) for each in term.operands]
             corners = [
                 [start] if start is stop else [start, np.clip(0.0, start, stop), stop] for start, stop in operands
             ]

@@ -14,7 +14,7 @@ from netcap.graph.nodes import Node
 from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Operation, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
-from netcap.loaders.onnx.normalize.activations.formulas import Formula, Term
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm
 from netcap.loaders.onnx.normalize.activations.matching import Match
 from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.operators.rounding import AwaitingShape, OnGrid
@@ -65,7 +65,7 @@ class Run:
         return orders[self.calls[-1].outputs[0]]
 
     def replacement(self, formula: Formula, match: Match, computed: Collection[str], names: Names) -> list[Call]:
-        """For the last call."""
+        """The calls that replace the last one."""
         last = self.calls[-1]
         result, settings = (names.after(last.outputs[0]),), {"match": match, "formula": formula}
         if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in self.calls):
@@ -134,7 +134,9 @@ def with_deleted_relu6(formula: Formula, calls: Sequence[Call]) -> Formula:
     writers = {call.outputs[0]: call for call in calls}
     return Formula(
         tuple(
-            Term("Clip", (term.operands[0], 0.0, 6.0)) if may_be_relu6(call, writers.get(call.inputs[0])) else term
+            FormulaTerm("Clip", (term.operands[0], 0.0, 6.0))
+            if may_be_relu6(call, writers.get(call.inputs[0]))
+            else term
             for term, call in zip(formula.terms, calls, strict=True)
         )
     )

@@ -12,7 +12,7 @@ from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import MOVE_AXIS, Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.normalize.activations.formulas import Formula, Result, Term
+from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm, TermResult
 from netcap.loaders.onnx.normalize.activations.matching import TOLERANCE
 from netcap.loaders.onnx.operators.activations import clip_limits
 from netcap.weights.tensors import compact
@@ -45,19 +45,19 @@ class TermReader:
         return [each for each in operands if isinstance(each, str)] if operands else None
 
     def formula(self, root: str, calls: Sequence[Call]) -> Formula:
-        results = {name: Result(number) for number, name in enumerate([root, *(call.outputs[0] for call in calls)])}
+        results = {name: TermResult(number) for number, name in enumerate([root, *(call.outputs[0] for call in calls)])}
         terms = []
         for call in calls:
             operands = tuple(results[each] if isinstance(each, str) else each for each in self._operands[call] or ())
             if call.is_view:
                 terms.append(
-                    Term("Identity", operands, call.settings["rounding"].compute if call.is_rounding else None)
+                    FormulaTerm("Identity", operands, call.settings["rounding"].compute if call.is_rounding else None)
                 )
             elif call.name == "Equal":
                 # Of a tensor with itself, which is how JAX tests for NaN.
-                terms.append(Term("GreaterOrEqual", (operands[0], -math.inf)))
+                terms.append(FormulaTerm("GreaterOrEqual", (operands[0], -math.inf)))
             else:
-                terms.append(Term(call.operator, operands))
+                terms.append(FormulaTerm(call.operator, operands))
         return Formula(tuple(terms))
 
     def tolerance(self, calls: Sequence[Call]) -> float:

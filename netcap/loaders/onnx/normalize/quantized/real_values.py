@@ -19,7 +19,7 @@ from netcap.loaders.onnx.file import OnnxFile, element_type, is_float
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
 from netcap.loaders.onnx.operators.arguments import number
-from netcap.loaders.onnx.operators.grid import Grid
+from netcap.loaders.onnx.operators.grid import IntegerGrid
 from netcap.loaders.onnx.operators.rounding import AwaitingShape, DynamicRounding, IntegerInput, Rounding, Truncation
 from netcap.weights.tensors import ArrayTensor
 
@@ -65,7 +65,7 @@ class _Translation:
     def __init__(self, known: KnownValues, names: Names, calls: Sequence[Call]) -> None:
         self.known, self.names = known, names
         # The tensors that the file holds as integers.
-        self.grids: dict[str, Grid | _DynamicGrid] = {}
+        self.grids: dict[str, IntegerGrid | _DynamicGrid] = {}
         self.renamed: dict[str, str] = {}
         # Integers that no QuantizeLinear made, as in an input or a table, get their meaning from a later call.
         self.dequantizers: dict[str, Call] = {}
@@ -117,25 +117,25 @@ class _Translation:
             result = self._cast(call, write) if call.name == "Cast" else self._clipped(call, write)
         return write.ending_in(result, call.outputs[0])
 
-    def _grid(self, call: Call, dtype: np.dtype[Any] | None = None) -> Grid:
+    def _grid(self, call: Call, dtype: np.dtype[Any] | None = None) -> IntegerGrid:
         call.schema()
         given = [name for name in call.inputs[1:] if name]
         scale, zero_point, *_ = [*map(self.known.get, given), None]
         if scale is None or (zero_point is None and len(given) > 1):
             raise Unsupported("with a computed scale or zero point")
-        return Grid.of(call, scale, zero_point, dtype)
+        return IntegerGrid.of(call, scale, zero_point, dtype)
 
     def _is_uniform(self, name: str) -> bool:
         grid = self.grids[name]
         return isinstance(grid, _DynamicGrid) or grid.is_uniform
 
-    def _uniform_grid(self, name: str) -> Grid:
+    def _uniform_grid(self, name: str) -> IntegerGrid:
         grid = self.grids[name]
         if isinstance(grid, _DynamicGrid) or not grid.is_uniform:
             raise Unsupported(f"{_OF_INTEGERS} that have no single fixed scale")
         return grid
 
-    def _rounded(self, call: Call, write: Writer, x: str, grid: Grid, kind: type[Rounding] = Rounding) -> str:
+    def _rounded(self, call: Call, write: Writer, x: str, grid: IntegerGrid, kind: type[Rounding] = Rounding) -> str:
         self.grids[call.outputs[0]] = grid
         return write.own(ROUNDING, x, rounding=AwaitingShape(kind, grid))
 
@@ -216,11 +216,11 @@ class _Translation:
         return [*write.calls, replace(call, inputs=(real, *call.inputs[1:]))]
 
 
-def _dequantized_constant(write: Writer, name: str, grid: Grid) -> str:
+def _dequantized_constant(write: Writer, name: str, grid: IntegerGrid) -> str:
     return write.add("DequantizeLinear", name, write.constant(grid.scale), write.constant(grid.zero_point))
 
 
-def _regridded(write: Writer, x: str, grid: Grid, scale: float, zero_point: float) -> str:
+def _regridded(write: Writer, x: str, grid: IntegerGrid, scale: float, zero_point: float) -> str:
     """What x's integers stand for with another scale and zero point."""
     own_scale, own_zero_point = grid.numbers()
     x = write.add("Div", x, write.like(own_scale, x))

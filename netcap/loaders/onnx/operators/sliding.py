@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
@@ -21,6 +22,8 @@ from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None
 
+# The attributes that all of these share. Each function takes them as further keywords.
+_SLIDING = ("auto_pad", "dilations", "pads", "strides")
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 _EXPLICIT_PADS = "Export the model with explicit pads."
 
@@ -31,17 +34,16 @@ def _per_axis(name: str, values: Sizes, count: int, default: int) -> Sequence[in
     return values or [default] * count
 
 
-def _windows(
-    x: Node, kernel: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str
-) -> list[Window]:
+def _windows(x: Node, kernel: Sequence[int], sliding: Mapping[str, Any]) -> list[Window]:
+    auto_pad = sliding.get("auto_pad", "")
     one_of("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", *_SAME))
     count = len(kernel)
     if count < 1 or len(x.shape) != count + 2:
         raise ShapeError(f"a kernel of shape {list(kernel)} does not fit an input of shape {list(x.shape)}")
-    pads = _per_axis("pads", pads, 2 * count, 0)
+    pads = _per_axis("pads", sliding.get("pads"), 2 * count, 0)
     if auto_pad not in ("", "NOTSET") and any(pads):
         raise NetcapError("it has both pads and auto_pad", _EXPLICIT_PADS)
-    strides, dilations = _per_axis("strides", strides, count, 1), _per_axis("dilations", dilations, count, 1)
+    strides, dilations = (_per_axis(name, sliding.get(name), count, 1) for name in ("strides", "dilations"))
     return [Window(kernel[i], strides[i], dilations[i], pads[i], pads[count + i]) for i in range(count)]
 
 
@@ -63,44 +65,40 @@ def _kernel(weight: Tensor, kernel_shape: Sizes) -> Sequence[int]:
     return weight.shape[2:]
 
 
-@operator("Conv", Trait.WEIGHTED)
+@operator("Conv", Trait.WEIGHTED, further_attributes=_SLIDING)
 def conv(
     context: OperatorContext,
     x: Node,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
     group: int = 1,
     kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **sliding: Any,
 ) -> Node:
-    windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    windows = _windows(x, _kernel(weight, kernel_shape), sliding)
+    auto_pad = sliding.get("auto_pad", "")
     taps = [_padded(window, size, auto_pad).taps(size) for window, size in zip(windows, x.shape[2:], strict=True)]
     return context.builder.biased(context.builder.convolution(x, weight, taps, group), bias)
 
 
-@operator("ConvTranspose", Trait.WEIGHTED)
+@operator("ConvTranspose", Trait.WEIGHTED, further_attributes=_SLIDING)
 def conv_transpose(
     context: OperatorContext,
     x: Node,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
     group: int = 1,
     kernel_shape: Sizes = None,
     output_padding: Sizes = None,
     output_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **sliding: Any,
 ) -> Node:
-    windows = _windows(x, _kernel(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    windows = _windows(x, _kernel(weight, kernel_shape), sliding)
     if group < 1 or weight.shape[0] != x.shape[1] or weight.shape[0] % group:
         raise ShapeError(f"weight {weight.name!r} of shape {list(weight.shape)} does not fit {list(x.shape)}")
+    auto_pad = sliding.get("auto_pad", "")
     extras = _per_axis("output_padding", output_padding, len(windows), 0)
     if output_shape and len(output_shape) == len(x.shape):
         output_shape = output_shape[2:]
@@ -128,47 +126,40 @@ def conv_transpose(
     return context.builder.biased(context.builder.convolution(x, forward, taps, group), bias)
 
 
-def _pool_windows(
-    x: Node, kernel: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str, ceil_mode: int
-) -> dict[int, Window]:
-    windows = dict(enumerate(_windows(x, kernel, strides, dilations, pads, auto_pad), start=2))
-    ceil = flag("ceil_mode", ceil_mode)
+def _pool_windows(x: Node, kernel: Sequence[int], sliding: Mapping[str, Any], ceil_mode: int) -> dict[int, Window]:
+    windows = dict(enumerate(_windows(x, kernel, sliding), start=2))
+    ceil, auto_pad = flag("ceil_mode", ceil_mode), sliding.get("auto_pad", "")
     if auto_pad in _SAME and any(window.span > window.kernel for window in windows.values()):
         raise NetcapError("runtimes disagree on auto_pad for a dilated pool", _EXPLICIT_PADS)
     return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
 
 
-@operator("MaxPool", Trait.ANY_TYPE | Trait.COMMUTES)
+@operator("MaxPool", Trait.ANY_TYPE | Trait.COMMUTES, further_attributes=_SLIDING)
 def max_pool(
     context: OperatorContext,
     x: Node,
     *,
     kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    storage_order: int = 0,  # concerns only the indices, which must be unused
-    strides: Sizes = None,
+    storage_order: int = 0,
+    **sliding: Any,
 ) -> Node:
-    windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    """The storage order concerns only the indices, which must be unused."""
+    windows = _pool_windows(x, kernel_shape, sliding, ceil_mode)
     return context.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
 
 
-@operator("AveragePool", Trait.TOTALS)
+@operator("AveragePool", Trait.TOTALS, further_attributes=_SLIDING)
 def average_pool(
     context: OperatorContext,
     x: Node,
     *,
     kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **sliding: Any,
 ) -> Node:
-    windows = _pool_windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = _pool_windows(x, kernel_shape, sliding, ceil_mode)
     counted = flag("count_include_pad", count_include_pad)
     # PyTorch and onnxruntime never count what ceil_mode adds. For a dilated window, onnx's own test cases do.
     if counted and any(each.dilation > 1 and each.overhangs(x.shape[axis]) for axis, each in windows.items()):

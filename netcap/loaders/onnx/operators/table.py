@@ -63,6 +63,8 @@ class Operator:
     traits: Trait = Trait.NONE
     # Adds its primitives to the graph. A computed input arrives as a Node, and a constant as a Tensor.
     lower: Callable[..., Node | list[Node]] | None = None
+    # The attributes that `lower` takes without naming them.
+    further_attributes: Sequence[str] = ()
     # Whether the inputs at these positions may be the computed ones, and how to name the operator if not.
     accepts: Callable[[set[int]], bool] = lambda computed: computed == {0}
     otherwise: str = "with computed weights or indices"
@@ -84,7 +86,7 @@ class Operator:
 
     @cached_property
     def known_attributes(self) -> set[str]:
-        return set(inspect.signature(self.lower).parameters) if self.lower else set()
+        return set(inspect.signature(self.lower).parameters).union(self.further_attributes) if self.lower else set()
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netcap.errors import NetcapError, listed
-from netcap.loaders.reach import AnyCall, feeding
-from netcap.loaders.traits import Trait
+from netcap.loaders.calls import AnyCall, Trait, feeding
 
 USE_TENSORS = "`netcap tensors` lists the norm of each stored tensor."
 
@@ -54,7 +53,7 @@ class Cut:
 
 
 def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
-    """The calls are in order."""
+    """Finds the heads, all that follows them, and the scores before them. The calls are in order."""
     if not any(Trait.HEAD in call.traits for call in calls):
         return Cut(list(dict.fromkeys(outputs)), [])
     calls = feeding(calls, outputs)

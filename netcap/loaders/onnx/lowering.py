@@ -11,14 +11,13 @@ from onnx import TensorProto, ValueInfoProto
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import Builder, broadcast_shape
 from netcap.graph.nodes import Graph, Node, Port
+from netcap.loaders.calls import Trait
 from netcap.loaders.heads import Unreadable
 from netcap.loaders.onnx.calls import Call, text
-from netcap.loaders.onnx.categories import string_categories
 from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.table import OperatorContext
-from netcap.loaders.onnx.plan import Plan
-from netcap.loaders.traits import Trait
+from netcap.loaders.onnx.plan import Plan, string_categories
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
 
@@ -54,19 +53,15 @@ class Lowering:
         self.strings = string_categories(plan.calls)
         read = {name for call in plan.calls for name in call.reads}
         self.constants = {name: file.tensor(proto, name) for name, proto in file.initializers.items() if name in read}
+        # Those of the last graph that was built. Until then, only the constants that no shape changes.
+        self.tensors = Tensors(self, 1)
+        self.constants = self.tensors.constants
         self.remaining: list[Call] = []
-        folder = ConstantFolder(file)
         for call in plan.calls:
             if call.writes[0] not in plan.wiring.computed and all(name in self.constants for name in call.reads):
-                try:
-                    results = folder.fold(call, [self.constants[name] if name else None for name in call.inputs])
-                except NetcapError as error:
-                    raise _located(error, call) from None
-                self.constants.update(zip(call.outputs, results, strict=False))
+                self.tensors.add(call)
             else:
                 self.remaining.append(call)
-        # Those of the last graph that was built.
-        self.tensors = Tensors(self, 1)
 
     def graph(self, shapes: Mapping[str, Shape], examples: int) -> Graph:
         """The graph at these shapes. Sizes are held against the limits for each of the examples."""

@@ -11,15 +11,13 @@ from functools import cache
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
+from netcap.loaders.calls import Trait, reaching
 from netcap.loaders.heads import Cut, find_heads, output_note
-from netcap.loaders.reach import reaching
 from netcap.loaders.safetensors import modules
 from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_undecided
 from netcap.loaders.safetensors.names import Store
-from netcap.loaders.safetensors.step_context import StepContext
-from netcap.loaders.safetensors.steps import STEPS
+from netcap.loaders.safetensors.steps import STEPS, StepContext
 from netcap.loaders.selection import plain
-from netcap.loaders.traits import Trait
 from netcap.options import Options, Shape, texts
 
 INPUT = "input"
@@ -53,7 +51,7 @@ def lower(architecture: Architecture, store: Store, options: Options) -> tuple[G
     """The graph, the heads that were cut off it, and notes."""
     store.ignore(architecture.ignore)
     store.used.clear()
-    lowering = _Lowering(store, _input_shape(architecture, store, options.input_shapes))
+    lowering = _StepLowering(store, _input_shape(architecture, store, options.input_shapes))
     for number, step in enumerate(architecture.steps, start=1):
         try:
             lowering.add(step, number)
@@ -112,7 +110,7 @@ def _keys(op: str) -> dict[str, bool]:
     return {each.name: each.default is each.empty for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
-class _Lowering:
+class _StepLowering:
     def __init__(self, store: Store, input_shape: Shape) -> None:
         self.store, self.builder = store, Builder()
         self.builder.name = self.last = INPUT

@@ -21,7 +21,7 @@ from netcap import limits
 from netcap.errors import ShapeError
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import Node
-from netcap.loaders.traits import Trait
+from netcap.loaders.calls import Trait
 from netcap.weights.tensors import Array, Tensor
 
 Value = Node | Tensor
@@ -35,6 +35,8 @@ _WEIGHTED = re.compile(
 
 @dataclass(frozen=True)
 class OperatorContext:
+    """What a lowering is given besides the operator's inputs and attributes."""
+
     builder: Builder
     # The opset in which the operator last changed.
     version: int
@@ -61,6 +63,8 @@ class Operator:
     traits: Trait = Trait.NONE
     # Adds its primitives to the graph. A computed input arrives as a Node, and a constant as a Tensor.
     lower: Callable[..., Node | list[Node]] | None = None
+    # The attributes that `lower` takes without naming them.
+    further_attributes: Sequence[str] = ()
     # Whether the inputs at these positions may be the computed ones, and how to name the operator if not.
     accepts: Callable[[set[int]], bool] = lambda computed: computed == {0}
     otherwise: str = "with computed weights or indices"
@@ -82,7 +86,7 @@ class Operator:
 
     @cached_property
     def known_attributes(self) -> set[str]:
-        return set(inspect.signature(self.lower).parameters) if self.lower else set()
+        return set(inspect.signature(self.lower).parameters).union(self.further_attributes) if self.lower else set()
 
 
 OPERATORS: dict[str, Operator] = {}

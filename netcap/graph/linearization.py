@@ -14,14 +14,14 @@ from netcap.engine.runs import Runs
 from netcap.graph import primitives
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.primitives import Activation, Maximum, MaxPool, Move, Operation, WithoutParameters
+from netcap.graph.primitives import Activation, Maximum, MaxPool, Operation, Rearrangement, WithoutParameters
 from netcap.graph.walk import as_runs, examples_of, walk, walk_backward
 from netcap.graph.windows import PADDING
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 # Each is its own linearization, because the arithmetic `Linear` leaves out shifts and constants.
-_AFFINE = (Move, Convolution, primitives.Input, primitives.Constant, primitives.Affine, primitives.Sum)
+_AFFINE = (Rearrangement, Convolution, primitives.Input, primitives.Constant, primitives.Affine, primitives.Sum)
 
 
 class Linearization:

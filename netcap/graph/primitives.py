@@ -76,7 +76,7 @@ class WithoutParameters(InMemoryOperation):
         return self
 
 
-class Move(WithoutParameters):
+class Rearrangement(WithoutParameters):
     """Each entry of its result is an entry of an input."""
 
 
@@ -123,13 +123,13 @@ class Constant(EntryByEntry):
 
 
 @dataclass(frozen=True, eq=False)
-class Reshape(Move, EntryByEntry):
+class Reshape(Rearrangement, EntryByEntry):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         return inputs[0].reshaped(shape)
 
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Move):
+class Transpose(Rearrangement):
     order: tuple[int, ...]
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
@@ -140,7 +140,7 @@ class Transpose(Move):
 
 
 @dataclass(frozen=True, eq=False)
-class Take(Move):
+class Take(Rearrangement):
     """The entries at these positions of one axis."""
 
     axis: int
@@ -157,7 +157,7 @@ class Take(Move):
 
 
 @dataclass(frozen=True, eq=False)
-class Concat(Move):
+class Concat(Rearrangement):
     axis: int
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:

@@ -11,8 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from netcap.analyzers.survey import NormSurvey, RowSums
-from netcap.analyzers.units import Units
+from netcap.analyzers.survey import NormSurvey, RowSums, Units
 from netcap.engine.logs import log_sum
 from netcap.weights.tensors import Array
 

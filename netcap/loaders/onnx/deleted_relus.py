@@ -86,7 +86,7 @@ def _sign(node: Node, sources: Sequence[int]) -> int:
             return _NEVER_NEGATIVE
         case Convolution():
             return _ANY_SIGN
-        case primitives.Move() | primitives.Sum() | primitives.Stencil() | primitives.Maximum():
+        case primitives.Rearrangement() | primitives.Sum() | primitives.Stencil() | primitives.Maximum():
             return _common(sources)
     raise TypeError(f"{type(node.operation).__name__} has no rule for signs")
 

@@ -9,7 +9,7 @@ from netcap.loaders.calls import reaching
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
 from netcap.loaders.onnx.normalize.activations import with_activations_recognized
-from netcap.loaders.onnx.normalize.classifiers import with_classifiers_split
+from netcap.loaders.onnx.normalize.fused import with_classifiers_split
 from netcap.loaders.onnx.normalize.inlining import ordered_calls
 from netcap.loaders.onnx.normalize.quantized.real_values import QUANTIZERS, in_real_values
 from netcap.loaders.onnx.normalize.sources import computed_tensors, with_sources

@@ -1,13 +1,17 @@
-"""The operators into which onnxruntime's optimizer fuses several, as their parts."""
+"""Operators that stand for several, as their parts: those of onnxruntime's optimizer, and scikit-learn's classifier."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from netcap.errors import ShapeError
-from netcap.loaders.onnx.normalize.writer import Unsupported, Writer
-from netcap.loaders.onnx.operators.table import composite
+from onnx import helper
+
+from netcap.errors import NetcapError, ShapeError
+from netcap.loaders.calls import Trait
+from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
+from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer
+from netcap.loaders.onnx.operators.table import composite, define
 
 # The parameters of each activation that can be fused, in the order in which FusedConv lists them.
 _PARAMETERS = {
@@ -17,6 +21,8 @@ _PARAMETERS = {
     "Selu": ("alpha", "gamma"),
     "Clip": ("min", "max"),
 }
+# The label and the transform of a LinearClassifier.
+define(f"{OWN_DOMAIN}.ClassifierHead", Trait.HEAD)
 
 
 def _parameters(activation: str) -> Sequence[str]:
@@ -114,3 +120,27 @@ def quick_gelu(write: Writer, x: str, /, *, alpha: float = 1.702) -> str:
 @composite("com.microsoft.NhwcMaxPool")
 def max_pool_with_channels_last(write: Writer, x: str, /, **window: Any) -> str:
     return write.move_axis(write.add("MaxPool", write.move_axis(x, -1, 1), **window), 1, -1)
+
+
+def with_classifiers_split(calls: Sequence[Call], names: Names) -> list[Call]:
+    split = []
+    for call in calls:
+        split += _parts(call, names) if call.name == "ai.onnx.ml.LinearClassifier" else [call]
+    return split
+
+
+def _parts(call: Call, names: Names) -> list[Call]:
+    try:
+        call.schema()
+    except NetcapError as error:
+        raise error.within(str(call)) from None
+    settings = {"post_transform": "NONE", **call.values()}
+    # Two classes may have a single score.
+    rows = settings.get("intercepts") or settings.get("classlabels_ints") or settings.get("classlabels_strings") or ()
+    attributes = {name: call.attributes[name] for name in ("coefficients", "intercepts") if name in call.attributes}
+    attributes["targets"] = helper.make_attribute("targets", len(rows))
+    scores = names.after("scores")
+    return [
+        Call("LinearRegressor", call.domain, call.opset, call.inputs, (scores,), attributes),
+        Call("ClassifierHead", OWN_DOMAIN, 1, (scores,), call.outputs, {}, settings=settings),
+    ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from netcap.loaders.safetensors.architecture import Architecture
 from netcap.loaders.safetensors.families import timm_resnet, transformers_resnet
-from netcap.loaders.safetensors.families.blueprint import Build
+from netcap.loaders.safetensors.families.resnet import Build
 from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 

@@ -8,8 +8,7 @@ from functools import partial
 from netcap.errors import NetcapError
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture
-from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
-from netcap.loaders.safetensors.families.resnet import ModuleNames, ResNet
+from netcap.loaders.safetensors.families.resnet import Build, ModuleNames, ResNet, variant_refusal
 from netcap.loaders.safetensors.file import Config, other_activation
 from netcap.loaders.safetensors.names import Store
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netcap.loaders.safetensors.architecture import Architecture
-from netcap.loaders.safetensors.families.blueprint import Build, variant_refusal
-from netcap.loaders.safetensors.families.resnet import ModuleNames, ResNet
+from netcap.loaders.safetensors.families.resnet import Build, ModuleNames, ResNet, variant_refusal
 from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 

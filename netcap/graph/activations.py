@@ -18,6 +18,8 @@ from netcap.weights.tensors import Array
 Slopes = tuple[Array | float, Array | float]
 
 _FAR = 1e30
+# Relative to the largest slope, no derivative is computed with a larger error.
+_DERIVATIVE_ERROR = 2.0**-42
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,13 @@ class ActivationFunction(ABC):
 
     @property
     @abstractmethod
+    def inflections(self) -> tuple[Array | float, ...]:
+        """Every x, other than a kink, at which the derivative may change between falling and rising."""
+
+    @property
+    @abstractmethod
     def kinks(self) -> tuple[Array | float, ...]:
-        """Every x at which the derivative may jump."""
+        """Every x at which the derivative may jump. `derivative` jumps at exactly these numbers."""
 
     @property
     @abstractmethod
@@ -62,6 +69,18 @@ class ActivationFunction(ABC):
             value = self(np.clip(point, low, high))
             least, largest = np.minimum(least, value), np.maximum(largest, value)
         return least, largest
+
+    def slopes_on(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """No slope within an interval is below the first or above the second. Both sides of a kink count."""
+        beside_kinks = [np.nextafter(kink, side) for kink in self.kinks for side in (-math.inf, math.inf)]
+        least = largest = self.derivative(low)
+        for point in (high, *self.inflections, *self.kinks, *beside_kinks):
+            slope = self.derivative(np.clip(point, low, high))
+            least, largest = np.minimum(least, slope), np.maximum(largest, slope)
+        # A small derivative may be mostly rounding, as that of tanh is far from 0.
+        is_exact = (self.curvature == 0) | ((least == largest) & (least >= 1))
+        margin = np.where(is_exact, 0.0, _DERIVATIVE_ERROR * self.largest_slope)
+        return np.fmax(least - margin, self.slopes[0]), np.fmin(largest + margin, self.slopes[1])
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -104,6 +123,7 @@ class Rectifier(ActivationFunction):
     """x above 0, and a multiple of x below."""
 
     turning_points = kinks = (0.0,)
+    inflections = ()
     curvature = 0.0
 
     @property
@@ -158,13 +178,14 @@ class Clip(ActivationFunction):
     kind = "clip"
     slopes = (0.0, 1.0)
     turning_points = ()
+    inflections = ()
     curvature = 0.0
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.minimum(np.maximum(x, self.low), self.high))
 
     def derivative(self, x: Array) -> Array:
-        return np.where((x > self.low) & (x < self.high), 1.0, 0.0)
+        return np.where((x >= self.low) & (x < self.high), 1.0, 0.0)
 
     @property
     def kinks(self) -> tuple[Array | float, ...]:
@@ -179,6 +200,7 @@ class Tanh(ActivationFunction):
     kind = "tanh"
     slopes = (0.0, 1.0)
     turning_points = kinks = ()
+    inflections = (0.0,)
     curvature = 0.77
 
     def __call__(self, x: Array) -> Array:
@@ -192,6 +214,7 @@ class Sigmoid(ActivationFunction):
     kind = "sigmoid"
     slopes = (0.0, 0.25)
     turning_points = kinks = ()
+    inflections = (0.0,)
     curvature = 0.0963
 
     def __call__(self, x: Array) -> Array:
@@ -206,6 +229,7 @@ class Elu(ActivationFunction):
     alpha: Array
     kind = "elu"
     turning_points = kinks = (0.0,)
+    inflections = ()
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0.0)), x)
@@ -248,6 +272,7 @@ class Celu(ActivationFunction):
     alpha: Array
     kind = "celu"
     turning_points = kinks = ()
+    inflections = ()
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0.0) / self.alpha), x)
@@ -268,6 +293,7 @@ class Softplus(ActivationFunction):
     kind = "softplus"
     slopes = (0.0, 1.0)
     turning_points = kinks = ()
+    inflections = ()
     curvature = 0.25
 
     def __call__(self, x: Array) -> Array:
@@ -283,13 +309,14 @@ class HardSigmoid(ActivationFunction):
     beta: Array
     kind = "hard_sigmoid"
     turning_points = ()
+    inflections = ()
     curvature = 0.0
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.clip(self.alpha * x + self.beta, 0.0, 1.0))
 
     def derivative(self, x: Array) -> Array:
-        return np.where(np.abs(self.alpha * x + self.beta - 0.5) < 0.5, self.alpha, 0.0)
+        return np.where((x >= np.minimum(*self.kinks)) & (x <= np.maximum(*self.kinks)), self.alpha, 0.0)
 
     @property
     def slopes(self) -> Slopes:
@@ -297,13 +324,15 @@ class HardSigmoid(ActivationFunction):
 
     @property
     def kinks(self) -> tuple[Array | float, ...]:
-        return -self.beta / self.alpha, (1 - self.beta) / self.alpha
+        with np.errstate(all="ignore"):
+            return -self.beta / self.alpha, (1 - self.beta) / self.alpha
 
 
 class HardSwish(ActivationFunction):
     kind = "hard_swish"
     slopes = (-0.5, 1.5)
     turning_points = (-1.5,)
+    inflections = ()
     kinks = (-3.0, 3.0)
     curvature = 1 / 3
 
@@ -321,6 +350,7 @@ class Gelu(ActivationFunction):
     kind = "gelu"
     slopes = (-0.1289041452, 1.1289041452)
     turning_points = (-0.7517915246935645,)
+    inflections = (-math.sqrt(2), math.sqrt(2))
     kinks = ()
     curvature = 0.8
 
@@ -337,6 +367,7 @@ class GeluTanh(ActivationFunction):
     kind = "gelu_tanh"
     slopes = (-0.1289930687, 1.1289930687)
     turning_points = (-0.7524614220710163,)
+    inflections = (-1.418504009, 1.418504009)
     kinks = ()
     curvature = 0.8
     _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -357,6 +388,7 @@ class Silu(ActivationFunction):
     kind = "silu"
     slopes = (-0.0998393202, 1.0998393202)
     turning_points = (-1.2784645427610738,)
+    inflections = (-2.399357281, 2.39935728)
     kinks = ()
     curvature = 0.5
 
@@ -371,6 +403,7 @@ class Mish(ActivationFunction):
     kind = "mish"
     slopes = (-0.1125261224, 1.0884981613)
     turning_points = (-1.1924312145154952,)
+    inflections = (-2.256376396, 1.490571179)
     kinks = ()
     curvature = 0.65
 

@@ -13,7 +13,7 @@ from netcap.graph.activations import ActivationFunction
 from netcap.graph.columns import OneHot
 from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.relaxation.lines import enclosing_lines, line_where
-from netcap.relaxation.steps import IntervalStep, OwnIntervals, Windows, dot
+from netcap.relaxation.steps import IntervalStep, LinearStep, OwnIntervals, Windows, dot
 from netcap.weights.tensors import Array
 
 
@@ -58,7 +58,7 @@ class IntervalConstant(Entrywise):
         return {"values": self.collected("values", weights)}
 
 
-class ScaleAndShift(Entrywise):
+class ScaleAndShift(Entrywise, LinearStep):
     """x · scale + shift."""
 
     def forward(self, x: Intervals, own: OwnIntervals) -> Intervals:
@@ -74,10 +74,12 @@ class ScaleAndShift(Entrywise):
 
     def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
         slack = self.first_order_slack(x, own, weights)
-        if "scale" not in own:
-            return weights, slack
-        scale = self.spread(own, "scale")
-        return weights * scale.centre, slack + dot(np.abs(weights), scale.radius * x.radius)
+        if "scale" in own:
+            slack = slack + dot(np.abs(weights), self.spread(own, "scale").radius * x.radius)
+        return self.transposed(own, weights), slack
+
+    def transposed(self, own: OwnIntervals, weights: Array) -> Array:
+        return weights * self.spread(own, "scale").centre if "scale" in own else weights
 
     def gradients(self, x: Intervals, own: OwnIntervals, weights: Array) -> dict[str, Array]:
         return {name: self.collected(name, weights * x.centre if name == "scale" else weights) for name in own}
@@ -98,7 +100,8 @@ class ActivationRelaxation(Entrywise):
         return Intervals((low + high) / 2, radius + self._slope_spread(x, own) if own else radius)
 
     def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
-        line = line_where(weights >= 0, *enclosing_lines(self._at_centre(own), x, y))
+        function = self._at_centre(own)
+        line = line_where(weights >= 0, *enclosing_lines(function, x, y, function.slopes))
         slack = dot(weights, y.centre - line.height)
         return weights * line.slope, slack + dot(np.abs(weights), self._slope_spread(x, own)) if own else slack
 

@@ -1,4 +1,4 @@
-"""Intervals, each as a centre and a radius."""
+"""Intervals, as a centre and a radius or by their ends."""
 
 from __future__ import annotations
 
@@ -22,3 +22,18 @@ class Intervals(NamedTuple):
         """Exact values, with a row for each entry and a column for each example."""
         centre = np.ascontiguousarray(examples.reshape(len(examples), -1).T, np.float64)
         return cls(centre, np.zeros(centre.shape))
+
+
+class Ends(NamedTuple):
+    """Intervals by their ends, which can be cut and intersected without rounding."""
+
+    low: Array
+    high: Array
+
+    def centred(self) -> Intervals:
+        """The same intervals, up to the rounding of float64."""
+        return Intervals(self.low / 2 + self.high / 2, self.high / 2 - self.low / 2)
+
+    def within(self, other: Ends) -> Ends:
+        """The intersection. An end that is NaN says nothing."""
+        return Ends(np.fmax(self.low, other.low), np.fmin(self.high, other.high))

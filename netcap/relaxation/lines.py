@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcap.graph.activations import ActivationFunction, Rectifier
+from netcap.graph.activations import ActivationFunction, Rectifier, Slopes
 from netcap.relaxation.intervals import Intervals
 from netcap.weights.tensors import Array
 
@@ -17,8 +17,11 @@ class Line(NamedTuple):
     height: Array
 
 
-def enclosing_lines(function: ActivationFunction, x: Intervals, y: Intervals) -> tuple[Line, Line]:
-    """A line below the function on x and one above, up to the rounding of float64. y holds its values there."""
+def enclosing_lines(function: ActivationFunction, x: Intervals, y: Intervals, slopes: Slopes) -> tuple[Line, Line]:
+    """A line below the function on x and one above, up to the rounding of float64.
+
+    y holds its values there, and `slopes` its slopes.
+    """
     low, high = x.centre - x.radius, x.centre + x.radius
     at_low, at_high = function(low), function(high)
     chord = Line(slope_between(at_low, at_high, x.radius), (at_low + at_high) / 2)
@@ -28,7 +31,7 @@ def enclosing_lines(function: ActivationFunction, x: Intervals, y: Intervals) ->
             return tangent, chord
         return line_where(convex, tangent, chord), line_where(convex, chord, tangent)
     # Both bound the distance from the chord: the first for any function with these slopes, the second if smooth.
-    gap = (function.slopes[1] - function.slopes[0]) * x.radius / 2
+    gap = (slopes[1] - slopes[0]) * x.radius / 2
     smooth = np.all([(kink <= low) | (kink >= high) for kink in function.kinks], axis=0)
     gap = np.where(smooth, np.minimum(gap, function.curvature * x.radius**2 / 2), gap)
     below, above = (

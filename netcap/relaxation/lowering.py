@@ -42,10 +42,10 @@ from netcap.weights.tensors import Array
 
 def entries_per_example(nodes: Sequence[Node]) -> int:
     """How many numbers the steps read and write for one example: a measure of their time and memory."""
-    return sum(node.size + _entries_read(node) for node in nodes)
+    return sum(node.size + entries_read(node) for node in nodes)
 
 
-def _entries_read(node: Node) -> int:
+def entries_read(node: Node) -> int:
     match node.operation:
         case Convolution(matrix):
             places = node.size // node.shape[1]

@@ -44,7 +44,7 @@ class IntervalNetwork:
         """For each node, intervals that hold its values for all these inputs and parameters. NaN is any value."""
         examples, tensors = inputs[0].centre.shape[1], dict(zip(self.inputs, inputs, strict=True))
         for node, step in self.steps.items():
-            centre, radius = step.forward(_stacked(tensors, node, examples), parameters_at(cell, node))
+            centre, radius = step.forward(stacked_inputs(tensors, node, examples), parameters_at(cell, node))
             if step.rounds:
                 radius = radius * (1 + self.rounding) + (WIDENING * np.abs(centre) + _UNDERFLOW)
             tensors[node] = Intervals(centre, radius)
@@ -78,15 +78,13 @@ class IntervalNetwork:
         for node, step in reversed(self.steps.items()):
             if node not in arriving:
                 continue
-            weights, x, y = arriving.pop(node), _stacked(tensors, node, examples), tensors[node]
+            weights, x, y = arriving.pop(node), stacked_inputs(tensors, node, examples), tensors[node]
             if visit:
                 visit(node, x, weights)
             onward, slack = step.backward(x, y, parameters_at(cell, node), weights)
             total += slack + dot(self.rounding * np.abs(weights) + _UNDERFLOW, y.radius)
             if onward is not None:
-                parts = np.split(onward, np.cumsum([source.size for source in node.inputs])[:-1])
-                for source, part in zip(node.inputs, parts, strict=True):
-                    arriving[source] = arriving[source] + part if source in arriving else part
+                hand_back(onward, node, arriving)
         for node in self.inputs:
             if node in arriving:
                 total += (1 + self.rounding) * dot(np.abs(arriving[node]), tensors[node].radius)
@@ -97,6 +95,14 @@ def parameters_at(cell: Cell, node: Node) -> OwnIntervals:
     return {name: cell[Parameter(node, name)] for name in node.operation.parameters} if has_intervals(node) else {}
 
 
-def _stacked(tensors: Tensors, node: Node, examples: int) -> Intervals:
+def hand_back(weights: Array, node: Node, arriving: dict[Node, Array]) -> None:
+    """Adds the weights for a node's stacked inputs to what has arrived at each."""
+    first = 0
+    for source in node.inputs:
+        part, first = weights[first : first + source.size], first + source.size
+        arriving[source] = arriving[source] + part if source in arriving else part
+
+
+def stacked_inputs(tensors: Tensors, node: Node, examples: int) -> Intervals:
     parts = [tensors[source] for source in node.inputs] or [Intervals(*np.zeros((2, 0, examples)))]
     return parts[0] if len(parts) == 1 else Intervals(*map(np.concatenate, zip(*parts, strict=True)))

@@ -47,6 +47,14 @@ class IntervalStep(ABC):
         return 1
 
 
+class LinearStep(IntervalStep):
+    """With its parameters at their centres, it is a linear map and a shift."""
+
+    @abstractmethod
+    def transposed(self, own: OwnIntervals, weights: Array) -> Array:
+        """The weights for x that give the same sum as these do for the result, but for the shift."""
+
+
 def dot(first: Array, second: Array) -> Array:
     """The inner product of each pair of columns."""
     return np.asarray(np.einsum("ij,ij->j", first, second))

@@ -9,7 +9,7 @@ import numpy as np
 from netcap.graph.windows import PADDING
 from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.relaxation.lines import Line, horizontal, line_where, slope_between
-from netcap.relaxation.steps import IntervalStep, OwnIntervals, Windows, dot
+from netcap.relaxation.steps import IntervalStep, LinearStep, OwnIntervals, Windows, dot
 from netcap.weights.tensors import Array
 
 
@@ -23,7 +23,7 @@ class Windowed(IntervalStep):
         return max(len(table), int(np.bincount(table[table != PADDING]).max(initial=0)))
 
 
-class Move(Windowed):
+class Move(Windowed, LinearStep):
     """Copies entries: its windows have one tap."""
 
     rounds = False
@@ -32,11 +32,14 @@ class Move(Windowed):
         return Intervals(self.windows.gather(x.centre)[0], self.windows.gather(x.radius)[0])
 
     def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
-        return self.windows.scatter(weights), np.zeros(())
+        return self.transposed(own, weights), np.zeros(())
+
+    def transposed(self, own: OwnIntervals, weights: Array) -> Array:
+        return self.windows.scatter(weights)
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedSum(Windowed):
+class WeightedSum(Windowed, LinearStep):
     """A sum over each window, with a fixed factor for each place of its table."""
 
     factors: Array
@@ -48,7 +51,10 @@ class WeightedSum(Windowed):
         )
 
     def backward(self, x: Intervals, y: Intervals, own: OwnIntervals, weights: Array) -> tuple[Array | None, Array]:
-        return self.windows.scatter(self.factors[..., None] * weights), np.zeros(())
+        return self.transposed(own, weights), np.zeros(())
+
+    def transposed(self, own: OwnIntervals, weights: Array) -> Array:
+        return self.windows.scatter(self.factors[..., None] * weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +90,7 @@ class Extreme(Windowed):
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixProduct(Windowed):
+class MatrixProduct(Windowed, LinearStep):
     """A convolution. Its table has a tap for each group and each column of the matrix, and an output for each place.
 
     The rows of its result are in the order (images, channels, positions), and the places in (images, positions).
@@ -110,7 +116,10 @@ class MatrixProduct(Windowed):
         if not x.radius.any():
             return None, slack
         slack += self._total(np.abs(arriving), weight.radius @ self._patches(x.radius), examples)
-        return self.windows.scatter(weight.centre.swapaxes(1, 2) @ arriving), slack
+        return self.transposed(own, weights), slack
+
+    def transposed(self, own: OwnIntervals, weights: Array) -> Array:
+        return self.windows.scatter(self._by_group(own["weight"]).centre.swapaxes(1, 2) @ self._from_rows(weights))
 
     def sensitivities(self, x: Intervals, own: OwnIntervals, weights: Array) -> dict[str, Array]:
         if self.windows.table.shape[1] == 1:

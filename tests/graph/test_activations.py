@@ -38,6 +38,28 @@ def test_curvature_between_the_kinks(function):
     assert 0.98 * function.curvature <= bending.max() <= function.curvature + 1e-9
 
 
+@pytest.mark.parametrize("function", FUNCTIONS, ids=repr)
+def test_the_slopes_on_an_interval(function):
+    slopes = np.diff(function(GRID)) / np.diff(GRID)
+    for first, last in np.sort(np.random.default_rng(0).integers(len(GRID), size=(60, 2))):
+        least, largest = function.slopes_on(GRID[first], GRID[last])
+        assert least - 1e-9 <= slopes[first:last].min() <= least + 1e-3
+        assert largest + 1e-9 >= slopes[first:last].max() >= largest - 1e-3
+
+
+@pytest.mark.parametrize(
+    ("function", "low", "high", "slope"),
+    [
+        (activations.Clip(np.array(1.0), np.nextafter(1.0, 2)), 0.0, 2.0, 1),
+        (activations.HardSigmoid(np.array(3.0), np.array(1e30)), -1e31, 0.0, 3),
+        (activations.HardSigmoid(np.array(3.0), np.array(0.0)), 1e-30, 2e-30, 3),
+        (activations.Tanh(), 25.0, 26.0, 1 / math.cosh(25) ** 2),
+    ],
+)
+def test_a_slope_that_rounding_would_hide_is_covered(function, low, high, slope):
+    assert function.slopes_on(np.array(low), np.array(high))[1] >= slope
+
+
 def test_the_normal_distribution_function():
     points = np.r_[np.random.default_rng(0).uniform(-10, 10, 20_000), -np.inf, np.inf]
     assert np.abs(normal_cdf(points) - [math.erfc(-x / math.sqrt(2)) / 2 for x in points]).max() < 1e-15
@@ -50,5 +72,5 @@ def test_an_activation_without_a_rule_cannot_be_made():
         def __call__(self, x):
             return x * x
 
-    with pytest.raises(TypeError, match="curvature, derivative, kinks, slopes, turning_points"):
+    with pytest.raises(TypeError, match="curvature, derivative, inflections, kinks, slopes, turning_points"):
         Square()

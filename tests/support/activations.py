@@ -14,6 +14,7 @@ class Softsign(activations.ActivationFunction):
     kind = "softsign"
     slopes = (0.0, 1.0)
     turning_points = kinks = ()
+    inflections = (0.0,)
     curvature = 2.0
 
     def __call__(self, x):

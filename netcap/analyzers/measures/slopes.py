@@ -20,6 +20,6 @@ def proved_slope(subject: Subject) -> UpperBound:
 @measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
 def lipschitz_2(subject: Subject) -> float:
     graph = subject.layering.graph
-    if len(graph.inputs) > 1 or sum(node.size for node in graph.outputs) > 1:
+    if len(graph.inputs) > 1 or sum(port.node.size for port in graph.output_ports if port.node) > 1:
         subject.note("lipschitz_2 takes all inputs as one vector, and all outputs as another.")
     return subject.shared(proved_slope).ln

@@ -135,7 +135,7 @@ def _notes(graph: Graph, box: tuple[float, float], examples: Array | None) -> It
     yield f"The slopes are for all outputs together, and the input shape {list(graph.inputs[0].shape)}."
     yield f"The upper slopes hold for all inputs. The lower ones were seen in {inside}; --input-bound changes that."
     if len(graph.outputs) < len(graph.output_ports):
-        yield "Outputs that are views of one tensor count once in the slopes."
+        yield "A tensor that the file gives as several outputs counts each time in the slopes."
     if examples is not None and (examples.min() < box[0] or examples.max() > box[1]):
         yield f"The examples were clipped to {inside} before the search."
 

@@ -230,3 +230,14 @@ def test_a_new_activation_needs_only_its_class():
     model = replace(model, graph=model.graph.with_operations(units))
     for bracket in bracket_slopes("softsign", model, Options(), lambda share: None).slopes.values():
         assert 5.8 < bracket.lower <= 6 <= bracket.upper < 6.01
+
+
+@pytest.mark.parametrize("wide", [3, 1100])
+def test_a_tensor_that_is_several_outputs_counts_each_time(wide):
+    net = Net()
+    y = net.Relu(net.dense(net.input(1, wide), np.eye(wide, dtype=np.float32)))
+    model = net.model(y, net.Identity(y), net.Transpose(y), net.Flatten(y))
+    result = netcap.lipschitz(model)
+    assert_confirmed(model, result)
+    assert [each.lower.value for each in result.slopes.values()] == pytest.approx([2, 1], rel=0.02)
+    assert netcap.analyze(model, measure="lipschitz_2").measures["lipschitz_2"].value == pytest.approx(2)

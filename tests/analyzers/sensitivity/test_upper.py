@@ -168,7 +168,7 @@ def test_long_axes_and_wide_matrices_stay_bounded(never_unrolled, monkeypatch):
 CLOSED_FORMS = {
     "two copies": (lambda net, h: [net.Concat(h, h, axis=1)], math.sqrt(2)),
     "two outputs": (lambda net, h: [net.Mul(h, 3.0), net.Mul(h, 4.0)], 5),
-    "views of one output": (lambda net, h: [h, net.Flatten(h)], 1),
+    "views of one output": (lambda net, h: [h, net.Flatten(h)], math.sqrt(2)),
     "the halves of a layer": (lambda net, h: list(net.Split(h, axis=2, num_outputs=2, outputs=2)), 1),
     "a skip": (lambda net, h: [net.Add(h, net.Relu(net.Mul(h, 2.0)))], 3),
     "windows apart": (lambda net, h: [net.MaxPool(h, kernel_shape=[2, 2], strides=[2, 2])], 1),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 import numpy as np
 
+from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.engine.arithmetic import Values
 from netcap.engine.runs import Runs
 from netcap.graph.convolution import Convolution
@@ -25,9 +25,8 @@ class VectorFunction:
     """Runs a graph of one input. Every array has a row for each point."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = with_resident_weights(graph)
-        (self.input,) = self.graph.inputs
-        self.outputs = sum(node.size for node in self.graph.outputs)
+        self.graph = with_resident_weights(with_one_output(graph))
+        (self.input,), (self.output,) = self.graph.inputs, self.graph.outputs
         # Of one pass at one point, in multiplications.
         self.cost = sum(map(_cost, graph.nodes))
         self.entries = sum(node.size for node in graph.nodes)
@@ -44,7 +43,7 @@ class VectorFunction:
 
         given = {self.input: [as_runs(x, self.input)]}
         results = walk(self.graph.nodes, [Values()], self.graph.outputs, given, rounded if bits else None)
-        return _joined([examples_of(each, len(x)) for (each,) in results.values()])
+        return _as_rows(examples_of(results[self.output][0], len(x)))
 
 
 class Jacobians:
@@ -52,18 +51,17 @@ class Jacobians:
 
     def __init__(self, function: VectorFunction, x: Array) -> None:
         self._linearization = Linearization(function.graph, [x])
-        self._ends = np.cumsum([node.size for node in function.graph.outputs])[:-1]
-        self.values = _joined(self._linearization.outputs)
+        self.values = _as_rows(*self._linearization.outputs)
 
     def push(self, directions: Array) -> Array:
-        return _joined(self._linearization.push([directions]))
+        return _as_rows(*self._linearization.push([directions]))
 
     def pull(self, weights: Array) -> Array:
-        return _joined(self._linearization.pull(np.split(weights, self._ends, axis=1)))
+        return _as_rows(*self._linearization.pull([weights]))
 
 
-def _joined(tensors: Sequence[Array]) -> Array:
-    return np.hstack([each.reshape(len(each), -1) for each in tensors])
+def _as_rows(tensors: Array) -> Array:
+    return tensors.reshape(len(tensors), -1).copy()
 
 
 def _cost(node: Node) -> int:

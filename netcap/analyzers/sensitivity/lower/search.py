@@ -113,7 +113,7 @@ class SlopeSearch:
             rises[1::2] = np.arange(rises.shape[1]) == self.random.integers(rises.shape[1], size=(len(x) // 2, 1))
         else:
             rises = jacobians.push(directions)
-        for _ in range(power_steps if self.function.outputs > 1 else 1):
+        for _ in range(power_steps if self.function.output.size > 1 else 1):
             directions = self.norm.steepest(jacobians.pull(self.norm.gradient(rises)))
             rises = jacobians.push(directions)
         assert directions is not None

@@ -67,7 +67,7 @@ def _steepest_pair(
         return bool(noise <= precision.tolerance * norm.of(np.diff(witness.values, axis=0))[0])
 
     corners = _representable(np.repeat(np.array(box)[:, None], function.input.size, axis=1), box, dtype)
-    best = Witness(corners, np.zeros((2, function.outputs)), 0.0, False)
+    best = Witness(corners, np.zeros((2, function.output.size)), 0.0, False)
     for x, direction, steepest in zip(points.x, points.directions, points.slopes, strict=True):
         if best.slope >= _ABOUT_EQUAL * steepest:
             break

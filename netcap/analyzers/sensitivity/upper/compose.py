@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
 from netcap.analyzers.sensitivity.upper.edges import WIDEST, Edges, Unrolled, unrolled
 from netcap.analyzers.sensitivity.upper.matrices import EPSILON
@@ -15,7 +16,7 @@ from netcap.analyzers.sensitivity.upper.multipliers import chain_norm
 from netcap.analyzers.sensitivity.upper.operators import Contribution, contributions, norm_of_sum
 from netcap.engine.logs import log_abs, log_sum
 from netcap.graph.nodes import Node
-from netcap.graph.primitives import Activation, Concat, Maximum, MaxPool, Reshape, Role
+from netcap.graph.primitives import Activation, Maximum, MaxPool, Role
 from netcap.graph.walk import Progress, part_of
 from netcap.layering.layers import Layering
 from netcap.weights.tensors import Array
@@ -41,8 +42,7 @@ class UpperBound:
 @np.errstate(all="ignore")
 def upper_bound(layering: Layering, progress: Progress) -> UpperBound:
     nodes = [layer.node for layer in layering.computed]
-    outputs = layering.graph.outputs
-    top = outputs[0] if len(outputs) == 1 and outputs[0] in layering.layers else _joined(outputs)
+    (top,) = with_one_output(layering.graph).outputs
     if top not in layering.layers:
         nodes.append(top)
     segments = {node: layering.segment(node) for node in nodes}
@@ -75,12 +75,6 @@ def upper_bound(layering: Layering, progress: Progress) -> UpperBound:
 def with_margin(bound: float, steps: int) -> float:
     """Room for the rounding of a logarithm that so many steps have added to, and of the number that is shown."""
     return bound if bound == -math.inf else bound + _SHOWN_DIGITS + 16 * steps * EPSILON * (1 + abs(bound))
-
-
-def _joined(outputs: list[Node]) -> Node:
-    """All outputs as one vector."""
-    flat = tuple(Node(node.name, Reshape(), Role.VIEW, (node,), (node.size,)) for node in outputs)
-    return Node("outputs", Concat(0), Role.MOVE, flat, (sum(node.size for node in outputs),))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
-from netcap.options import ModelKeywords, parse_keywords
+from netcap.options import ModelKeywords, parse_keywords, texts
 
 __all__ = ["SlopeReport", "lipschitz"]
 
@@ -36,16 +36,19 @@ def lipschitz(
     The search also starts from the examples of `data`. `witness` names an .npz file for the pairs that it found.
     """
     options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data), only_match(model)
+    if progress is not None and not callable(progress):
+        raise NetcapError("progress must be a function", "Give one that takes the share of the work that is done.")
+    target = None if witness is None else Path(*texts("witness", [witness]))
     with concerning(label(source)):
         loaded = load(source, options)
-        if witness is not None:
+        if target:
             examples = [Path(options.data)] if isinstance(options.data, str) else []
-            _check_target(Path(witness), [*(file.path for file in loaded.files), *examples])
+            _check_target(target, [*(file.path for file in loaded.files), *examples])
         result = bracket_slopes(label(source), loaded, options, progress or (lambda share: None))
-    if witness is not None:
+    if target:
         content = io.BytesIO()
         np.savez(content, x_2=result.slopes["2"].witness, x_inf=result.slopes["inf"].witness)
-        write_whole(Path(witness), content.getvalue())
+        write_whole(target, content.getvalue())
     return result
 
 

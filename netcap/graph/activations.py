@@ -316,7 +316,8 @@ class HardSigmoid(ActivationFunction):
         return np.asarray(np.clip(self.alpha * x + self.beta, 0.0, 1.0))
 
     def derivative(self, x: Array) -> Array:
-        return np.where((x >= np.minimum(*self.kinks)) & (x <= np.maximum(*self.kinks)), self.alpha, 0.0)
+        first, second = self.kinks
+        return np.where((x >= np.minimum(first, second)) & (x <= np.maximum(first, second)), self.alpha, 0.0)
 
     @property
     def slopes(self) -> Slopes:

@@ -10,10 +10,16 @@ if TYPE_CHECKING:
     from netcap.analyzers.sensitivity.upper.compose import UpperBound
     from netcap.analyzers.subject import Subject
 
+_AS_READ = (
+    "Bounds on the slope are proved for the network as netcap reads it, in exact arithmetic: an activation that the "
+    "file spells out is the exact function, and a runtime's rounding is left out."
+)
+
 
 def proved_slope(subject: Subject) -> UpperBound:
     from netcap.analyzers.sensitivity.upper.compose import upper_bound
 
+    subject.note(_AS_READ)
     return upper_bound(subject.layering, subject.progress)
 
 

@@ -93,7 +93,9 @@ def bracket_slopes(path: str, model: Model, options: Options, progress: Progress
     cautions = tuple(_cautions(model, slopes, witnesses, whole))
     notes = tuple(_notes(model.graph, box, examples))
     report = replace(report, notes=(*report.notes, *notes, *cautions), warnings=(*report.warnings, *cautions))
-    return SlopeReport(report, slopes, tuple(note for note in (*model.notes, *notes) if note not in report.warnings))
+    return SlopeReport(
+        report, slopes, tuple(note for note in (*model.notes, *subject.notes, *notes) if note not in report.warnings)
+    )
 
 
 def _bracket(upper: Quantity, method: str, witness: Witness, shape: Shape) -> Bracket:
@@ -147,6 +149,8 @@ def _cautions(
         yield "These slopes are not for the file's own output, but for the scores before the head that was cut off."
     if model.graph.rounds:
         yield "These slopes are for the network without rounding. The file itself jumps, so no slope bounds it."
+    if (dtype := _only_input(model.graph).dtype) in ("float16", "bfloat16"):
+        yield f"The file computes in {dtype}, which can be too coarse for the witnesses: check them in float64."
     for name, bracket in slopes.items():
         if bracket.ratio is None:
             yield (

@@ -241,3 +241,35 @@ def test_a_tensor_that_is_several_outputs_counts_each_time(wide):
     assert_confirmed(model, result)
     assert [each.lower.value for each in result.slopes.values()] == pytest.approx([2, 1], rel=0.02)
     assert netcap.analyze(model, measure="lipschitz_2").measures["lipschitz_2"].value == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        chain(([[1.0]], [-20.0]), [[1e8]], activation="Sigmoid"),
+        chain([[1e-9]], [[1e9]], activation="Elu"),
+        chain([[1e-25]], [[1e-25]], [[1e25]], [[1e25]], activation="Identity"),
+        chain([[1e30]], [[1e30]], [[1e-30]], [[1e-30]], activation="Identity"),
+    ],
+    ids=["saturated", "small", "underflow", "overflow"],
+)
+def test_a_witness_that_float32_cannot_show_says_so(model):
+    result = netcap.lipschitz(model)
+    for norm, bracket in result.slopes.items():
+        assert bracket.ratio is not None
+        if not any(f"l{norm} witness is too fine for float32" in warning for warning in result.report.warnings):
+            assert slope_in_onnxruntime(model, bracket.witness, norm) == pytest.approx(bracket.lower.value, rel=0.01)
+
+
+def test_the_report_says_what_the_bound_is_proved_for():
+    model = chain([[1.0]], dtype=np.float16)
+    result = netcap.lipschitz(model)
+    assert any("computes in float16" in warning for warning in result.report.warnings)
+    for notes in (result.assumptions, netcap.analyze(model, measure="lipschitz_2").notes):
+        assert sum("as netcap reads it" in note for note in notes) == 1
+
+
+@pytest.mark.parametrize("keywords", [{"witness": 1}, {"witness": b"a.npz"}, {"witness": "a\0.npz"}, {"progress": 1}])
+def test_an_argument_of_the_wrong_type_is_refused(keywords):
+    with pytest.raises(netcap.NetcapError, match="must be"):
+        netcap.lipschitz(FIXTURES / "xor.onnx", **keywords)

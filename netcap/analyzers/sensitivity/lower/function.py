@@ -8,12 +8,11 @@ import numpy as np
 
 from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.engine.arithmetic import Values
-from netcap.engine.runs import Runs
 from netcap.graph.convolution import Convolution
 from netcap.graph.linearization import Linearization
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.resident import with_resident_weights
-from netcap.graph.walk import as_runs, examples_of, walk
+from netcap.graph.walk import Visit, as_runs, examples_of, walk
 from netcap.weights.tensors import Array
 
 # Handling an entry of a tensor takes about as long as so many multiplications in a product.
@@ -33,16 +32,10 @@ class VectorFunction:
         # So many points are taken at once.
         self.batch = max(1, _BATCH_ENTRIES // self.entries)
 
-    def __call__(self, x: Array, bits: int | None = None) -> Array:
-        """The outputs. With `bits`, every tensor on the way is rounded to so many."""
-
-        def rounded(node: Node, results: list[Runs]) -> list[Runs]:
-            assert bits
-            mantissas, exponents = np.frexp(results[0].values)
-            return [results[0].with_values(np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits))]
-
+    def __call__(self, x: Array, visit: Visit | None = None) -> Array:
+        """The outputs. `visit` may change each tensor on the way."""
         given = {self.input: [as_runs(x, self.input)]}
-        results = walk(self.graph.nodes, [Values()], self.graph.outputs, given, rounded if bits else None)
+        results = walk(self.graph.nodes, [Values()], self.graph.outputs, given, visit)
         return _as_rows(examples_of(results[self.output][0], len(x)))
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from netcap.analyzers.sensitivity.lower.function import Norm, VectorFunction
 from netcap.analyzers.sensitivity.lower.search import Points
+from netcap.engine.runs import Runs
+from netcap.graph.nodes import Node
+from netcap.graph.primitives import Activation
 from netcap.weights.tensors import Array
 
 # A line starts as wide as the box, and closes in by a factor at a time until it is about as steep as its centre.
@@ -21,13 +25,32 @@ _WORTH_CONFIRMING = 0.9
 
 @dataclass(frozen=True)
 class _Precision:
-    """A pair counts if rounding every tensor to so many bits moves its outputs by only this part of their distance."""
+    """A pair counts if a run in this precision moves its outputs by only the part `tolerance` of their distance."""
 
     bits: int
+    limits: np.finfo[Any]
     tolerance: float
 
+    def rounded(self, x: Array) -> Array:
+        """Numbers below the normal range become 0, as on many processors."""
+        mantissas, exponents = np.frexp(np.where(np.abs(x) < float(self.limits.tiny), 0.0, x))
+        nearest = np.ldexp(np.round(mantissas * 2.0**self.bits), exponents - self.bits)
+        return np.where(np.abs(x) > float(self.limits.max), x * np.inf, nearest)
 
-_SINGLE, _DOUBLE = _Precision(23, 4e-3), _Precision(44, 1e-4)
+    def run(self, function: VectorFunction, x: Array) -> Array:
+        random = np.random.default_rng(0)
+
+        def visit(node: Node, results: list[Runs]) -> list[Runs]:
+            values = results[0].values
+            if isinstance(node.operation, Activation) and np.any(node.operation.function.curvature):
+                # Runtimes compute a curved function with an absolute error, however small its value is.
+                values = values + 2.0**-self.bits * random.choice([-1, 1], values.shape)
+            return [results[0].with_values(self.rounded(values))]
+
+        return function(x, visit)
+
+
+_SINGLE, _DOUBLE = _Precision(23, np.finfo(np.float32), 4e-3), _Precision(44, np.finfo(np.float64), 1e-4)
 
 
 @dataclass(frozen=True)
@@ -63,7 +86,7 @@ def _steepest_pair(
         return Witness(line[two], values[two], float(slopes.max()), precision is _DOUBLE)
 
     def holds(witness: Witness) -> bool:
-        noise = norm.of(function(witness.pair, precision.bits) - witness.values).sum()
+        noise = norm.of(precision.run(function, witness.pair) - witness.values).sum()
         return bool(noise <= precision.tolerance * norm.of(np.diff(witness.values, axis=0))[0])
 
     corners = _representable(np.repeat(np.array(box)[:, None], function.input.size, axis=1), box, dtype)

@@ -37,6 +37,8 @@ class Subject:
         self.box_identity: str | None = None
         # Slow work tells this how far it is.
         self.progress: Progress = lambda share: None
+        # Slow work may say in a few words where it stands.
+        self.describe: Callable[[str], None] = lambda text: None
         self._shared: dict[Callable[[Subject], Any], Any] = {}
 
     def note(self, text: str) -> None:

@@ -91,7 +91,7 @@ class LayerSurvey:
 
 
 @dataclass(frozen=True)
-class PathNorm:
+class OutputNorms:
     """The logarithm of a path norm: over all outputs, and for the output where it is largest."""
 
     total: float
@@ -109,7 +109,7 @@ class NormSurvey:
     layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
-    at_outputs: Mapping[Flow, PathNorm]
+    at_outputs: Mapping[Flow, OutputNorms]
 
     def norm_of_all_units(self, with_bias: bool) -> float:
         norms = [each.norm_with_bias if with_bias else each.norm for each in self.layers]
@@ -177,11 +177,11 @@ class _Surveyor:
         results = walk(graph.nodes, [Biases(), *self.masses.values()], graph.outputs, visit=self.visit)
         by_output = [dict(zip(self.masses, masses, strict=True)) for _, *masses in results.values()]
 
-        def path_norm(flow: Flow) -> PathNorm:
+        def path_norm(flow: Flow) -> OutputNorms:
             outputs = [self.masses[flow].norms(each[flow]) for each in by_output]
             totals = [log_norm(each.values, flow.p, counts=each.counts()) for each in outputs]
             largest = max(each.values.max() for each in outputs)
-            return PathNorm(float(log_norm(np.array(totals), flow.p)), float(largest))
+            return OutputNorms(float(log_norm(np.array(totals), flow.p)), float(largest))
 
         return NormSurvey(
             self.layering,

@@ -19,12 +19,11 @@ from netcap.loaders import load
 from netcap.loaders.provenance import record_assumption
 from netcap.options import Options, positive
 from netcap.rewrites.balanced import balanced
-from netcap.rewrites.deep import deep
 from netcap.rewrites.dense import Dense
 from netcap.rewrites.extract import extract
 from netcap.rewrites.layered import layered
 from netcap.rewrites.scaling import normalized, unit
-from netcap.rewrites.tree import tree
+from netcap.rewrites.spreading import deep, tree
 from netcap.rewrites.verify import Comparison, Differs
 from netcap.rewrites.writer import write_onnx
 

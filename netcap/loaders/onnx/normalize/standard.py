@@ -10,7 +10,7 @@ from netcap.loaders.calls import reaching
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, text
 from netcap.loaders.onnx.known import KnownValues
-from netcap.loaders.onnx.normalize.quantized.integer_products import scaled_product
+from netcap.loaders.onnx.normalize.quantized.operators import scaled_product
 from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
 from netcap.options import Options, Shape
 

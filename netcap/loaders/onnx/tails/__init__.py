@@ -25,8 +25,7 @@ from netcap.loaders.heads.predictions import (
 )
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.tails.labels import above_middle, largest
-from netcap.loaders.onnx.tails.rules import RULES, TailCall
+from netcap.loaders.onnx.tails.rules import RULES, TailCall, above_middle, largest
 from netcap.weights.tensors import Array
 
 

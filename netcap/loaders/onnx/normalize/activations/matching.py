@@ -10,11 +10,9 @@ import numpy as np
 
 from netcap.graph import activations
 from netcap.graph.activations import ActivationFunction
-from netcap.loaders.onnx.normalize.activations.formulas import GRID, Formula
+from netcap.loaders.onnx.normalize.activations.formulas import GRID, TOLERANCE, Formula
 from netcap.weights.tensors import Array
 
-# How far a function with constants of float32 may be from the one that it means, as a share of its values.
-TOLERANCE = 4e-6
 _FAR = 1e30
 # With a larger one, the grid would no longer cover the function's own bends.
 _LARGEST_SCALE = 1e4

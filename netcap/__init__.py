@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from netcap.commands.lipschitz import SlopeReport as SlopeReport
     from netcap.commands.lipschitz import lipschitz as lipschitz
     from netcap.commands.rewrite import rewrite as rewrite
+    from netcap.penalty.path_norm import PathNorm as PathNorm
     from netcap.quantity import Quantity as Quantity
     from netcap.report import Report as Report
 else:
     # These are imported on first use, because `netcap --help` must not wait for numpy.
     _MODULE_OF = {
         "Explanation": "commands.explain",
+        "PathNorm": "penalty.path_norm",
         "Quantity": "quantity",
         "Report": "report",
         "SlopeReport": "commands.lipschitz",

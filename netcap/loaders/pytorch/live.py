@@ -8,7 +8,8 @@ from typing import Any
 
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
-from netcap.loaders.onnx import load_onnx
+from netcap.loaders.onnx import load_with_lowering
+from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.pytorch import watching
 from netcap.loaders.pytorch.comparison import compare_with_export
 from netcap.loaders.pytorch.export import export, silenced
@@ -23,6 +24,7 @@ class ModuleReading:
     """A module's graph, with what is needed to trace its numbers back to the module."""
 
     model: Model
+    lowering: Lowering
     # The tensors that the forward pass reads, though they are no parameters or buffers.
     unregistered: Sequence[Any]
 
@@ -57,8 +59,8 @@ def read_module(module: Any, options: Options, change: Callable[[Any], None] = l
             if any(id(tensor) in places for tensor in unregistered):
                 watching.redirect_references(lent, places)
             proto, note = export(lent, zeros)
-            model = load_onnx(proto, replace(options, input_shapes={}))
+            model, lowering = load_with_lowering(proto, replace(options, input_shapes={}))
             warnings = compare_with_export(lent, zeros, proto, model.graph)
     notes = (note, *warnings, *model.notes)
     model = replace(model, format="pytorch", notes=notes, warnings=(*warnings, *model.warnings))
-    return ModuleReading(model, [tensor for tensor in unregistered if id(tensor) not in places])
+    return ModuleReading(model, lowering, [tensor for tensor in unregistered if id(tensor) not in places])

@@ -1,0 +1,171 @@
+"""The ONNX operators that compute weights from a module's tensors, in PyTorch.
+
+Each takes the operator's inputs in order, with None for one that is left out, and its attributes as keywords.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# The operators that only rearrange entries, each with the positions of the inputs that those come from.
+MOVES = {
+    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"], slice(1)),
+    **dict.fromkeys(["Slice", "Split", "Gather", "GatherElements", "GatherND", "Trilu"], slice(1)),
+    **dict.fromkeys(["Pad", "ScatterElements", "ScatterND"], slice(0, 3, 2)),
+    "Concat": slice(None),
+}
+
+
+def rearrange(positions: Tensor, *sources: Tensor) -> Tensor:
+    """Position 0 is a 0, and the sources' entries follow it in order."""
+    return torch.cat([sources[0].new_zeros(1), *(source.reshape(-1) for source in sources)])[positions]
+
+
+def _join(function: Callable[[Tensor, Tensor], Tensor], *operands: Tensor) -> Tensor:
+    return reduce(function, operands)
+
+
+def _mean(*operands: Tensor) -> Tensor:
+    return reduce(torch.add, operands) / len(operands)
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
+
+
+def _remainder(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return torch.fmod(a, b) if fmod else torch.remainder(a, b)
+
+
+def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return functional.leaky_relu(x, alpha)
+
+
+def _clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    return x if low is None and high is None else torch.clamp(x, low, high)
+
+
+def _square_root(x: Tensor) -> Tensor:
+    """With the gradient 0 at 0, as for the norm of a dead unit."""
+    return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
+
+
+def _product(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
+    kept = reduce(partial(torch.prod, keepdim=True), dim, x)
+    return kept if keepdim else kept.squeeze(dim)
+
+
+def _sum_of_squares(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
+    return x.square().sum(dim, keepdim)
+
+
+def _reduce(
+    function: Callable[..., Tensor],
+    x: Tensor,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    if not axes and noop_with_empty_axes:
+        return function(x[None], dim=[0], keepdim=False)
+    return function(x, dim=list(axes or range(x.ndim)), keepdim=bool(keepdims))
+
+
+def _position(find: Callable[..., Tensor], x: Tensor, *, axis: int = 0, keepdims: int = 1, **ties: int) -> Tensor:
+    return find(x, axis, bool(keepdims))
+
+
+def _running_sum(x: Tensor, *, axes: Sequence[int], exclusive: int = 0, reverse: int = 0) -> Tensor:
+    sums = x.flip(axes).cumsum(*axes).flip(axes) if reverse else x.cumsum(*axes)
+    return sums - x if exclusive else sums
+
+
+def _normalize(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    return functional.normalize(x, p, axis, torch.finfo(x.dtype).tiny)
+
+
+def _softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return x.softmax(axis)
+
+
+def _gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    product = alpha * (a.T if transA else a) @ (b.T if transB else b)
+    return product if c is None else product + beta * c
+
+
+def _same(x: Tensor, *unused: Tensor | None, **settings: Any) -> Tensor:
+    return x
+
+
+def _along(values: Tensor, axis: int, x: Tensor) -> Tensor:
+    return values.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if values.numel() > 1 else values
+
+
+def _quantize(x: Tensor, scale: Tensor, zero: Tensor, *, axis: int = 1, limits: tuple[int, int], **_: Any) -> Tensor:
+    """The whole numbers stay floats, and the rounding passes the gradient on, as in PyTorch's fake quantization."""
+    steps = x / _along(scale, axis, x)
+    return (steps.round().detach() + (steps - steps.detach()) + _along(zero, axis, x)).clamp(*limits)
+
+
+def _dequantize(x: Tensor, scale: Tensor, zero: Tensor, *, axis: int = 1) -> Tensor:
+    return (x.to(scale.dtype) - _along(zero, axis, x)) * _along(scale, axis, x)
+
+
+# Their second input, the axes, arrives as the keyword `axes`.
+ALONG_AXES: dict[str, Callable[..., Tensor]] = {
+    "CumSum": _running_sum,
+    "ReduceL1": partial(_reduce, partial(torch.linalg.vector_norm, ord=1)),
+    "ReduceL2": partial(_reduce, torch.linalg.vector_norm),
+    "ReduceMax": partial(_reduce, torch.amax),
+    "ReduceMean": partial(_reduce, torch.mean),
+    "ReduceMin": partial(_reduce, torch.amin),
+    "ReduceProd": partial(_reduce, _product),
+    "ReduceSum": partial(_reduce, torch.sum),
+    "ReduceSumSquare": partial(_reduce, _sum_of_squares),
+}
+
+_NAMESAKES = "Abs Add Ceil Cos Erf Exp Floor Greater Less Log MatMul Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin"
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name.lower()) for name in [*_NAMESAKES.split(), "Sub", "Tanh", "Where"]},
+    **{name: getattr(torch, f"logical_{name.lower()}") for name in ["And", "Not", "Or", "Xor"]},
+    **ALONG_AXES,
+    "ArgMax": partial(_position, torch.argmax),
+    "ArgMin": partial(_position, torch.argmin),
+    "Clip": _clip,
+    "DequantizeLinear": _dequantize,
+    "Div": _divide,
+    "Dropout": _same,
+    "Equal": torch.eq,
+    "Gemm": _gemm,
+    "GreaterOrEqual": torch.ge,
+    "Identity": _same,
+    "LeakyRelu": _leaky_relu,
+    "LessOrEqual": torch.le,
+    "LpNormalization": _normalize,
+    "Max": partial(_join, torch.maximum),
+    "Mean": _mean,
+    "Min": partial(_join, torch.minimum),
+    "Mod": _remainder,
+    "QuantizeLinear": _quantize,
+    "Softmax": _softmax,
+    "Softplus": functional.softplus,
+    "Sqrt": _square_root,
+    "Sum": partial(_join, torch.add),
+}

@@ -55,7 +55,8 @@ class OneHot(DataOperation):
     def _order(self) -> Array:
         return np.argsort(self.categories)
 
-    def compute(self, values: Array) -> Array:
+    def units_of(self, values: Array) -> tuple[Array, Array]:
+        """For each value, the position of its category, and whether it has one."""
         count, whole = len(self.categories), np.trunc(values)
         wanted = np.where(whole < 0, whole + count, whole) if self.wraps else whole
         units = self._order[np.searchsorted(self.categories, wanted, sorter=self._order).clip(max=count - 1)]
@@ -68,7 +69,11 @@ class OneHot(DataOperation):
                 f"the examples hold {value} that is none of the {count:,} categories of {self.refused_by}",
                 "The model itself cannot run on it. Encode the data as for training.",
             )
-        encoded = np.zeros((*values.shape, count))
+        return units, known
+
+    def compute(self, values: Array) -> Array:
+        units, known = self.units_of(values)
+        encoded = np.zeros((*values.shape, len(self.categories)))
         np.put_along_axis(encoded, units[..., None], known[..., None], axis=-1)
         return encoded
 

@@ -6,7 +6,8 @@ from netcap.analyzers.tensors import describe_tensors
 from netcap.commands.models import only_match
 from netcap.errors import concerning
 from netcap.graph.walk import Progress
-from netcap.loaders import label, stored_tensors
+from netcap.loaders import label
+from netcap.loaders.stored import stored_tensors
 from netcap.options import Options
 from netcap.report import TensorListing
 
@@ -14,4 +15,5 @@ from netcap.report import TensorListing
 def tensors(model: str, options: Options, progress: Progress) -> TensorListing:
     path = label(only_match(model))
     with concerning(path):
-        return describe_tensors(path, *stored_tensors(path, options), options, progress)
+        stored = stored_tensors(path, options, listing=True)
+        return describe_tensors(path, [each.tensor for each in stored.entries], stored.notes, options, progress)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from onnx import NodeProto
+
 from netcap.errors import NetcapError, listed
-from netcap.loaders.onnx.file import OnnxFile, is_float, open_model
+from netcap.loaders.onnx.file import OnnxFile, is_float, open_model, text
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.operators.grid import ConvertedOnGrid
 from netcap.options import Options
-from netcap.weights.tensors import Array, RearrangedTensor, Tensor
+from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 
 class _Dequantized(Tensor):
@@ -48,6 +53,35 @@ def listed_tensors(source: object) -> tuple[list[Tensor], list[str]]:
     return [
         _Dequantized(each, real[each.name]) if each.name in real else each for each in initializers + weights
     ], notes
+
+
+def tensors_in_attributes(file: OnnxFile, taken: set[str]) -> list[Tensor]:
+    """The weights that `listed_tensors` leaves out: those of scikit-learn's operators, subgraphs and functions."""
+    top = [node for node in file.proto.graph.node if node.op_type != "Constant" or _lists_floats(node)]
+    tensors = list(_in_nodes(file, [*top, *(node for function in file.proto.functions for node in function.node)]))
+    for tensor in tensors:
+        # The branches of an If may use the same names.
+        while tensor.name in taken:
+            tensor.name += "'"
+        taken.add(tensor.name)
+    return tensors
+
+
+def _lists_floats(node: NodeProto) -> bool:
+    return any(len(attribute.floats) > 1 for attribute in node.attribute)
+
+
+def _in_nodes(file: OnnxFile, nodes: Iterable[NodeProto]) -> Iterator[Tensor]:
+    for node in nodes:
+        for attribute in node.attribute:
+            name = f"{text(next(filter(None, node.output), node.name))}.{text(attribute.name)}"
+            if attribute.floats:
+                yield ArrayTensor(name, np.array(attribute.floats, np.float32))
+            elif attribute.HasField("t") and (tensor := file.tensor(attribute.t, name)).size > 1:
+                yield tensor
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from (file.tensor(each, text(each.name)) for each in graph.initializer)
+                yield from _in_nodes(file, graph.node)
 
 
 def _may_be_quantized(tensor: Tensor) -> bool:

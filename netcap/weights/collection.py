@@ -1,0 +1,38 @@
+"""All the tensors that a model stores, whatever its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netcap.weights.stored import StoredFile
+from netcap.weights.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class KeyedTensor:
+    tensor: Tensor
+    # Its name without wrappers and without --prefix, by which the tensors of two models are matched.
+    key: str
+    # The keys of the weights that are tied to it.
+    tied: tuple[str, ...] = ()
+
+    @property
+    def is_matrix(self) -> bool:
+        """A quantized weight counts, since it is read as the floats that it stands for."""
+        return "float" in self.tensor.dtype.name and sum(size > 1 for size in self.tensor.shape) >= 2
+
+
+@dataclass(frozen=True)
+class StoredTensors:
+    format: str
+    entries: Sequence[KeyedTensor]
+    notes: Sequence[str]
+    files: Sequence[StoredFile]
+
+    def by_key(self) -> dict[str, Tensor]:
+        return {key: entry.tensor for entry in self.entries for key in (*entry.tied, entry.key)}
+
+    def require_unchanged(self) -> None:
+        for file in self.files:
+            file.require_unchanged()

@@ -8,11 +8,12 @@ import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from netcap.errors import NetcapError, suggestion
 
 Shape = tuple[int, ...]
+Targets = Literal["classes", "numbers"]
 ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
 
 
@@ -67,6 +68,8 @@ class Options:
     # The range of each input entry, as --box gives it: typed, a path or a pair of arrays.
     input_box: str | InMemory | None = None
     max_boxes: int | None = None
+    # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
+    targets: Targets = "classes"
 
     @property
     def box(self) -> float:

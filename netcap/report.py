@@ -158,6 +158,10 @@ class Report:
     examples: int | None = None
     init_identity: str | None = None
     box_identity: str | None = None
+    # Who ran the examples, and the sample error or the rmse of the best constant prediction on them.
+    runtime: str | None = None
+    constant_error: float | None = None
+    constant_rmse: float | None = None
     # From `compare`.
     ratios: Mapping[str, Quantity | None] | None = None
     moved: tuple[LayerMove, ...] = ()
@@ -205,7 +209,7 @@ class Report:
         if options.outputs:
             result["output"] = list(options.outputs)
         if self.data_identity:
-            result["data"] = {"identity": self.data_identity, "examples": self.examples}
+            result["data"] = {"identity": self.data_identity, "examples": self.examples, "runtime": self.runtime}
         if self.init_identity:
             result["init"] = {"identity": self.init_identity}
         if self.box_identity:

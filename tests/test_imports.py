@@ -13,7 +13,7 @@ from tests.support.commands import FIXTURES, ROOT, program
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
 CORE = {"weights", "engine", "graph"}
-WORK = {*CORE, "layering", "data", "loaders", "analyzers", "rewrites", "budgets"}
+WORK = {*CORE, "layering", "data", "loaders", "runtimes", "analyzers", "rewrites", "budgets"}
 MAY_IMPORT = {
     "weights": set(),
     "engine": {"weights"},
@@ -22,6 +22,7 @@ MAY_IMPORT = {
     "relaxation": CORE,
     "data": CORE,
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes", "torch"},
+    "runtimes": {*CORE, "data", "loaders", "onnx", "google", "onnxruntime"},
     "analyzers": {*CORE, "layering", "relaxation", "data"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},

@@ -23,10 +23,8 @@ from netcap.report import LayerReport, NetworkSummary, Report
 _NO_PATH = "phi is 0: no path of nonzero weights joins an input to an output, so the outputs are constant."
 
 
-def analyze_model(
-    path: str, model: Model, options: Options, progress: Progress | None = None, init: Model | None = None
-) -> Report:
-    return report_on(path, Subject(model, options, init), progress)
+def analyze_model(path: str, model: Model, options: Options) -> Report:
+    return report_on(path, Subject(model, options))
 
 
 @np.errstate(all="ignore")
@@ -34,8 +32,13 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
     entries = chosen(subject.options)
     model, options, layering = subject.model, subject.options, subject.layering
     # Faults in the data are found before any slow work.
+    subject.questions |= {entry.targets for entry in entries if entry.targets}
+    if any(entry.key.endswith("margin") for entry in entries):
+        subject.questions.add("margins")
     sample = subject.sample if options.data is not None else None
     measures, undefined = _measures(subject, entries, progress or (lambda share: None))
+    # Without labels no measure has run the examples, but their scores must still be checked.
+    evaluation = subject.evaluation if sample else None
     survey, outputs = subject.survey, sum(node.size for node in layering.graph.outputs)
     box_warning = _box_warning(subject)
     warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
@@ -60,17 +63,19 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
             *(f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS),
         ),
         assumption=model.assumption,
-        warnings=(*model.warnings, *warnings),
+        warnings=(*model.warnings, *warnings, *subject.warnings),
         undefined=undefined,
         input_box_warning=box_warning,
         passed_inputs=model.passed_inputs,
         data_identity=sample.identity if sample else None,
         examples=len(sample) if sample else None,
+        runtime=evaluation.runtime if evaluation else None,
+        constant_error=evaluation.constant_error if evaluation else None,
+        constant_rmse=evaluation.constant_rmse if evaluation else None,
         init_identity=identity_of(subject.init.graph) if subject.init else None,
         box_identity=subject.box_identity,
     )
-    for each in filter(None, (model, subject.init)):
-        each.require_unchanged()
+    subject.require_unchanged()
     return report
 
 
@@ -90,9 +95,6 @@ def _measures(
             values[entry.key] = Quantity(entry(subject))
         except Undefined as reason:
             values[entry.key], undefined[entry.key] = None, str(reason)
-    if subject.options.data is not None:
-        # Without labels no measure has run the examples, but their scores must still be checked.
-        _ = subject.scores
     return values, undefined
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from netcap.analyzers.matrices.folding import matrices_of
 from netcap.analyzers.matrices.weights import Weights
 from netcap.analyzers.subject import Subject
-from netcap.data.passes import margins_of, scores_of
+from netcap.data.passes import own_margins
 from netcap.errors import NetcapError, Undefined
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.graph.primitives import Operation
@@ -39,7 +39,7 @@ def log_flatness(subject: Subject) -> float:
     weights = subject.shared(Weights)
     if not weights.matrices:
         raise Undefined("the network has no matrix product or convolution")
-    if (subject.margins <= 0).mean() + RISE > 1:
+    if (subject.own_margins <= 0).mean() + RISE > 1:
         raise Undefined(f"the sample error is too high to rise by {RISE}")
     entry_sizes = [
         norm - math.log(math.prod(matrix.shape)) / 2
@@ -135,18 +135,15 @@ class _Trials:
 
     def _rise(self, log_sigma: float, draw: int) -> float:
         subject, sample, random = self.subject, self.subject.sample, np.random.default_rng(draw)
-        assert sample.labels is not None
+        assert subject.evaluation.labels is not None
         chosen = random.choice(len(sample), min(len(sample), _EXAMPLES_IN_A_DRAW), replace=False)
         noisy = self._noisy(log_sigma, random)
         try:
-            scores = scores_of(noisy, [x[chosen] for x in sample.inputs])
+            margins = own_margins(noisy, [x[chosen] for x in sample.inputs], subject.evaluation.labels[chosen])
         except NetcapError:
             # These examples gave finite scores without the noise.
             return math.inf
-        # As for the sample error, a head that rounds can turn a narrow lead into a tie.
-        decisive = subject.model.head(scores) if subject.model.head else scores
-        wrong = margins_of(decisive, sample.labels[chosen]) <= 0
-        return float(wrong.mean() - (subject.margins[chosen] <= 0).mean())
+        return float((margins <= 0).mean() - (subject.own_margins[chosen] <= 0).mean())
 
     def _noisy(self, log_sigma: float, random: np.random.Generator) -> Graph:
         operations: dict[Node, Operation] = {}

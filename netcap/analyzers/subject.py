@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-import numpy as np
 
 from netcap.analyzers.bounds.rules import bound_flows
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey, survey_norms
-from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
@@ -21,28 +19,49 @@ from netcap.weights.tensors import Array
 
 # What only data needs is imported when there is data, which saves every other report time and memory.
 if TYPE_CHECKING:
+    from netcap.data.evaluation import Question
+    from netcap.data.runtime import Runtime
     from netcap.data.sample import Sample
+    from netcap.data.tallies import Evaluation
 
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Opens what a model offers besides its graph."""
+
+    runtime: Callable[[], Runtime | None]
+
+
 class Subject:
-    def __init__(self, model: Model, options: Options, init: Model | None = None) -> None:
-        self.model, self.options, self.init = model, options, init
-        # What the measures will read from the survey. It must be listed before the first of them does.
+    def __init__(self, model: Model, options: Options, init: Model | None = None, origin: Origin | None = None) -> None:
+        self.model, self.options, self.init, self.origin = model, options, init, origin
+        # What the measures will ask of the survey and of the pass over data. Each is made once, so list this first.
         self.flows: list[Flow] = []
+        self.questions: set[Question] = set()
         # What was assumed or found on the way, for the report.
         self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         # The digest of --box, from whatever reads it.
         self.box_identity: str | None = None
         # Slow work tells this how far it is.
         self.progress: Progress = lambda share: None
-        # Slow work may say in a few words where it stands.
+        # It may also say in a few words where it stands.
         self.describe: Callable[[str], None] = lambda text: None
         self._shared: dict[Callable[[Subject], Any], Any] = {}
 
     def note(self, text: str) -> None:
         self.notes[text] = None
+
+    def warn(self, text: str) -> None:
+        """Adds a note that a gate must point out."""
+        self.notes[text] = self.warnings[text] = None
+
+    def require_unchanged(self) -> None:
+        """Call this last, so that a result never joins different versions of a file."""
+        for model in filter(None, (self.model, self.init)):
+            model.require_unchanged()
 
     def shared(self, work: Callable[[Subject], Result]) -> Result:
         """The result of work that several measures need, which is done once."""
@@ -67,35 +86,35 @@ class Subject:
         return survey_norms(self.layering, self.options, flows, self.why_not_chain, self.progress)
 
     @cached_property
+    def runtime(self) -> Runtime | None:
+        return self.origin.runtime() if self.origin else None
+
+    @cached_property
     def sample(self) -> Sample:
-        """The examples of --data, with labels or with scores."""
-        from netcap.data.sample import read_sample
+        """The examples of --data."""
+        from netcap.data.sample import input_forms, read_sample
 
-        if self.options.data is None:
-            raise NetcapError("there are no examples", "Give --data FILE.npz.")
-        return read_sample(self.options.data, self.model)
-
-    @cached_property
-    def scores(self) -> Array:
-        """Of shape (examples, outputs). If the data holds scores too, they agree."""
-        from netcap.data.agreement import check_agreement
-        from netcap.data.passes import scores_of
-
-        scores = scores_of(self.model.graph, self.sample.inputs, self.progress)
-        if self.sample.scores is not None:
-            self.note(check_agreement(scores, self.sample.scores, self.model.graph))
-        return scores
+        assert self.options.data is not None
+        return read_sample(self.options.data, input_forms(self.model.graph), "classes" in self.questions, False)
 
     @cached_property
-    def margins(self) -> Array:
-        from netcap.data.passes import margins_of
+    def evaluation(self) -> Evaluation:
+        """What the model does on the sample, in a real runtime if there is one."""
+        from netcap.data.evaluation import evaluate
 
-        assert self.sample.labels is not None
-        margins = margins_of(self.scores, self.sample.labels)
-        if self.model.head is not None:
-            # Rounding after the scores can turn a narrow lead into a tie.
-            still_leads = margins_of(self.model.head(self.scores), self.sample.labels) > 0
-            margins = np.where(still_leads, margins, np.minimum(margins, 0.0))
-        if ties := np.count_nonzero(margins == 0):
-            self.note(f"Ties count as errors, though a runtime may guess right: {ties:,} of {len(margins):,} examples.")
-        return margins
+        evaluation = evaluate(self.runtime, self.model, self.sample, self.questions, self.progress)
+        for text in evaluation.notes:
+            self.note(text)
+        for text in evaluation.warnings:
+            self.warn(text)
+        return evaluation
+
+    @cached_property
+    def own_margins(self) -> Array:
+        """Each example's margin for the network as it was read, in exact arithmetic."""
+        from netcap.data.passes import own_margins
+
+        assert self.evaluation.labels is not None
+        if self.evaluation.runtime == "netcap" and self.evaluation.margins is not None:
+            return self.evaluation.margins
+        return own_margins(self.model.graph, self.sample.inputs, self.evaluation.labels)

@@ -21,6 +21,8 @@ KINDS = ("max", "min", "max_ratio", "min_ratio")
 LAYERS = "layers"
 # Enough for a limit that was copied from the six digits of a table, and far above what machines differ by.
 TOLERANCE = 5e-6
+# For a ratio of a measure from data, since a runtime's kernels differ between processors.
+DATA_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Limit:
 
     def admits(self, value: Quantity) -> bool:
         smaller, larger = (self.value, value) if self.is_lower else (value, self.value)
-        return smaller.ln <= larger.ln + math.log1p(TOLERANCE)
+        measure = lookup(self.name)
+        tolerance = DATA_TOLERANCE if self.is_ratio and measure and "data" in measure.needs else TOLERANCE
+        return smaller.ln <= larger.ln + math.log1p(tolerance)
 
 
 @dataclass(frozen=True)

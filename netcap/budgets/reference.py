@@ -75,7 +75,7 @@ class Reference:
     def _other_source(self, saved: Json, name: str) -> str | None:
         if name in ALWAYS or name in BOUNDS:
             return None
-        if "data" in find(name).needs and saved.get("data") != self.current["data"]:
+        if "data" in find(name).needs and _identity(saved, "data") != self.report.data_identity:
             return "on other data"
         if "box" in find(name).needs and saved.get("box") != self.current.get("box"):
             return "on another box"
@@ -121,6 +121,10 @@ class Reference:
             )
         if self.report.options.outputs and _predates_output(self.saved[0]):
             yield f"The baseline was taken without --output, so it may end at other tensors. {UPDATE}"
+
+
+def _identity(saved: Json, option: str) -> object:
+    return saved[option].get("identity") if isinstance(saved.get(option), dict) else None
 
 
 def _predates_output(saved: Json) -> bool:

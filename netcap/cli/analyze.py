@@ -26,13 +26,14 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     MODEL is an .onnx, .onnx.gz, .safetensors or .safetensors.index.json file, a folder that holds one model, or a
     quoted pattern. Several models give one row each.
     """
+    from netcap.analyzers.measures import with_targets_settled
     from netcap.cli.output import Output
     from netcap.commands.models import expanded, outcomes
     from netcap.options import Options
     from netcap.reporters.analyze import AnalysisView
     from netcap.reporters.plot import plot_layers, require_plotting
 
-    options, paths = Options.parse(**flags), [str(path) for path in expanded(models)]
+    options, paths = with_targets_settled(Options.parse(**flags)), [str(path) for path in expanded(models)]
     if plot:
         require_plotting(plot)
     with Output(output_format) as output:

@@ -21,6 +21,7 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
 
     The layers whose norm moved most are named too. They are matched by level, order and size.
     """
+    from netcap.analyzers.measures import with_targets_settled
     from netcap.cli.output import Output
     from netcap.commands.compare import comparisons
     from netcap.commands.models import expanded
@@ -28,7 +29,7 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     from netcap.reporters.compare import ComparisonView
     from netcap.reporters.plot import plot_run, require_plotting
 
-    options, paths = Options.parse(**flags), [str(path) for path in expanded(models)]
+    options, paths = with_targets_settled(Options.parse(**flags)), [str(path) for path in expanded(models)]
     if plot:
         require_plotting(plot)
     with Output(output_format) as output:

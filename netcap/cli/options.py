@@ -75,7 +75,9 @@ model_options = _together(
     selection_options,
     click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),
 )
-data_option = click.option("--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin.")
+data_option = click.option(
+    "--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin, or the rmse."
+)
 box_options = _together(
     click.option(
         "--box", metavar="BOX", help="The inputs' range, for slopes: -1:1, or -1:1,0:2,... or an .npz or VNN-LIB file."

@@ -10,10 +10,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from netcap.analyzers.certificates.methods import certify_model
-from netcap.commands.models import only_match
+from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress
-from netcap.loaders import Source, label, load
+from netcap.loaders import Source, label
 from netcap.options import ModelKeywords, parse_keywords
 from netcap.report import Report
 
@@ -41,8 +41,8 @@ def certify(
     methods = _methods(method, held_out)
     options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data), only_match(model)
     with concerning(label(source)):
-        loaded = load(source, options)
-        return certify_model(label(source), loaded, options, methods, float(delta), progress or (lambda share: None))
+        subject = subject_of(source, options)
+        return certify_model(label(source), subject, methods, float(delta), progress or (lambda share: None))
 
 
 def _methods(method: str, held_out: bool) -> tuple[str, ...]:

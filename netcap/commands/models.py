@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from netcap.analyzers.analysis import analyze_model
-from netcap.analyzers.measures import chosen
+from netcap.analyzers.analysis import report_on
+from netcap.analyzers.measures import chosen, with_targets_settled
+from netcap.analyzers.subject import Origin, Subject
 from netcap.errors import NetcapError, concerning
 from netcap.files import matches
 from netcap.graph.nodes import Model
@@ -17,6 +18,9 @@ from netcap.loaders import Source, is_one_model, label, load, load_init
 from netcap.options import InMemory, Options
 from netcap.report import Report
 from netcap.weights.stored import StoredFile
+
+if TYPE_CHECKING:
+    from netcap.data.runtime import Runtime
 
 Outcome = Report | NetcapError
 # A model with each set of options that it is measured with, and what that gives.
@@ -51,12 +55,24 @@ def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) 
     files: list[StoredFile] = []
     with concerning(label(model)):
         for done, options in enumerate(variants):
-            loaded, part = load(model, options), part_of(progress, done / len(variants), (done + 1) / len(variants))
-            reports.append(analyze_model(label(model), loaded, options, part, _initial_model(model, options)))
-            files += loaded.files
+            subject = subject_of(model, with_targets_settled(options))
+            part = part_of(progress, done / len(variants), (done + 1) / len(variants))
+            reports.append(report_on(label(model), subject, part))
+            files += subject.model.files
         for file in files:
             file.require_unchanged()
     return reports
+
+
+def subject_of(model: Source, options: Options) -> Subject:
+    loaded = load(model, options)
+
+    def runtime() -> Runtime | None:
+        from netcap.runtimes import runtime_for
+
+        return runtime_for(model, options, loaded)
+
+    return Subject(loaded, options, _initial_model(model, options), Origin(runtime))
 
 
 def _initial_model(model: Source, options: Options) -> Model | None:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from netcap.data.passes import batches
 from netcap.engine.logs import log_sum
 from netcap.engine.special import logistic
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph
 from netcap.options import Shape
-from netcap.weights.tensors import Array
+from netcap.weights.tensors import BLOCK_ENTRIES, Array
 
 # Shares of the largest score. Each narrow type gets about 16 of its steps.
 _TOLERANCE = 1e-3
@@ -21,6 +22,10 @@ _QUANTIZED_TOLERANCE = 0.05
 _REMEDY = (
     "Look for a missing skip, another activation, or a scaling of the inputs that the graph lacks. The scores must "
     "come from the same weights in inference mode: in PyTorch, after model.eval(), and without autocast or TF32."
+)
+_SATURATION = (
+    " If onnxruntime gave them, its int8 kernels may have been ones that saturate: make them again with the session "
+    'entry "session.x64quantprecision" set to "1".'
 )
 
 
@@ -39,9 +44,12 @@ class _Form:
         nearest = np.clip(given, self.squash(self.scores - slack), self.squash(self.scores + slack))
         return float(np.abs(nearest - given).max())
 
-    def is_saturated(self, tolerance: float) -> bool:
-        """Much larger scores would give the same values."""
-        return self.squash is not None and self.difference(self.squash(1000 * self.scores)) <= tolerance
+    def fits(self, given: Array) -> bool:
+        return bool(self.scores.shape[1] == given.shape[1])
+
+    def unsaturated(self) -> float:
+        """How far much larger scores would move the values."""
+        return self.difference(self.squash(1000 * self.scores)) if self.squash else np.inf
 
 
 def rounding_tolerance(type_names: Iterable[str], quantized: bool) -> float:
@@ -50,40 +58,58 @@ def rounding_tolerance(type_names: Iterable[str], quantized: bool) -> float:
     return max([_QUANTIZED_TOLERANCE if quantized else _TOLERANCE, *narrow])
 
 
+def graph_tolerance(graph: Graph, *arrays: Array) -> float:
+    """The same for a graph, and for the types of these scores."""
+    types = {array.dtype.name for array in arrays} | {each.tensor.dtype.name for each in graph.parameters()}
+    return rounding_tolerance(types | {port.dtype for port in graph.ports}, graph.rounds)
+
+
 @np.errstate(all="ignore")
-def check_agreement(own: Array, given: Array, graph: Graph) -> str:
-    """A note that says how well they agree. Both have the shape (examples, entries)."""
-    types = {given.dtype.name, *(parameter.tensor.dtype.name for parameter in graph.parameters())}
-    tolerance = rounding_tolerance(types, graph.rounds)
+def check_agreement(scores: Array, shape: Shape, outputs: Sequence[Array], given: Array, tolerance: float) -> str:
+    """Returns a note that says how well the given scores agree with a form of `scores`, or with one of `outputs`.
+
+    Each array has the shape (examples, entries), and `shape` is that of one example's scores.
+    """
     if not np.isfinite(given).all():
         raise NetcapError("the scores in the data hold NaN or infinite values", "Save the scores before any softmax.")
-    given = given.astype(np.float64)
-    shape = next(port.node.shape for port in graph.output_ports if port.node)
-    forms = [form for form in _forms(own, shape) if form.scores.shape == given.shape]
-    if not forms:
-        raise NetcapError(
-            f"the graph is not this model's: it has {own.shape[1]} outputs, and the data {given.shape[1]} scores",
-            "Check the graph, and pick the scores with --output.",
-        )
     # In a narrow type the rounding of a large score can move a probability far.
-    slack = tolerance * float(np.abs(own).max()) if tolerance > _TOLERANCE else 0.0
-    largest = float(np.abs(given).max()) or 1.0
-    fitting = [form for form in forms if form.difference(given, slack) <= tolerance * largest]
-    form = min(fitting or forms, key=lambda form: form.difference(given))
-    share = form.difference(given) / largest
+    slack = tolerance * _largest(scores) if tolerance > _TOLERANCE else 0.0
+    # For each form, its largest difference, the same with the slack, and that to a saturated form.
+    gaps: Array = np.zeros(3)
+    for rows in batches(len(given), max(1, BLOCK_ENTRIES // given.shape[1])):
+        forms = [form for form in _forms(scores[rows].astype(np.float64), shape) if form.fits(given)]
+        of_scores = len(forms)
+        forms += [form for y in outputs if (form := _Form("", y[rows].astype(np.float64))).fits(given)]
+        if not forms:
+            raise NetcapError(
+                f"the graph is not this model's: it has {scores.shape[1]} outputs, "
+                f"and the data {given.shape[1]} scores",
+                "Check the graph, and pick the scores with --output.",
+            )
+        wanted = given[rows].astype(np.float64)
+        gaps = np.maximum(gaps, [(f.difference(wanted), f.difference(wanted, slack), f.unsaturated()) for f in forms])
+    largest, gaps = _largest(given) or 1.0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf)
+    fitting = [i for i in range(len(forms)) if gaps[i, 1] <= tolerance * largest]
+    # A form of the scores says more than the file's own output does.
+    best = min([i for i in fitting if i < of_scores] or fitting or range(len(forms)), key=lambda i: gaps[i, 0])
+    share = gaps[best, 0] / largest
     if not fitting:
         raise NetcapError(
             f"the graph is not this model's: its outputs differ from the scores in the data by "
             f"{share:.3g} of the largest score, where rounding explains {tolerance:g}",
-            _REMEDY,
+            _REMEDY + _SATURATION * (tolerance == _QUANTIZED_TOLERANCE),
         )
     note = (
-        f"The graph's outputs{form.name} agree with the scores in the data, "
-        f"to {share:.1g} of the largest, on {len(own):,} examples."
+        f"The graph's outputs{forms[best].name} agree with the scores in the data, "
+        f"to {share:.1g} of the largest, on {len(given):,} examples."
     )
-    if form.is_saturated(tolerance):
+    if gaps[best, 2] <= tolerance:
         return f"{note} But those are saturated, so they check only the predictions: save the scores before that step."
     return note
+
+
+def _largest(values: Array) -> float:
+    return max(abs(float(values.min())), abs(float(values.max())))
 
 
 def _forms(scores: Array, shape: Shape) -> Iterator[_Form]:

@@ -4,76 +4,121 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from netcap.data.archive import SAVE, DataSource, label_of, read_arrays
 from netcap.errors import NetcapError, concerning, listed
-from netcap.graph.nodes import Graph, Model, Port
+from netcap.graph.nodes import Graph
 from netcap.graph.on_data import DataOperation
 from netcap.options import Shape
 from netcap.weights.tensors import BLOCK_ENTRIES, Array
 
 _NUMBERS, _STRINGS = "biuf", "US"
+# What takes the place of y where the model has an input of that name.
+_OTHER_Y = "labels"
+
+
+@dataclass(frozen=True)
+class InputForm:
+    """What the examples for one input must look like."""
+
+    name: str
+    # The shapes that one example may have, the likeliest first. None stands for a free axis, or for any shape.
+    shapes: Sequence[Sequence[int | None]] | None
+    dtype: str = "float32"
+    may_hold_nan: bool = False
+    # For an input of strings: those that netcap's own pass knows.
+    categories: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
 class Sample:
-    # For each input of the graph, numbers with the examples on the first axis.
+    # By the input's name: the examples on the first axis, each in the shape that the model takes.
+    given: Mapping[str, Array]
+    # The same for netcap's own pass, which gets a string as its position among the categories.
     inputs: Sequence[Array]
-    # Class indices. For one output, 0 is the negative class. If they are given, the scores decide the predictions.
-    labels: Array | None
+    # The array y: classes, or the numbers that a regression should give.
+    targets: Array | None
     # What the user's own framework computed.
     scores: Array | None
     # Equal for the same examples and labels, however they are stored.
     identity: str
+    # The file, for messages.
+    label: str
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
 
-def read_sample(source: DataSource, model: Model) -> Sample:
-    """Examples with labels, scores or both."""
-    classes = _score_count(model.graph)
+def input_forms(graph: Graph) -> list[InputForm]:
+    # An imputer fills in NaN, and the pass finds any that is left.
+    imputes = any(isinstance(node.operation, DataOperation) and not node.operation.rounds for node in graph.nodes)
+    return [
+        InputForm(port.name, [port.node.shape], port.dtype, imputes, port.categories)
+        for port in graph.input_ports
+        if port.node
+    ]
+
+
+def read_sample(source: DataSource, forms: Sequence[InputForm], classes: bool, may_lack_targets: bool) -> Sample:
+    """The examples, with y, scores or both. If y holds `classes`, -1 and 1 have the identity of 0 and 1."""
     with concerning(label_of(source)):
-        arrays, stored = read_arrays(source, ["x", "y", "scores", *(port.name for port in _fed(model.graph))])
-        given = _given_inputs(arrays, stored, model.graph)
-        inputs = _fitted_inputs(given, model.graph)
-        others = {name: array for name, array in arrays.items() if name not in given}
-        if not others.keys() & {"y", "scores"}:
-            raise NetcapError(f"it needs the arrays {listed(given)} and y, but holds {listed(stored)}", SAVE)
-        scores = _scores(others["scores"], len(inputs[0])) if "scores" in others else None
-    if "y" in others and model.prediction_fault:
-        raise model.prediction_fault
-    with concerning(label_of(source)):
-        labels = _labels(others["y"], len(inputs[0]), classes) if "y" in others else None
-    return Sample(inputs, labels, scores, _identity([*(given[name] for name in sorted(given)), labels]))
+        names = [form.name for form in forms]
+        y_name = _OTHER_Y if "y" in names and len(names) > 1 else "y"
+        arrays, stored = read_arrays(source, ["x", y_name, "scores", *names])
+        saved = _saved_inputs(arrays, stored, forms)
+        given = _fitted_inputs(saved, forms)
+        examples = len(given[forms[0].name])
+        others = {name: array for name, array in arrays.items() if name not in saved}
+        y = _targets(others[y_name], examples) if y_name in others else None
+        if y is None and "scores" not in others and not may_lack_targets:
+            raise _no_targets(saved, stored)
+        scores = _scores(others["scores"], examples) if "scores" in others else None
+        inputs = _numbers(given, forms)
+    identified = y if y is None or not classes else without_signs(y)
+    identity = _identity([*(saved[name] for name in sorted(saved)), identified])
+    return Sample(given, inputs, y, scores, identity, label_of(source))
 
 
 def read_inputs(source: DataSource, graph: Graph) -> list[Array]:
     """The examples alone, for each input of the graph."""
+    forms = input_forms(graph)
     with concerning(label_of(source)):
-        arrays, stored = read_arrays(source, ["x", *(port.name for port in _fed(graph))])
-        return _fitted_inputs(_given_inputs(arrays, stored, graph), graph)
+        arrays, stored = read_arrays(source, ["x", *(form.name for form in forms)])
+        return _numbers(_fitted_inputs(_saved_inputs(arrays, stored, forms), forms), forms)
 
 
-def _fed(graph: Graph) -> list[Port]:
-    return [port for port in graph.input_ports if port.node]
+def holds_real_targets(source: DataSource) -> bool:
+    """Whether y holds floats that are not all whole numbers. A fault in the data is left to `read_sample`."""
+    for name in (_OTHER_Y, "y"):
+        with suppress(NetcapError, OSError, KeyError):
+            y = read_arrays(source, [name])[0][name]
+            if y.dtype.kind in _NUMBERS:
+                return y.dtype.kind == "f" and bool((np.isfinite(y) & (y != np.round(y))).any())
+    return False
 
 
-def _score_count(graph: Graph) -> int:
-    if len(graph.outputs) > 1:
-        names = [port.name for port in graph.output_ports]
-        raise NetcapError(
-            f"a result on data needs one tensor of scores, and the model has several: {listed(map(repr, names))}",
-            f"Pick the scores, as in --output {names[0]}.",
-        )
-    return graph.outputs[0].size
+def without_signs(y: Array) -> Array:
+    """Labels -1 and 1 as 0 and 1."""
+    return (y + 1) / 2 if y.dtype.kind != "b" and (np.abs(y) == 1).all() else y
 
 
-def _given_inputs(arrays: Mapping[str, Array], stored: Sequence[str], graph: Graph) -> dict[str, Array]:
-    names = [port.name for port in _fed(graph)]
+def _no_targets(saved: Mapping[str, Array], stored: Sequence[str]) -> NetcapError:
+    if "y" in saved:
+        cause = f"y is an input of this model, so the labels need the name `labels`, but it holds {listed(stored)}"
+        return NetcapError(cause, "Save it with numpy.savez(path, labels=labels, **inputs).")
+    return NetcapError(
+        f"it needs the arrays {listed(saved)} and y, but holds {listed(stored)}",
+        f"{SAVE} Without labels, data serves only for output_drift, against a reference model.",
+    )
+
+
+def _saved_inputs(arrays: Mapping[str, Array], stored: Sequence[str], forms: Sequence[InputForm]) -> dict[str, Array]:
+    """By their names in the file. A model's only input may be called x."""
+    names = [form.name for form in forms]
     if len(names) == 1 and ("x" in arrays or names[0] not in arrays):
         names = ["x"]
     if not set(names) <= arrays.keys():
@@ -85,46 +130,61 @@ def _given_inputs(arrays: Mapping[str, Array], stored: Sequence[str], graph: Gra
     return {name: arrays[name] for name in names}
 
 
-def _fitted_inputs(given: Mapping[str, Array], graph: Graph) -> list[Array]:
-    # An imputer fills in NaN, and the pass finds any that is left.
-    may_hold_nan = any(isinstance(node.operation, DataOperation) and not node.operation.rounds for node in graph.nodes)
-    inputs = [_fitted(name, x, port, may_hold_nan) for (name, x), port in zip(given.items(), _fed(graph), strict=True)]
-    if len(set(map(len, inputs))) > 1:
-        counts = listed(f"{name} has {len(x)}" for name, x in given.items())
+def _fitted_inputs(saved: Mapping[str, Array], forms: Sequence[InputForm]) -> dict[str, Array]:
+    given = {form.name: _fitted(name, x, form) for (name, x), form in zip(saved.items(), forms, strict=True)}
+    if len(set(map(len, given.values()))) > 1:
+        counts = listed(f"{name} has {len(x)}" for name, x in saved.items())
         raise NetcapError(f"the inputs have different numbers of examples: {counts}", "Save the same rows of each.")
-    return inputs
+    return given
 
 
-def _fitted(name: str, x: Array, port: Port, may_hold_nan: bool) -> Array:
-    assert port.node
-    example = port.node.shape
-    if x.ndim == 0 or len(x) == 0:
+def _fitted(name: str, x: Array, form: InputForm) -> Array:
+    if x.ndim == 0 or x.size == 0:
         raise NetcapError("the sample is empty", "Give the examples that the network was trained on.")
-    if _without_ones(x.shape[1:]) != _without_ones(example):
-        wanted = ", ".join(["m", *map(str, example[1:] if example[:1] == (1,) else example)])
-        raise NetcapError(
-            f"{name} has the shape {list(x.shape)}, which does not fit the model's input", f"Save {name} as [{wanted}]."
-        )
-    if port.categories is not None:
-        return _positions(name, x, port.categories)
+    x = x.reshape(len(x), *_example_shape(name, x.shape, form))
+    if form.categories is not None:
+        if x.dtype.kind not in _STRINGS:
+            raise NetcapError(f"{name} holds {x.dtype.name}, and the model takes strings", f"Save {name}.astype(str).")
+        return _texts(x)
     _require_numbers(name, x)
-    if not np.isfinite([x.min(), x.max()]).all() and (not may_hold_nan or np.isinf(x).any()):
+    if not np.isfinite([x.min(), x.max()]).all() and (not form.may_hold_nan or np.isinf(x).any()):
         raise NetcapError(f"{name} holds NaN or infinite values", "Correct them as you did for training.")
-    if port.dtype.startswith(("int", "uint", "bool")) and not np.can_cast(x.dtype, port.dtype):
+    if form.dtype.startswith(("int", "uint", "bool")) and not np.can_cast(x.dtype, form.dtype):
         with np.errstate(all="ignore"):
-            if (x.astype(port.dtype) != x).any():
+            if (x.astype(form.dtype) != x).any():
                 raise NetcapError(
-                    f"{name} holds values that the model's input of type {port.dtype} cannot take",
+                    f"{name} holds values that the model's input of type {form.dtype} cannot take",
                     "Save the examples as the model gets them, before any scaling that it does itself.",
                 )
     return x
 
 
-def _positions(name: str, x: Array, categories: Sequence[str]) -> Array:
-    if x.dtype.kind not in _STRINGS:
-        raise NetcapError(f"{name} holds {x.dtype.name}, and the model takes strings", f"Save {name}.astype(str).")
+def _example_shape(name: str, saved: Shape, form: InputForm) -> Shape:
+    """The first of the form's shapes that the examples fit, if need be with axes of length 1 added or left out."""
+    if form.shapes is None:
+        return (1, *saved[1:])
+    for sizes in (list(saved[1:]), without_ones(saved[1:])):
+        for axes in form.shapes:
+            longer = [axis for axis in axes if axis != 1]
+            if len(longer) == len(sizes) and all(a in (None, size) for a, size in zip(longer, sizes, strict=True)):
+                remaining = iter(sizes)
+                return tuple(1 if axis == 1 else next(remaining) for axis in axes)
+    axes = form.shapes[0]
+    wanted = ", ".join(["m", *(str(axis or "any") for axis in (axes[1:] if axes and axes[0] == 1 else axes))])
+    raise NetcapError(
+        f"{name} has the shape {list(saved)}, which does not fit the model's input", f"Save {name} as [{wanted}]."
+    )
+
+
+def _numbers(given: Mapping[str, Array], forms: Sequence[InputForm]) -> list[Array]:
+    return [
+        given[form.name] if form.categories is None else _positions(given[form.name], form.categories) for form in forms
+    ]
+
+
+def _positions(x: Array, categories: Sequence[str]) -> Array:
     position = {category: i for i, category in enumerate(categories)}
-    distinct, inverse = np.unique(_texts(x), return_inverse=True)
+    distinct, inverse = np.unique(x, return_inverse=True)
     return np.array([position.get(text, -1) for text in distinct.tolist()])[inverse].reshape(x.shape)
 
 
@@ -137,7 +197,7 @@ def _require_numbers(name: str, array: Array) -> None:
         raise NetcapError(f"{name} holds {array.dtype.name}, not real numbers", SAVE)
 
 
-def _without_ones(shape: Shape) -> list[int]:
+def without_ones(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]
 
 
@@ -151,25 +211,18 @@ def _scores(scores: Array, examples: int) -> Array:
     return scores.reshape(examples, -1)
 
 
-def _labels(y: Array, examples: int, outputs: int) -> Array:
+def _targets(y: Array, examples: int) -> Array:
     if y.dtype.kind in _STRINGS:
         raise NetcapError("y holds strings, not real numbers", "Save the position of each label among the classes.")
     _require_numbers("y", y)
-    if y.size != examples or _without_ones(y.shape) != _without_ones((examples,)):
+    if y.size == 0 or (examples > 1 and without_ones(y.shape)[:1] != [examples]):
         raise NetcapError(
             f"y has the shape {list(y.shape)}, which does not fit the {examples} examples in x",
-            "Give one class index for each example; for one-hot labels, save y.argmax(axis=1).",
+            "Give one label or target for each example.",
         )
-    labels = y.reshape(-1).astype(np.float64)
-    if np.isnan(labels).any():
-        raise NetcapError("the labels y hold NaN", "Give every example its class.")
-    if outputs == 1 and (np.abs(labels) == 1).all():
-        labels = (labels + 1) / 2
-    wrong = labels[~np.isin(labels, np.arange(max(outputs, 2)))]
-    if len(wrong):
-        allowed = "either 0 and 1, or -1 and 1" if outputs == 1 else f"class indices from 0 to {outputs - 1}"
-        raise NetcapError(f"the label {wrong[0]:g} in y is out of range", f"This network's labels are {allowed}.")
-    return labels.astype(np.int64)
+    if not np.isfinite(y).all():
+        raise NetcapError("the labels y hold NaN or infinite values", "Give every example its class or its target.")
+    return y.reshape(examples, *without_ones(y.shape)[examples > 1 :])
 
 
 def _identity(arrays: Iterable[Array | None]) -> str:

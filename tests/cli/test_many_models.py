@@ -110,7 +110,7 @@ def test_the_python_report_is_the_json():
 
 
 def test_a_bug_is_status_2_with_a_traceback_only_on_request(monkeypatch):
-    monkeypatch.setattr("netcap.commands.models.analyze_model", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("netcap.commands.models.report_on", lambda *arguments: 1 / 0)
     plain, debug = (command("check", FIXTURES / "chain.onnx", "--max", "mu=1", *more) for more in ([], ["--debug"]))
     assert (plain.exit_code, debug.exit_code) == (2, 2)
     assert "internal error: ZeroDivisionError" in plain.stderr

@@ -15,6 +15,6 @@ _ASSUMPTION = (
 
 
 def certificate(problem: Problem) -> Certificate:
-    share = problem.errors / problem.examples
-    limit = clopper_pearson_limit(problem.errors, problem.examples, problem.delta)
+    errors = int(problem.wrong.sum())
+    share, limit = errors / problem.examples, clopper_pearson_limit(errors, problem.examples, problem.delta)
     return replace(problem.certificate("held_out", share, 0.0, limit - share), assumptions=(_ASSUMPTION,))

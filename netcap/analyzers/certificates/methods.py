@@ -11,11 +11,9 @@ from netcap.analyzers.certificates import held_out, path_norm
 from netcap.analyzers.certificates.cell import method as cell
 from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.subject import Subject
-from netcap.data.archive import label_of
+from netcap.data.predictions import require_scores_decide
 from netcap.errors import NetcapError, refuse_assumption
-from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress, part_of
-from netcap.options import Options
 from netcap.report import Certificate, Report
 
 
@@ -31,25 +29,29 @@ _METHODS = {
 }
 _ASSUMPTIONS = (
     "The examples are independent draws from the distribution of future inputs.",
-    "The network predicts the class of the largest score, or the sign of a single score, and a tie counts as an error. "
-    "The certificate is for exact arithmetic: a run in float32 may decide a near tie otherwise.",
+    "The network predicts its label output, or else the class of the largest score, or the sign of a single score. "
+    "A tie counts as an error.",
+)
+_AS_READ = (
+    "The bound is proved for the network as read, in exact arithmetic. On the sample, each example that the model "
+    "itself gets wrong counts against it; on other inputs, rounding or overflow may decide otherwise."
 )
 
 
-def certify_model(
-    path: str, model: Model, options: Options, methods: tuple[str, ...], delta: float, progress: Progress
-) -> Report:
+def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: float, progress: Progress) -> Report:
     """With the lowest certificate of these methods. One that does not apply still takes its share of delta."""
+    model, is_proof = on_data.model, "held_out" not in methods
     refuse_assumption(model.assumption, "a certificate")
-    on_data = Subject(model, options)
+    on_data.questions.add("classes")
     on_data.progress = part_of(progress, 0, 0.2) if "cell" in methods else progress
-    labels = on_data.sample.labels
-    if labels is None:
-        data = None if options.data is None else label_of(options.data)
-        raise NetcapError("a certificate needs the labels y", "Save them with the examples.", data)
-    bounded = Subject(model, replace(options, samples=len(labels), data=None))
+    if on_data.sample.targets is None:
+        raise NetcapError("a certificate needs the labels y", "Save them with the examples.", on_data.sample.label)
+    if is_proof:
+        require_scores_decide(model)
+    bounded = Subject(model, replace(on_data.options, samples=len(on_data.sample), data=None))
     report = report_on(path, bounded)
-    problem = Problem(on_data, bounded, labels, delta, len(methods), progress)
+    assert on_data.evaluation.labels is not None
+    problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
 
     objections = {name: _METHODS[name].objection(problem) for name in methods}
     results = {name: _METHODS[name].certificate(problem) for name in methods if not objections[name]}
@@ -57,9 +59,17 @@ def certify_model(
         raise next(filter(None, objections.values()))
     best = min(results.values(), key=lambda result: result.error_bound)
     others = [_about(name, objections[name] or results[name]) for name in methods if name != best.method]
-    notes = (*on_data.notes, *_ASSUMPTIONS, *best.assumptions, *others)
-    certificate = replace(best, assumptions=(*model.all_notes, *notes))
-    return replace(report, certificate=certificate, notes=(*report.notes, *notes))
+    notes = (*on_data.notes, *_ASSUMPTIONS, *[_AS_READ] * is_proof, *best.assumptions, *others)
+    on_data.require_unchanged()
+    return replace(
+        report,
+        certificate=replace(best, assumptions=(*model.all_notes, *notes)),
+        notes=(*report.notes, *notes),
+        warnings=(*report.warnings, *on_data.warnings),
+        data_identity=on_data.sample.identity,
+        examples=len(on_data.sample),
+        runtime=on_data.evaluation.runtime,
+    )
 
 
 def _about(name: str, outcome: NetcapError | Certificate) -> str:

@@ -40,7 +40,7 @@ def objection(problem: Problem) -> NetcapError | None:
 
 
 def certificate(problem: Problem) -> Certificate:
-    bounded, margins, examples = problem.bounded, problem.on_data.margins, problem.examples
+    bounded, margins, examples = problem.bounded, problem.margins, problem.examples
     outputs, box = bounded.model.graph.outputs[0].size, bounded.options.box
     log_functions = math.log(outputs) + log_class_count(bounded.layering)
     complexity = (2 if outputs == 1 else 4) * math.sqrt(2 * log_functions / examples)

@@ -35,21 +35,40 @@ class Problem:
         """The logarithm of one method's share of delta."""
         return math.log(self.delta) - math.log(self.methods)
 
+    @property
+    def wrong(self) -> Array:
+        """For each example, whether the model itself misses its class."""
+        assert self.on_data.evaluation.wrong is not None
+        return self.on_data.evaluation.wrong
+
+    @cached_property
+    def margins(self) -> Array:
+        """Those of the network as read, which the proofs are about. None is positive where the model itself errs."""
+        margins = self.on_data.own_margins
+        if count := np.count_nonzero(self.wrong & (margins > 0)):
+            self.on_data.warn(
+                f"The model gets {count:,} of the {self.examples:,} examples wrong that netcap's reading of it gets "
+                "right. They count as errors, which raised the bound."
+            )
+        return np.where(self.wrong, np.minimum(margins, 0.0), margins)
+
     @cached_property
     def errors(self) -> int:
-        return int(np.count_nonzero(self.on_data.margins <= 0))
+        """Of the model, or of the network as read."""
+        return int(np.count_nonzero(self.margins <= 0))
 
     @property
     def constant_error(self) -> float:
-        return 1 - int(np.bincount(self.labels).max()) / self.examples
+        assert self.on_data.evaluation.constant_error is not None
+        return self.on_data.evaluation.constant_error
 
     def certificate(self, method: str, margin_loss: float, complexity: float, confidence: float) -> Certificate:
-        shares = self.errors / self.examples, self.constant_error
+        shares = float(self.wrong.mean()), self.constant_error
         return Certificate(margin_loss, complexity, confidence, *shares, self.examples, self.delta, method=method)
 
     def objection_to_rounding(self) -> NetcapError | None:
         model = self.on_data.model
-        if not (model.graph.rounds or model.head):
+        if not (model.graph.rounds or model.tail_rounds):
             return None
         return NetcapError(
             "the model is quantized, and the proof is for a network that does not round",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -52,10 +51,7 @@ class FoldedMatrix:
 
 def matrices_of(graph: Graph) -> list[FoldedMatrix]:
     """From the inputs up. The order of the nodes decides only between parallel ones that are alike."""
-    consumers: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for source in node.inputs:
-            consumers[source].append(node)
+    consumers = graph.consumers
     outputs = {port.node for port in graph.output_ports}
     only_consumer = {node: own[0] for node, own in consumers.items() if len(own) == 1 and node not in outputs}
     before = _most_matrices(graph.nodes, {node: node.inputs for node in graph.nodes})

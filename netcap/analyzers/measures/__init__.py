@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 # isort: off
 # Importing a module adds its measures. This is their order in a report.
 from netcap.analyzers.measures import norms, weights, margins, flatness, slopes  # noqa: F401
@@ -15,7 +17,7 @@ from netcap.analyzers.measures.margins import OVER_MARGIN, over_margin
 from netcap.errors import NetcapError, suggestion
 from netcap.options import Options
 
-__all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup"]
+__all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup", "with_targets_settled"]
 
 # The keys that every report has.
 ALWAYS = tuple(key for key, entry in ENTRIES.items() if entry.reported == "always" and not entry.needs)
@@ -25,7 +27,9 @@ _GIVE = {"data": "--data FILE.npz", "init": "--init MODEL", "box": "--box LOW:HI
 
 def lookup(key: str) -> Measure | None:
     base = ENTRIES.get(key.removesuffix(OVER_MARGIN))
-    return ENTRIES.get(key) or (over_margin(base) if base and not base.key.endswith(OVER_MARGIN) else None)
+    return ENTRIES.get(key) or (
+        over_margin(base) if base and not base.key.endswith(OVER_MARGIN) and base.targets != "numbers" else None
+    )
 
 
 def find(key: str) -> Measure:
@@ -50,5 +54,21 @@ def chosen(options: Options) -> list[Measure]:
                 f'Give {_GIVE[needs[0]]}; in a budget, {needs[0]} = "...".',
             )
     unnamed = ("always", "with all") if "all" in options.measures else ("always",)
-    listed = {key: e for key, e in ENTRIES.items() if key in named or (e.reported in unnamed and not missing(e))}
+    listed = {
+        key: entry
+        for key, entry in ENTRIES.items()
+        if key in named
+        or (entry.reported in unnamed and not missing(entry) and entry.targets in (None, options.targets))
+    }
     return list((listed | named).values())
+
+
+def with_targets_settled(options: Options) -> Options:
+    """Decides whether y holds classes or numbers: by the measures that are named, or else by the data."""
+    named = {find(key).targets for key in options.measures if key != "all"} - {None}
+    if named or options.data is None:
+        return replace(options, targets="numbers" if named == {"numbers"} else "classes")
+
+    from netcap.data.sample import holds_real_targets
+
+    return replace(options, targets="numbers" if holds_real_targets(options.data) else "classes")

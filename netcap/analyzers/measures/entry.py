@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from netcap.errors import Undefined as Undefined
+from netcap.options import Targets
 
 if TYPE_CHECKING:
     from netcap.analyzers.flow import Flow
@@ -30,6 +31,8 @@ class Measure:
     rests_on: tuple[Basis, ...] = ("layers",)
     # The options without which it cannot be asked for.
     needs: tuple[Literal["data", "init", "box"], ...] = ()
+    # How it reads y, if it does.
+    targets: Targets | None = None
     conditions: tuple[Condition, ...] = ()
     # When a report has it, given its needs: always, with `--measure all`, or only if it is named.
     reported: Literal["always", "with all", "if named"] = "with all"

@@ -1,9 +1,10 @@
-"""The measures of how a classifier does on labelled examples."""
+"""The measures of how a model does on labelled examples."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from netcap.analyzers.measures.entry import ENTRIES, Measure, Undefined, add, measure
@@ -16,32 +17,31 @@ OVER_MARGIN = "_over_margin"
 
 
 def has_labels(subject: Subject) -> str | None:
-    return "the data has no labels y" if subject.sample.labels is None else None
+    return "the data has no labels y" if subject.sample.targets is None else None
 
 
-@measure(
-    "the share of examples that are wrong or tied",
-    rests_on=("outputs",),
-    needs=("data",),
-    conditions=(has_labels,),
-    reported="always",
-    slow=True,
-)
+measure_on_data = partial(measure, rests_on=("outputs",), needs=("data",), conditions=(has_labels,), reported="always")
+
+
+@measure_on_data("the share of examples that are wrong or tied", targets="classes", slow=True)
 def sample_error(subject: Subject) -> float:
-    return ln(float((subject.margins <= 0).mean()))
+    assert subject.evaluation.wrong is not None
+    return ln(float(subject.evaluation.wrong.mean()))
 
 
-@measure(
-    "the margin that 9 in 10 examples reach",
-    rests_on=("outputs",),
-    needs=("data",),
-    conditions=(has_labels,),
-    reported="always",
-)
+@measure_on_data("the margin that 9 in 10 examples reach", targets="classes")
 def margin(subject: Subject) -> float:
-    ordered = subject.margins.copy()
+    if subject.evaluation.margins is None:
+        raise Undefined(subject.evaluation.why_no_margins)
+    ordered = subject.evaluation.margins.copy()
     ordered.sort()
     return ln(max(float(ordered[max(len(ordered) // 10, 1) - 1]), 0.0))
+
+
+@measure_on_data("the root mean square error of a regression", targets="numbers", slow=True)
+def rmse(subject: Subject) -> float:
+    assert subject.evaluation.log_rmse is not None
+    return subject.evaluation.log_rmse
 
 
 def over_margin(base: Measure) -> Measure:
@@ -58,6 +58,7 @@ def over_margin(base: Measure) -> Measure:
         compute=compute,
         rests_on=(*base.rests_on, "outputs"),
         needs=base.needs if "data" in base.needs else (*base.needs, "data"),
+        targets="classes",
         reported="if named",
     )
 

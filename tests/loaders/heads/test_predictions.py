@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto
 
 import netcap
 from netcap import NetcapError
@@ -110,10 +110,10 @@ def test_a_tail_that_keeps_predictions(classes, tail, batch):
 
 
 @pytest.mark.parametrize(("classes", "tail", "words"), CHANGING)
-def test_a_tail_that_may_change_predictions_is_refused_with_an_output_that_works(classes, tail, words):
+def test_a_tail_that_may_change_predictions_gets_no_certificate_but_an_output_that_works(classes, tail, words):
     model, plain = classifier(classes, tail), classifier(classes, lambda net, z: z)
     with pytest.raises(NetcapError, match=rf"{words}.*--output") as error:
-        sample_error(model, sample(classes))
+        netcap.certify(model, sample(classes))
     offer = error.value.remedy.partition("--output ")[2].rstrip(".")
     assert sample_error(model, sample(classes), output=offer) == sample_error(plain, sample(classes))
 
@@ -128,6 +128,14 @@ def test_an_old_softmax_works_on_all_later_axes():
     assert fault(13)
 
 
+def predicted_by(output):
+    """-1 for scores that tie or are not finite."""
+    if output.dtype.kind != "f":
+        return output.reshape(-1)
+    is_clear = np.isfinite(output).all(axis=1) & ((output == output.max(axis=1, keepdims=True)).sum(axis=1) == 1)
+    return np.where(is_clear, output.argmax(axis=1), -1)
+
+
 def test_a_rounding_after_a_softmax_counts_as_in_the_file():
     def tail(net, z):
         grid = np.array(1 / 16, np.float32), np.array(0, np.uint8)
@@ -137,7 +145,7 @@ def test_a_rounding_after_a_softmax_counts_as_in_the_file():
     model = classifier(3, tail)
     (probabilities,) = session(model).run(None, {"x": x})
     exact = session(classifier(3, lambda net, z: z)).run(None, {"x": x})[0].argmax(axis=1)
-    assert 0 < sample_error(model, (x, exact)) == pytest.approx(np.mean(probabilities.argmax(axis=1) != exact))
+    assert 0 < sample_error(model, (x, exact)) == pytest.approx(np.mean(predicted_by(probabilities) != exact))
 
 
 def random_tail(rng, classes):
@@ -189,9 +197,14 @@ def test_a_sample_error_with_a_random_tail_is_that_of_the_file():
         except NetcapError as refusal:
             outcomes["refused" if "--output" in refusal.remedy else str(refusal)] += 1
             continue
-        (output,) = session(model).run(None, {"x": x})
-        predicted = output.argmax(axis=1) if output.dtype.kind == "f" else output.reshape(-1)
-        assert error == pytest.approx(np.mean(predicted != y)), seed
+        choices = [node for node in model.graph.node if node.op_type in ("ArgMax", "TopK", "Greater", "Less")]
+        model.graph.output.extend(ValueInfoProto(name=node.input[0]) for node in choices)
+        running = session(model)
+        output, *chosen_from = map(np.concatenate, zip(*(running.run(None, {"x": e[None]}) for e in x), strict=True))
+        wrong = predicted_by(output) != y
+        for scores in chosen_from:
+            wrong |= ~np.isfinite(scores).all(axis=1)
+        assert error == pytest.approx(wrong.mean()), seed
         outcomes[classes] += 1
     assert outcomes.keys() == {"refused", 1, 2, 4}
     assert min(outcomes.values()) >= 10

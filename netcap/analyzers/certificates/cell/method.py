@@ -69,7 +69,7 @@ def certificate(problem: Problem) -> Certificate:
         return abandoned("the network gets every example wrong")
 
     network, fixed_bits = IntervalClassifier(model.graph), structure_bits(model)
-    examples = Examples.of(problem.on_data.sample.inputs, problem.labels, problem.on_data.margins)
+    examples = Examples.of(problem.on_data.sample.inputs, problem.labels, problem.margins)
     # Each rival class may need a way back of its own, and about one in ten does.
     work = entries * math.ceil(nodes[-1].size / 10)
     tried = min(max(_TRIAL_ENTRIES // work, 64), 8000)

@@ -1,0 +1,108 @@
+"""Feeds examples to onnxruntime, in batches of a size that changes no result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import onnxruntime  # type: ignore[import-untyped]
+from onnx import ValueInfoProto
+
+from netcap.data.passes import batches
+from netcap.data.runtime import Batch, CannotRun
+from netcap.data.sample import Sample
+from netcap.graph.nodes import Model
+from netcap.loaders.onnx.file import element_type
+from netcap.options import Shape
+from netcap.weights.tensors import Array
+
+# In a fixed batch, a tensor may have this many entries.
+_MOST_ENTRIES = 2**26
+
+
+@contextmanager
+def failing_to(verb: str) -> Iterator[None]:
+    """Turns onnxruntime's errors, which have no common class, into CannotRun."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split()).rpartition(" : ")[2][-200:].rstrip(".")
+        raise CannotRun(f"onnxruntime {onnxruntime.__version__} cannot {verb} it: {reason}") from error
+
+
+def declared_axes(value: ValueInfoProto) -> tuple[int | None, ...]:
+    return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
+
+
+class Feeder:
+    def __init__(
+        self,
+        sessions: Sequence[Any],
+        settings: Any,
+        inputs: Mapping[str, ValueInfoProto],
+        sample: Sample,
+        model: Model | None,
+    ) -> None:
+        self.sessions, self.settings, self.given, self.examples = sessions, settings, sample.given, len(sample)
+        self.names = [([i.name for i in s.get_inputs()], [o.name for o in s.get_outputs()]) for s in sessions]
+        self.types = {name: element_type(inputs[name].type.tensor_type.elem_type) for name in self.given}
+        self.example_shapes: dict[str, Shape] = {}
+        self.has_batch_axis = all(x.shape[1:2] == (1,) for x in self.given.values())
+        firsts = {size for name in self.given for size in declared_axes(inputs[name])[:1] if size}
+        # The batch size that the file takes, and the different examples that go into one batch. None is any number.
+        self.fixed = self.step = max(firsts, default=None) if self.has_batch_axis else 1
+        sizes = [node.size for node in model.graph.nodes] if model else [x[0].size for x in self.given.values()]
+        if self.fixed and self.fixed > 1 and self.fixed * max(sizes) > _MOST_ENTRIES:
+            raise CannotRun(f"its fixed batch of {self.fixed:,} examples is too large for onnxruntime")
+
+    def choose_batch_size(self, may_mix: bool, tolerance: float) -> Batch:
+        """Examples share a batch only if a few give the same in one as alone. Returns the outputs of the first."""
+        some = np.unique(np.linspace(0, self.examples - 1, 3).astype(np.int64))
+        # A fixed batch is filled with copies.
+        alone = [self._call(np.full(self.fixed or 1, example)) for example in some]
+        if not all(_close(rows[0], rows, tolerance) for each in alone for rows in each.values()):
+            raise CannotRun("its outputs do not hold the examples of its fixed batch along their first axis")
+        with suppress(CannotRun):
+            mixed = self.run(some)
+            pairs = [(each[name][0], mixed[name][i : i + 1]) for i, each in enumerate(alone) for name in mixed]
+            if may_mix and all(_close(row, rows, tolerance) for row, rows in pairs):
+                return alone[0]
+        self.step = 1
+        return alone[0]
+
+    def run(self, chosen: slice | Array) -> Batch:
+        positions = np.arange(*chosen.indices(self.examples)) if isinstance(chosen, slice) else chosen
+        parts = []
+        for batch in batches(len(positions), self.step or len(positions)):
+            count = batch.stop - batch.start
+            outputs = self._call(np.resize(positions[batch], self.fixed or count))
+            parts.append({name: array[:count] for name, array in outputs.items()})
+        with failing_to("run"):
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _call(self, positions: Array) -> Batch:
+        feeds = {}
+        for name, x in self.given.items():
+            examples = x[positions, 0] if self.has_batch_axis else x[positions[0]]
+            feeds[name] = np.asarray(examples, self.types[name], order="C")
+        outputs: dict[str, Array] = {}
+        with failing_to("run"):
+            for session, (inputs, names) in zip(self.sessions, self.names, strict=True):
+                results = session.run(names, {name: feeds[name] for name in inputs}, self.settings)
+                for name, y in zip(names, results, strict=True):
+                    self.example_shapes.setdefault(name, y.shape[1:] if len(positions) > 1 else y.shape)
+                    outputs[name] = y.reshape(len(positions), -1)
+        return outputs
+
+
+def _close(row: Array, rows: Array, tolerance: float) -> bool:
+    if row.shape != rows.shape[1:]:
+        return False
+    if row.dtype.kind != "f":
+        return bool((rows == row).all())
+    largest = np.abs(row[np.isfinite(row)]).max(initial=0)
+    return np.allclose(rows, row, 0, tolerance * float(largest), equal_nan=True)

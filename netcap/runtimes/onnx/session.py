@@ -1,0 +1,132 @@
+"""Loads an ONNX file into onnxruntime, with the outputs that the measures need."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import onnxruntime  # type: ignore[import-untyped]
+from onnx import TensorProto
+
+from netcap.data.agreement import rounding_tolerance
+from netcap.data.runtime import Batch, CannotRun, Run, Runtime
+from netcap.data.sample import InputForm, Sample
+from netcap.errors import NetcapError, suggestion
+from netcap.graph.nodes import Model
+from netcap.loaders.onnx.file import OnnxFile, element_type, text
+from netcap.options import Options
+from netcap.runtimes.onnx.feeding import Feeder, declared_axes, failing_to
+from netcap.runtimes.onnx.outputs import Producers
+from netcap.runtimes.onnx.packing import packed
+from netcap.weights.tensors import Array, Tensor
+
+# These take their scale from the whole batch.
+_DYNAMIC = re.compile(r"DynamicQuantize")
+_QUANTIZED = re.compile(r"Quantize|^QLinear|^QGemm|Integer|NBits")
+_TAKE_NAN = re.compile(r"Imputer|IsNaN|TreeEnsemble")
+
+
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
+
+    def __init__(self, file: OnnxFile, weights: Mapping[str, Tensor], options: Options, model: Model | None) -> None:
+        """`weights` take the place of the initializers of their plain names."""
+        self.file, self.weights, self.model = file, weights, model
+        self.description = f"onnxruntime {onnxruntime.__version__} ran the examples, on the CPU."
+        self.producers, self.inputs = Producers(file), file.inputs
+        self.wanted = list(options.outputs or file.outputs)
+        if unknown := [name for name in options.outputs if name not in self.producers.node_of and not model]:
+            raise NetcapError(
+                f"--output names {unknown[0]!r}, which is no tensor that the graph computes",
+                suggestion(unknown[0], reversed(self.producers.node_of)),
+            )
+        nodes = [*file.proto.graph.node, *(node for function in file.proto.functions for node in function.node)]
+        self.operators = {text(node.op_type) for node in nodes}
+        self.tolerance = rounding_tolerance(self._narrow_types(), self._has(_QUANTIZED))
+
+    def _has(self, operators: re.Pattern[str]) -> bool:
+        return any(map(operators.search, self.operators))
+
+    def input_forms(self) -> list[InputForm]:
+        needed = self.producers.needed_for(self.wanted)
+        if not needed & self.inputs.keys():
+            raise NetcapError("no output depends on an input", "Export the model with its inputs.")
+        return [self._form(name) for name in self.inputs if name in needed]
+
+    def _form(self, name: str) -> InputForm:
+        tensor_type, axes = self.inputs[name].type.tensor_type, declared_axes(self.inputs[name])
+        if not tensor_type.elem_type:
+            raise NetcapError(f"the input {name!r} is no tensor", "Export the model with tensors as its inputs.")
+        return InputForm(
+            name,
+            # The first axis is a batch, or else a part of each example.
+            [(1, *axes[1:]) if axes else (), axes] if tensor_type.HasField("shape") else None,
+            element_type(tensor_type.elem_type).name,
+            self._has(_TAKE_NAN),
+            () if tensor_type.elem_type == TensorProto.STRING else None,
+        )
+
+    @contextmanager
+    def started(self, sample: Sample) -> Iterator[Run]:
+        described = map(self.producers.describe, self._own_outputs(set(sample.given)))
+        self.outputs = list({output.name: output for output in described}.values())
+        own = [output.name for output in self.outputs]
+        scores = [port.name for port in self.model.graph.output_ports] if self.model else []
+        inner = {*scores, *(output.decided_by for output in self.outputs)}
+        inner_names = sorted(name for name in self.producers.node_of.keys() & inner if name not in own)
+        # One more output can keep onnxruntime from fusing nodes. In a narrow type that would change the model's own.
+        is_narrow = self._has(_QUANTIZED) or self._narrow_types()
+        groups = [own, inner_names] if inner_names and is_narrow else [own + inner_names]
+        settings = onnxruntime.RunOptions()
+        settings.log_severity_level = 4
+        # Python handles signals only in the main thread, which must therefore never wait inside onnxruntime.
+        with ThreadPoolExecutor(1) as aside:
+            try:
+                sessions = [aside.submit(self._session, names).result() for names in groups]
+                feeder = Feeder(sessions, settings, self.inputs, sample, self.model)
+                first = aside.submit(feeder.choose_batch_size, not self._has(_DYNAMIC), self.tolerance).result()
+                self.example_shapes = feeder.example_shapes
+                if feeder.step != feeder.fixed:
+                    self.description += " It took one at a time, since a batch would fail or change the results."
+                self.scores = next((name for name in scores if name in first and first[name].dtype.kind == "f"), None)
+
+                def run(chosen: slice | Array) -> Batch:
+                    in_main = threading.current_thread() is threading.main_thread()
+                    return aside.submit(feeder.run, chosen).result() if in_main else feeder.run(chosen)
+
+                yield run
+            finally:
+                settings.terminate = True
+
+    def _own_outputs(self, fed: set[str]) -> list[str]:
+        """Without constants, and without those that only pass on an input which the examples lack."""
+        names = self.wanted
+        reads = {name: self.producers.needed_for([name]) & self.inputs.keys() for name in names}
+        if lacking := [name for name in names if reads[name] & fed and reads[name] - fed]:
+            raise CannotRun(f"it cannot be fed: the examples lack the input {min(reads[lacking[0]] - fed)!r}")
+        if unnamed := [name for name in names if not reads[name] and name not in self.file.outputs]:
+            raise CannotRun(f"the file does not name the tensor {unnamed[0]!r}")
+        return [name for name in names if reads[name] & fed]
+
+    def _narrow_types(self) -> list[str]:
+        graph = self.file.proto.graph
+        codes = {tensor.data_type for tensor in graph.initializer} | {v.type.tensor_type.elem_type for v in graph.input}
+        codes |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+        return [element_type(code).name for code in codes & {TensorProto.FLOAT16, TensorProto.BFLOAT16}]
+
+    def _session(self, outputs: list[str]) -> Any:
+        content, external = packed(self.file, self.weights, outputs, self.producers.needed_for(outputs))
+        options = onnxruntime.SessionOptions()
+        # netcap's threads each run a batch, which is quicker than onnxruntime's sharing one.
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        # Without this, int8 kernels saturate on some processors, and a verdict would depend on the machine.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        with failing_to("load"):
+            if external:
+                buffers = list(external.values())
+                options.add_external_initializers_from_files_in_memory(list(external), buffers, list(map(len, buffers)))
+            return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)

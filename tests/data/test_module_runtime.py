@@ -1,0 +1,45 @@
+"""A live module runs the examples itself."""
+
+import numpy as np
+import pytest
+
+import netcap
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+def test_a_half_precision_module_overflows_as_it_does_in_pytorch():
+    module = nn.Sequential(nn.Linear(1, 1, bias=False), nn.ReLU(), nn.Linear(1, 1))
+    module.load_state_dict({"0.weight": torch.tensor([[1e3]]), "2.weight": torch.ones(1, 1), "2.bias": -torch.ones(1)})
+    x = np.float32([[-1], [1], [100], [200]])
+    report = netcap.analyze(module.half(), data=(x, x[:, 0] > 0))
+    assert (report.measures["sample_error"], report.runtime) == (0.5, "torch")
+    assert module.training
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 2), nn.Linear(3, 4)
+
+    def forward(self, x):
+        return self.first(x), self.second(x).softmax(dim=1)
+
+
+def test_output_picks_one_of_the_modules_outputs():
+    torch.manual_seed(0)
+    module, x = TwoHeads(), torch.randn(50, 3)
+    with pytest.raises(netcap.NetcapError, match="--output") as error:
+        netcap.analyze(module, data=(x, torch.zeros(50)))
+    offer = error.value.remedy.partition("--output ")[2].rstrip(".")
+    report = netcap.analyze(module, data=(x, module(x)[0].argmax(dim=1)), output=offer)
+    assert (report.measures["sample_error"], report.runtime, report.warnings) == (0, "torch", ())
+
+
+def test_the_margin_is_that_of_the_scores_before_a_softmax():
+    torch.manual_seed(0)
+    scores, x = nn.Linear(3, 4), torch.randn(50, 3)
+    data = x, scores(x).argmax(dim=1)
+    plain, headed = (netcap.analyze(each, data=data) for each in (scores, nn.Sequential(scores, nn.Softmax(dim=1))))
+    assert headed.measures["margin"].value == pytest.approx(plain.measures["margin"].value, rel=1e-4)

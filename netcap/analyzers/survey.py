@@ -14,9 +14,10 @@ from netcap.engine.arithmetic import Biases
 from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_hypot, log_norm
 from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, aligned, combine
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, Undefined
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Node
+from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, walk
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
@@ -98,6 +99,11 @@ class OutputNorms:
     largest: float
 
 
+class _AtOutputs(dict[Flow, OutputNorms]):
+    def __missing__(self, flow: Flow) -> OutputNorms:
+        raise Undefined(HAS_GATES) if flow.gain else KeyError(flow)
+
+
 @dataclass(frozen=True)
 class NormSurvey:
     """The norms of the layers, and what each flow brings to the outputs."""
@@ -109,6 +115,7 @@ class NormSurvey:
     layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
+    # A gate has no largest slope. So in a gated network, to look up a flow with a gain raises Undefined.
     at_outputs: Mapping[Flow, OutputNorms]
 
     def norm_of_all_units(self, with_bias: bool) -> float:
@@ -129,7 +136,8 @@ class NormSurvey:
 def survey_norms(
     layering: Layering, options: Options, flows: Iterable[Flow], why_not_chain: str | None, progress: Progress
 ) -> NormSurvey:
-    simplest = {flow: _simplest(flow, layering, options) for flow in dict.fromkeys(flows)}
+    defined = [flow for flow in dict.fromkeys(flows) if not (flow.gain and layering.graph.gated)]
+    simplest = {flow: _simplest(flow, layering, options) for flow in defined}
     with suppress(OutOfRange):
         return _Surveyor(layering, options, simplest, why_not_chain, progress, in_logs=False).run()
     return _Surveyor(layering, options, simplest, why_not_chain, progress, in_logs=True).run()
@@ -190,7 +198,7 @@ class _Surveyor:
             self.has_bias,
             [self.layers[layer.node] for layer in self.layering.computed],
             self.outputs,
-            {flow: path_norm(simple) for flow, simple in self.simplest.items()},
+            _AtOutputs({flow: path_norm(simple) for flow, simple in self.simplest.items()}),
         )
 
     def visit(self, node: Node, results: list[Runs]) -> list[Runs]:

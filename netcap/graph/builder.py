@@ -110,7 +110,9 @@ class Builder:
         x = self.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
         for axis, size in enumerate(shape):
             if x.shape[axis] != size:
-                x = self.take(x, axis, np.broadcast_to(0, (size,)))
+                self.check_axes([size])
+                repetition = primitives.Take(axis, np.broadcast_to(0, (size,)), broadcasts=True)
+                x = self.add(repetition, Role.MOVE, [x], (*shape[: axis + 1], *x.shape[axis + 1 :]))
         return x
 
     def affine(self, x: Node, scale: Array | None = None, shift: Array | None = None) -> Node:
@@ -153,6 +155,10 @@ class Builder:
     def maximum(self, terms: Sequence[Node], least: bool = False) -> Node:
         shape = broadcast_shape(*(term.shape for term in terms))
         return self.add(primitives.Maximum(least), Role.MAX_POOL, [self.broadcast(t, shape) for t in terms], shape)
+
+    def gate(self, u: Node, g: Node, low: float, high: float) -> Node:
+        shape = broadcast_shape(u.shape, g.shape)
+        return self.add(primitives.Gate(low, high), Role.GATE, [self.broadcast(x, shape) for x in (u, g)], shape)
 
     def activation(self, x: Node, function: ActivationFunction) -> Node:
         parameters = function.parameters.values()

@@ -66,6 +66,8 @@ def _tangent(node: Node, inputs: Sequence[Runs]) -> Operation:
             return _Slopes([function.derivative(inputs[0].full())])
         case MaxPool():
             return _Winners(_winners(node.operation, inputs[0]))
+        case primitives.Gate():
+            return _Slopes([x.full() for x in reversed(inputs)])
         case Maximum(least):
             terms = np.stack(np.broadcast_arrays(*(x.full() for x in inputs)))
             winner = terms.argmin(0) if least else terms.argmax(0)

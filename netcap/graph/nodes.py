@@ -121,6 +121,11 @@ class Graph:
         return consumers
 
     @property
+    def gated(self) -> bool:
+        """It has a gate. Then φ bounds neither its slope nor what it can learn."""
+        return any(node.role is Role.GATE for node in self.nodes)
+
+    @property
     def rounds(self) -> bool:
         """On data it rounds, as a quantized model does."""
         return any(isinstance(node.operation, DataOperation) and node.operation.rounds for node in self.nodes)

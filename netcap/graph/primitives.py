@@ -32,6 +32,7 @@ class Role(Enum):
     MIX = auto()
     ACTIVATION = auto()
     MAX_POOL = auto()
+    GATE = auto()
 
 
 class Operation(ABC):
@@ -145,6 +146,8 @@ class Take(Rearrangement):
 
     axis: int
     positions: Array
+    # The model has no tensor of its own for it: it only repeats an operand to the shape of another.
+    broadcasts: bool = False
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         stored = inputs[0].locate(self.axis, self.positions)
@@ -261,6 +264,28 @@ class Maximum(WithoutParameters, EntryByEntry):
         join, _ = arithmetic.pooling()
         terms = aligned([mirrored(x) for x in inputs])
         return mirrored(terms[0].with_values(join(np.stack(np.broadcast_arrays(*(x.values for x in terms))), 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Gate(WithoutParameters, EntryByEntry):
+    """u · g for the inputs (u, g), where g lies between low and high. A unit has one edge from u, and none from g."""
+
+    low: float
+    high: float
+
+    @property
+    def weight(self) -> float:
+        """That of each edge: the most that |g| can be."""
+        return max(-self.low, self.high)
+
+    def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
+        u, g = inputs
+        wide_open = u if self.weight == 1 else Affine(np.array(self.weight)).apply(arithmetic, [u], shape)
+        # How far the gate is open belongs to the unit's function, as whether a ReLU is on does.
+        return arithmetic.activate(wide_open, lambda _: combine(np.multiply, u, g))
+
+    def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:
+        return [Affine(np.array(self.weight)), Affine(np.zeros(()))]
 
 
 def _join_taps(

@@ -10,10 +10,10 @@ from itertools import accumulate
 from netcap.errors import NetcapError
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.primitives import Activation, Role
+from netcap.graph.primitives import Activation, Role, Take
 from netcap.layering.pools import with_plain_pools
 
-_LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL)
+_LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL, Role.GATE)
 
 
 class _State(IntEnum):
@@ -39,7 +39,7 @@ class Layer:
     def kind(self) -> str:
         if self.function:
             return self.function.kind
-        return {Role.INPUT: "input", Role.MAX_POOL: "max_pool"}.get(self.node.role, "linear")
+        return {Role.INPUT: "input", Role.MAX_POOL: "max_pool", Role.GATE: "gate"}.get(self.node.role, "linear")
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ def _linear_layers(graph: Graph) -> set[Node]:
         if node.role in _HIGHEST_INPUT_STATE:
             for source in (each.behind_views for each in node.inputs):
                 allowed[source] = min(allowed.get(source, _State.MIXED), _HIGHEST_INPUT_STATE[node.role])
+        elif node.role is Role.GATE:
+            allowed[_gated_tensor(node)] = _State.PLAIN
 
     linear: set[Node] = set()
     states: dict[Node, _State] = {}
@@ -134,3 +136,11 @@ def _linear_layers(graph: Graph) -> set[Node]:
             linear.add(node)
         states[node] = _State.PLAIN if node in linear or node.role in _LAYER_ROLES else state
     return linear
+
+
+def _gated_tensor(gate: Node) -> Node:
+    """The u of u · g, before it is repeated to the shape of g."""
+    u = gate.inputs[0]
+    while isinstance(u.operation, Take) and u.operation.broadcasts:
+        u = u.inputs[0]
+    return u.behind_views

@@ -57,6 +57,8 @@ class Trait(Flag):
     SCALES_ENTRIES = auto()
     # It only presents a head's result, as a lookup of labels does.
     PRESENTS = auto()
+    # It multiplies a computed tensor by a sigmoid.
+    GATE = auto()
 
 
 class AnyCall(Protocol):

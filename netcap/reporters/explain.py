@@ -57,7 +57,7 @@ def _layers(explanation: Explanation) -> Iterator[Block]:
             layer.name,
             str(layer.level),
             f"{layer.units:,}",
-            percent(layer.share),
+            "gate only" if layer.only_computes_gates else percent(layer.share),
             percent(layer.bias_share) if layer.level else "-",
             _effective(layer),
             f"{layer.idle_units:,}",
@@ -107,4 +107,4 @@ def _going_round(layers: Sequence[LayerShares]) -> Iterator[tuple[float, LayerSh
     for level, group in groupby(layers, key=lambda layer: layer.level):
         own = list(group)
         started += sum(layer.bias_share if level else layer.share for layer in own)
-        yield from ((started - layer.share, layer) for layer in own if level)
+        yield from ((started - layer.share, layer) for layer in own if level and not layer.only_computes_gates)

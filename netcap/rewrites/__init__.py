@@ -109,6 +109,10 @@ def rewrite_model(model: Model, request: Request, progress: Progress = lambda sh
 
 def _require_same_on_data(graph: Graph) -> None:
     """A rewrite has only what the measures read, so it would lose whatever else the file does."""
+    if graph.gated:
+        raise NetcapError(
+            "the network has gates, and the papers' normal forms have none", "`netcap analyze` measures it as it is."
+        )
     if graph.rounds:
         raise NetcapError(
             "the model is quantized, and a rewrite would not round as it does", "Rewrite the float model instead."

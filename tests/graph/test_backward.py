@@ -11,6 +11,7 @@ from netcap.engine.arithmetic import Arithmetic, Linear, Signed
 from netcap.engine.masses import LogMasses, PlainMasses
 from netcap.engine.runs import Runs
 from netcap.graph import primitives
+from netcap.graph.activations import Sigmoid
 from netcap.graph.builder import Builder
 from netcap.graph.convolution import Convolution
 from netcap.graph.linearization import Linearization
@@ -34,6 +35,7 @@ def extremes():
     builder = Builder()
     x, y = builder.input((1, 4)), builder.input((1, 1))
     top = builder.maximum([builder.maximum([x, y], least=True), builder.affine(x, np.array(-1.0)), y])
+    top = builder.gate(top, builder.affine(builder.activation(y, Sigmoid()), np.array(2.0)), 0.0, 2.0)
     return Graph(tuple(builder.nodes), (Port("x", x), Port("y", y)), (Port("top", top),))
 
 

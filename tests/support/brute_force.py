@@ -13,10 +13,12 @@ from onnx import helper, numpy_helper
 from tests.support.nets import session
 
 VIEWS = {"Flatten", "Reshape", "Transpose"}
-ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Tanh", "Sigmoid"}
+ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Tanh", "Sigmoid", "HardSigmoid"}
 MAX_POOLS = {"MaxPool", "GlobalMaxPool", "ReduceMax"}
 MIXES = {"Gemm", "MatMul", "Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum"}
 MIXES |= {"Resize", "Tile"}
+# A product of two computed tensors. Its first input is u, and its second g.
+GATE = {"Gate"}
 SCALES = {"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"}
 PLAIN, SCALED, MIXED = range(3)
 
@@ -33,6 +35,7 @@ class Step:
     operator: str
     inputs: list
     output: str
+    weight: float = 1.0
 
 
 class BruteForce:
@@ -45,6 +48,13 @@ class BruteForce:
             Step(node, node.op_type, [n for n in node.input if n and n not in self.constants], node.output[0])
             for node in model.graph.node
         ]
+        for step in self.steps:
+            if step.operator == "Mul" and len(step.inputs) == 2:
+                step.operator, step.inputs = (
+                    "Gate",
+                    sorted(step.inputs, key=lambda name: bool(self.sigmoid_steps(name))),
+                )
+                step.weight = self.most_of(step.inputs[1])
         while self.move_an_activation_before_its_pool():
             pass
         (self.linear,) = filter(self.obeys_the_rule, self.possible_sets_of_linear_layers())
@@ -56,6 +66,26 @@ class BruteForce:
     def base(self, name):
         step = self.writer(name)
         return self.base(step.inputs[0]) if step and step.operator in VIEWS | {"Moved"} else name
+
+    def sigmoid_steps(self, name):
+        """From the sigmoid to this tensor. Empty if anything else lies between them."""
+        step = self.writer(name)
+        if step and step.operator in ("Sigmoid", "HardSigmoid"):
+            return [step]
+        hands_on = step and len(step.inputs) == 1 and step.operator in {*VIEWS, "Slice", "Gather", "Tile", *SCALES}
+        before = self.sigmoid_steps(step.inputs[0]) if hands_on else []
+        return before and [*before, step]
+
+    def most_of(self, g):
+        ends = np.array([0.0, 1.0])
+        for step in self.sigmoid_steps(g):
+            if step.operator in SCALES:
+                function = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[step.operator]
+                ends = function(*(self.constants.get(name, ends) for name in step.node.input))
+        return np.abs(ends).max()
+
+    def gated(self):
+        return {self.base(step.inputs[0]) for step in self.steps if step.operator in GATE}
 
     def move_an_activation_before_its_pool(self):
         readers = [self.base(n) for step in self.steps if step.operator not in VIEWS | {"Moved"} for n in step.inputs]
@@ -71,8 +101,10 @@ class BruteForce:
         return False
 
     def possible_sets_of_linear_layers(self):
-        wanted = {self.base(name) for name in [*self.outputs, *self.read_by(MIXES | MAX_POOLS)]} - set(self.inputs)
-        names = [name for name in wanted if self.writer(name).operator not in ACTIVATIONS | MAX_POOLS]
+        wanted = {self.base(name) for name in [*self.outputs, *self.read_by(MIXES | MAX_POOLS), *self.gated()]} - set(
+            self.inputs
+        )
+        names = [name for name in wanted if self.writer(name).operator not in ACTIVATIONS | MAX_POOLS | GATE]
         return (set(some) for count in range(len(names) + 1) for some in combinations(names, count))
 
     def read_by(self, operators):
@@ -81,14 +113,14 @@ class BruteForce:
     def obeys_the_rule(self, linear):
         """Exactly one set does: that in which a tensor is a layer if and only if the definition asks for one."""
         states, asked_for = dict.fromkeys(self.inputs, PLAIN), set()
-        must_be_plain = self.read_by(MAX_POOLS) | {self.base(name) for name in self.outputs}
+        must_be_plain = self.read_by(MAX_POOLS) | self.gated() | {self.base(name) for name in self.outputs}
         for step in self.steps:
             state = max(states[name] for name in step.inputs)
             if step.operator in MIXES or (step.operator in ("Add", "Sub", "Sum") and len(step.inputs) > 1):
                 state = MIXED
             if step.operator in SCALES or (step.operator == "Pad" and self.padding_of(step.node)):
                 state = max(state, SCALED)
-            if step.operator in ACTIVATIONS | MAX_POOLS:
+            if step.operator in ACTIVATIONS | MAX_POOLS | GATE:
                 state = PLAIN
             if (state == MIXED and step.output in self.read_by(MIXES)) or (state and step.output in must_be_plain):
                 asked_for.add(step.output)
@@ -103,7 +135,7 @@ class BruteForce:
         return len(node.input) > 2 and self.constants[node.input[2]] != 0
 
     def is_layer(self, step):
-        return step.operator in ACTIVATIONS | MAX_POOLS or step.output in self.linear
+        return step.operator in ACTIVATIONS | MAX_POOLS | GATE or step.output in self.linear
 
     def probe(self, step, shapes):
         """The result at 0, and a matrix for each computed input."""
@@ -140,6 +172,13 @@ class BruteForce:
             if step.operator in ACTIVATIONS | {"Moved"}:
                 shapes[step.output] = shapes[step.inputs[0]]
                 entries = [Unit(entry.edges, entry.bias) for entry in self.entries[step.inputs[0]]]
+            elif step.operator in GATE:
+                u, g = step.inputs
+                shapes[step.output] = np.broadcast_shapes(tuple(shapes[u]), tuple(shapes[g]))
+                positions = np.broadcast_to(np.arange(len(self.entries[u])).reshape(shapes[u]), shapes[step.output])
+                entries = [
+                    Unit([(unit, step.weight * w) for unit, w in self.entries[u][i].edges]) for i in positions.flat
+                ]
             else:
                 offset, matrices = self.probe(step, [shapes[name] for name in step.inputs])
                 shapes[step.output], entries = offset.shape, [Unit([], bias) for bias in offset.ravel()]

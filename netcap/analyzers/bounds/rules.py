@@ -13,6 +13,7 @@ from netcap.analyzers.bounds.symbols import Symbols
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey
 from netcap.graph.activations import ActivationFunction, Rectifier
+from netcap.graph.paths import HAS_GATES
 from netcap.graph.primitives import MaxPool
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
@@ -99,7 +100,7 @@ relu_like = _units(_is_relu_like, "ReLU units, or one leaky slope in [-1, 1] for
 relu = _units(lambda layer: bool(layer.function and layer.function.is_relu), "ReLU or linear units")
 tanh = _units(lambda layer: layer.kind == "tanh", "tanh or linear units")
 piecewise_linear = _units(
-    lambda layer: layer.function is None or isinstance(layer.function, Rectifier),
+    lambda layer: layer.kind == "max_pool" or isinstance(layer.function, Rectifier),
     "ReLU, leaky, linear or max-pool units",
 )
 fixing_zero = _units(
@@ -220,6 +221,8 @@ def row_sums(x: Symbols) -> float:
 
 
 def why_not(name: str, survey: NormSurvey) -> str | None:
+    if survey.layering.graph.gated:
+        return HAS_GATES
     return next(filter(None, (condition(survey) for condition in RULES[name].conditions)), None)
 
 

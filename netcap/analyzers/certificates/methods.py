@@ -13,6 +13,7 @@ from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.subject import Subject
 from netcap.data.predictions import require_scores_decide
 from netcap.errors import NetcapError, refuse_assumption
+from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.report import Certificate, Report
 
@@ -42,6 +43,8 @@ def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: 
     """With the lowest certificate of these methods. One that does not apply still takes its share of delta."""
     model, is_proof = on_data.model, "held_out" not in methods
     refuse_assumption(model.assumption, "a certificate")
+    if is_proof and model.graph.gated:
+        raise NetcapError(HAS_GATES, "Give examples that had no part in training with --held-out.")
     on_data.questions.add("classes")
     on_data.progress = part_of(progress, 0, 0.2) if "cell" in methods else progress
     if on_data.sample.targets is None:

@@ -14,6 +14,7 @@ from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, combine
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
+from netcap.graph.paths import nodes_on_paths
 from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of, walk, walk_backward
 from netcap.layering.layers import Layering
@@ -36,6 +37,11 @@ class LayerShares:
     effective_units: float
     idle_units: int
     _of_units: Runs = field(repr=False, compare=False)
+    _only_computes_gates: bool = field(repr=False, compare=False)
+
+    @property
+    def only_computes_gates(self) -> bool:
+        return self._only_computes_gates
 
     @property
     def of_units(self) -> Array:
@@ -125,6 +131,7 @@ def _shares(layering: Layering, masses: Masses, log_phi: float, progress: Progre
         node.inputs[0]: node for node in graph.nodes if node.role is Role.VIEW and node.name == node.inputs[0].name
     }
     found: dict[Node, LayerShares] = {}
+    on_paths, to_gates = nodes_on_paths(graph), _masses_to_gates(layering, masses)
 
     def visit(node: Node, onward: Runs) -> Runs:
         if node in layers:
@@ -133,12 +140,26 @@ def _shares(layering: Layering, masses: Masses, log_phi: float, progress: Progre
                 combine(lambda up_to, on: masses.p * (up_to + on - log_phi), norms, leading_on)
                 for norms in reaching.pop(node)
             )
-            found[node] = _summary(node, layers[node].level, _as_named(through, node, named_views), from_bias)
+            idle = through.with_values(through.values == -np.inf)
+            if to_gates:
+                only_to_gates = combine(
+                    lambda on, gate: (on == masses.zero) & (gate > masses.zero), onward, to_gates[node]
+                )
+                idle = combine(np.greater, idle, only_to_gates)
+            shares = _as_named(through, node, named_views)
+            found[node] = _summary(node, layers[node].level, shares, from_bias, idle if node in on_paths else None)
             progress(0.3 + 0.7 * len(found) / len(layers))
         return onward
 
     walk_backward(graph.nodes, masses, {node: masses.uniform(0.0, node.shape) for node in graph.outputs}, (), visit)
     return tuple(sorted((found[node] for node in layers), key=lambda layer: layer.level))
+
+
+def _masses_to_gates(layering: Layering, masses: Masses) -> dict[Node, Runs]:
+    """For each layer, the mass of the paths from its units to a gate's sigmoid. Empty without gates."""
+    factors = [node.inputs[1] for node in layering.graph.nodes if node.role is Role.GATE]
+    given = {node: masses.uniform(0.0, node.shape) for node in factors}
+    return walk_backward(layering.graph.nodes, masses, given, layering.layers) if given else {}
 
 
 def _reaching(layering: Layering, masses: Masses, progress: Progress) -> dict[Node, tuple[Runs, Runs]]:
@@ -168,7 +189,8 @@ def _as_named(values: Runs, node: Node, named_views: dict[Node, Node]) -> Runs:
     return values
 
 
-def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs) -> LayerShares:
+def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs, idle: Runs | None) -> LayerShares:
+    """`idle` is None for a layer that only computes gates."""
     largest = float(log_shares.values.max())
     # Relative to the largest, so that a layer whose shares are all below float64's range still has effective units.
     shares = np.exp(log_shares.values - (largest if largest > -math.inf else 0.0))
@@ -181,8 +203,9 @@ def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs) ->
         share=_rounded(total * math.exp(largest)),
         bias_share=_rounded(log_bias_shares.with_values(np.exp(log_bias_shares.values)).total()),
         effective_units=_rounded(total**2 / squares) if total else 0.0,
-        idle_units=round(log_shares.with_values(log_shares.values == -np.inf).total()),
+        idle_units=round(idle.total()) if idle else 0,
         _of_units=log_shares.with_values(shares),
+        _only_computes_gates=idle is None,
     )
 
 

@@ -57,7 +57,7 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
     if not any(Trait.HEAD in call.traits for call in calls):
         return Cut(list(dict.fromkeys(outputs)), [])
     calls = feeding(calls, outputs)
-    hidden = before_weights(calls)
+    hidden = _before_weights_or_gates(calls)
     removed: list[AnyCall] = []
     # For each removed tensor, the surviving tensors that it comes from.
     scores: dict[str, list[str]] = {}
@@ -69,13 +69,30 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
         if follows and Trait.JOINS in call.traits and not all(name in scores for name in call.sources):
             raise Unreadable(
                 f"{call.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
-                f"{call.writes[0]!r}: that is a gate, a residual branch or an unknown activation, not a head",
+                f"{call.writes[0]!r}: that is no head and no gate, but a residual branch or an unknown activation",
                 f"These measures are not defined for it. {USE_TENSORS}",
             ).at(call.writes)
         removed.append(call)
         sources = list(dict.fromkeys(score for name in call.sources for score in scores.get(name, [name])))
         scores.update(dict.fromkeys(call.writes, sources))
     return Cut(list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))), removed)
+
+
+def _before_weights_or_gates(calls: Sequence[AnyCall]) -> set[str]:
+    """The tensors that cannot be a head's result. A product of two heads' results is no gate."""
+    hidden = before_weights(calls)
+    while True:
+        from_heads, factors = set[str](), list[str]()
+        for call in calls:
+            follows = [name in from_heads for name in call.sources]
+            if Trait.GATE in call.traits and any(follows) and not all(follows):
+                factors += call.sources
+            elif any(follows) or (Trait.HEAD in call.traits and hidden.isdisjoint(call.writes)):
+                from_heads.update(call.writes)
+        if not factors:
+            return hidden
+        # A head that is none after all may turn another product into a gate.
+        hidden.update(name for call in feeding(calls, factors) for name in call.writes)
 
 
 def before_weights(calls: Sequence[AnyCall]) -> set[str]:

@@ -21,7 +21,7 @@ _NAMED = {
     r"TreeEnsemble": "a tree ensemble, which is no neural network",
     r"^SVM": "a support vector machine, which is no neural network",
     r"^Random|Bernoulli|Multinomial": "random sampling",
-    r"GLU$": "a gate",
+    r"GLU$": "a gated unit in one operator",
 }
 _POOLS = {"GlobalAveragePool", "ReduceMean", "AveragePool"}
 _SQUASHING = {"Sigmoid", "HardSigmoid", "Clip", "Activation", "Tanh"}
@@ -43,7 +43,7 @@ def unsupported_operators(faults: Mapping[SomeCall, list[str]], calls: Sequence[
     return Unreadable(
         (f"the model holds {'; '.join(constructs)}. It has " if constructs else "")
         + f"unsupported operators: {listed((f'{fault} ({n})' for fault, n in counts.items()), 40)}",
-        f"The measures are defined for networks of affine maps, activations and pools. {USE_TENSORS}",
+        f"The measures are defined for networks of affine maps, activations, pools and gates. {USE_TENSORS}",
     ).at(name for call in faults for name in call.writes)
 
 
@@ -61,14 +61,9 @@ def _construct(call: AnyCall, writers: Mapping[str, AnyCall]) -> str | None:
     for history in histories:
         if {"Sqrt", "Pow"} & set(history[:3]) and {"ReduceMean", "ReduceSum"} & set(history[:6]):
             return "layer norm or a similar normalization"
-        if (
-            _SQUASHING & set(history[:3])
-            and _POOLS & set(history)
-            and any("Conv" in op or op in ("Gemm", "MatMul") for op in history)
-        ):
-            return "a squeeze-and-excitation gate"
-    is_gate = call.operator == "Mul" and any(_SQUASHING & set(history[:1]) for history in histories)
-    return "a gate or an unknown activation" if is_gate else None
+    if call.operator == "Mul" and any(_SQUASHING & set(history[:3]) for history in histories):
+        return "an unknown activation, or a product that is no gate (a gate has exactly one sigmoid or hard sigmoid)"
+    return None
 
 
 def _history(name: str, writers: Mapping[str, AnyCall]) -> list[str]:

@@ -38,7 +38,7 @@ class Call:
     captured: tuple[str, ...] = ()
     # Further attributes, as Python objects. Only a call that netcap wrote has them.
     settings: Mapping[str, Any] = field(default_factory=dict)
-    # The last pass of `normalize` sets these: the computed tensors whose values it reads, and what else it finds.
+    # The last passes of `normalize` set these: the computed tensors whose values it reads, and what else they find.
     sources: tuple[str, ...] = ()
     own_traits: Trait = Trait.NONE
 

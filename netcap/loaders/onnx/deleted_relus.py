@@ -12,7 +12,7 @@ from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Activation, Affine, Constant, Role
 from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.operators.rounding import IntegerInput, OnGrid, Rounding
+from netcap.loaders.onnx.operators.rounding import IntegerInput, OnGrid, Rounding, is_never_negative
 from netcap.weights.tensors import Array
 
 # What is known of the sign of a tensor's entries. A minimum is a negated maximum, so both signs matter.
@@ -52,15 +52,28 @@ def _with_relus_before(graph: Graph, roundings: set[Node]) -> tuple[Graph, int]:
 
 def _doing_a_relus_work(graph: Graph) -> set[Node]:
     signed, rectified = _signed_inputs(graph), _read_only_by_rectifiers(graph)
+    factors = _from_sigmoids_to_gates(graph)
     relus: set[Node] = set()
     signs: dict[Node, int] = {}
     for node in graph.nodes:
         signs[node] = _ANY_SIGN if node in signed else _sign(node, [signs[source] for source in node.inputs])
         rectifies = isinstance(node.operation, Rounding) and node.operation.starts_at_zero
+        if rectifies and node in factors:
+            signs[node] = _NEVER_NEGATIVE
         if rectifies and signs[node] != _NEVER_NEGATIVE and node not in rectified:
             relus.add(node)
             signs[node] = _NEVER_NEGATIVE
     return relus
+
+
+def _from_sigmoids_to_gates(graph: Graph) -> set[Node]:
+    """The nodes on the way. None of them cuts off a negative value, or the product would be no gate."""
+    found: set[Node] = set()
+    for node in (gate.inputs[1] for gate in graph.nodes if gate.role is Role.GATE):
+        while node.role is not Role.ACTIVATION and node not in found:
+            found.add(node)
+            node = node.inputs[0]
+    return found
 
 
 def _sign_of(values: Array) -> int:
@@ -84,6 +97,8 @@ def _sign(node: Node, sources: Sequence[int]) -> int:
             return scaled if shift is None or not shift.any() else _common([scaled, _sign_of(shift)])
         case primitives.Input():
             return _NEVER_NEGATIVE
+        case primitives.Gate(low, high):
+            return sources[0] if is_never_negative(low, high) else _ANY_SIGN
         case Convolution():
             return _ANY_SIGN
         case primitives.Rearrangement() | primitives.Sum() | primitives.Stencil() | primitives.Maximum():

@@ -93,7 +93,8 @@ def _faults(call: Call, computed: Collection[str], valued: Collection[str]) -> I
     elif record.lower is None:
         yield f"{call.operator} before further weights" if Trait.HEAD in call.traits else call.name
     else:
-        if not record.accepts({i for i, source in enumerate(call.value_inputs) if source in computed}):
+        positions = {i for i, source in enumerate(call.value_inputs) if source in computed}
+        if not record.accepts(positions) and Trait.GATE not in call.traits:
             yield f"{call.name} {record.otherwise}"
         if any(output in valued for output in call.outputs[1:]) and Trait.MANY_OUTPUTS not in call.traits:
             yield f"the second output of {call.name}"

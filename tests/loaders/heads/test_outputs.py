@@ -136,11 +136,6 @@ def test_what_only_presents_a_result_is_not_blamed():
     assert "Softmax" not in refusal(with_tail(shaped_by_labels))
 
 
-def squeeze_and_excitation(net, x):
-    squeezed = net.Relu(net.Conv(net.GlobalAveragePool(x), net.weights(1, 2, 1, 1)))
-    return net.Mul(x, net.Sigmoid(net.Conv(squeezed, net.weights(2, 1, 1, 1))))
-
-
 def layer_norm(net, x):
     centred = net.Sub(x, net.ReduceMean(x, ints(-1)))
     return net.Div(centred, net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, 2.0), ints(-1)), 1e-5)))
@@ -149,11 +144,10 @@ def layer_norm(net, x):
 @pytest.mark.parametrize(
     ("block", "words"),
     [
-        (squeeze_and_excitation, "a squeeze-and-excitation gate"),
         (layer_norm, "layer norm"),
         (lambda net, x: net.LayerNormalization(x, net.weights(3)), "layer norm"),
         (lambda net, x: net.MatMul(net.Softmax(net.MatMul(x, x)), x), "attention"),
-        (lambda net, x: net.Mul(x, net.Sigmoid(net.MatMul(x, net.weights(3, 3)))), "holds a gate"),
+        (lambda net, x: net.Mul(x, net.Tanh(net.MatMul(x, net.weights(3, 3)))), "a product that is no gate"),
     ],
 )
 def test_a_refusal_names_the_construct(block, words):

@@ -48,12 +48,12 @@ def test_a_tensor_that_feeds_a_removed_node_becomes_an_output():
     assert (report.network.outputs, report.measures["phi"].value) == (3, 12)
 
 
-@pytest.mark.parametrize("join", ["Mul", "Add"])
-def test_a_gate_is_no_head(join):
+@pytest.mark.parametrize(("join", "head"), [("Mul", "Softmax"), ("Add", "Sigmoid")])
+def test_a_branch_that_joins_the_scores_again_is_no_head(join, head):
     net = Net()
     logits = scores(net)
-    with pytest.raises(NetcapError, match=f"{join} joins the result of Sigmoid"):
-        netcap.analyze(net.model(net.add(join, logits, net.Sigmoid(net.dense(logits, np.eye(3, dtype=np.float32))))))
+    with pytest.raises(NetcapError, match=f"{join} joins the result of {head}"):
+        netcap.analyze(net.model(net.add(join, logits, net.add(head, net.dense(logits, np.eye(3, dtype=np.float32))))))
 
 
 def test_what_reaches_no_output_is_dropped_with_a_note():

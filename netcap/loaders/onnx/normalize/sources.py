@@ -29,7 +29,7 @@ def with_sources(file: OnnxFile, calls: Sequence[Call]) -> list[Call]:
     after_head: set[str] = set()
     result = []
     for call in calls:
-        sources, traits = tuple(name for name in call.value_inputs if name in computed), Trait.NONE
+        sources, traits = tuple(name for name in call.value_inputs if name in computed), call.own_traits
         follows = not after_head.isdisjoint(sources)
         if follows or (sources and Trait.HEAD in call.traits):
             after_head.update(call.writes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,14 @@ from netcap.loaders.onnx.operators.table import (
 from netcap.weights.tensors import Array, ArrayTensor, Tensor
 
 _JOIN = Trait.BROADCASTS | Trait.IN_FORMULAS | Trait.JOINS
+
+
+class GateFactor(NamedTuple):
+    """Which input of a Mul is a gate's sigmoid, and the range of that input."""
+
+    position: int
+    low: float
+    high: float
 
 
 def weighted_sum(context: OperatorContext, terms: Sequence[tuple[float, Value]]) -> Node:
@@ -79,8 +88,22 @@ def _scaled(context: OperatorContext, a: Value, b: Value, power: int) -> Node:
 
 
 @operator("Mul", _JOIN | Trait.SCALES, accepts=one_factor, otherwise="of two computed tensors", function=np.multiply)
-def multiply(context: OperatorContext, a: Value, b: Value, *, axis: int | None = None, broadcast: int = 0) -> Node:
-    return _scaled(context, a, _aligned(context, b, axis if broadcast else None, len(a.shape)), 1)
+def multiply(
+    context: OperatorContext,
+    a: Value,
+    b: Value,
+    *,
+    axis: int | None = None,
+    broadcast: int = 0,
+    gate: GateFactor | None = None,
+) -> Node:
+    b = _aligned(context, b, axis if broadcast else None, len(a.shape))
+    if gate is None:
+        return _scaled(context, a, b, 1)
+    assert isinstance(a, Node)
+    assert isinstance(b, Node)
+    u, g = (a, b) if gate.position else (b, a)
+    return context.builder.gate(u, g, gate.low, gate.high)
 
 
 def _quotient(a: Array, b: Array) -> Array:

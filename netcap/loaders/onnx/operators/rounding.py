@@ -20,6 +20,11 @@ from netcap.options import Shape
 from netcap.weights.tensors import Array
 
 
+def is_never_negative(low: float, high: float) -> bool:
+    """For the range of a gate's factor. The quantized 1 of 1 − σ may be a step too small."""
+    return low >= -high / 127
+
+
 class Quantization(DataOperation, WithoutParameters):
     rounds = True
 
@@ -85,6 +90,10 @@ class AwaitingShape:
 
     kind: type[Rounding | IntegerInput]
     grid: IntegerGrid
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return bool((self.grid.zero_point.whole().astype(np.float32) == self.grid.levels.low).all())
 
     def for_shape(self, shape: Shape) -> Quantization:
         scale, zero_point = self.grid.spread(shape)

@@ -63,7 +63,8 @@ def silu_through_transposes(net, x):
 
 def silu_of_mirrored_entries(net, x):
     square = net.Reshape(net.dense(x, net.weights(36, 6)), ints(-1, 6, 6))
-    return net.Mul(square, net.Sigmoid(net.Transpose(square, perm=[0, 2, 1])))
+    product = net.Mul(square, net.Sigmoid(net.Transpose(square, perm=[0, 2, 1])))
+    return net.dense(net.Flatten(product), net.weights(6, 36))
 
 
 OPERATORS = {
@@ -165,16 +166,12 @@ def bump(net, x, position, steepness):
     [
         lambda net, x: gelu(net, x, one=1.001),
         lambda net, x: gelu_tanh(net, x, cubic=0.045),
-        lambda net, x: net.Mul(x, net.Sigmoid(net.Add(x, 0.001))),
         lambda net, x: net.Mul(x, net.Clip(net.Add(x, 3.01), 0.0, 6.0)),
-        lambda net, x: net.Mul(x, net.Sigmoid(net.Mul(x, [1, 1, 1, 1, 1, 2]))),
         lambda net, x: net.Mul(x, net.Tanh(x)),
         lambda net, x: net.Min(x, net.Erf(x)),
-        silu_of_mirrored_entries,
         lambda net, x: net.Where(net.Greater(x, 5.0), x, net.Softplus(x)),
         lambda net, x: net.Where(net.Greater(x, 1e-4), x, 0.0),
         lambda net, x: net.Where(net.Greater(x, 1e25), 0.0, silu(net, x)),
-        lambda net, x: net.Mul(net.Max(x, -1e4), net.Sigmoid(net.Min(x, net.Sub(1e9, x)))),
         lambda net, x: net.Where(window(net, x, 50.3, 50.3001), 0.0, silu(net, x)),
         lambda net, x: net.Where(window(net, x, 0.7771, 0.77711), net.Mul(x, 1.01), net.Relu(x)),
         lambda net, x: net.Add(silu(net, x), bump(net, x, 123.4, 1e6)),
@@ -185,6 +182,22 @@ def bump(net, x, position, steepness):
 def test_a_near_miss_is_refused(near_miss):
     with pytest.raises(NetcapError, match=r"unsupported operators|does not fit"):
         graph_of(network(near_miss))
+
+
+@pytest.mark.parametrize(
+    "near_miss",
+    [
+        lambda net, x: net.Mul(x, net.Sigmoid(net.Add(x, 0.001))),
+        lambda net, x: net.Mul(x, net.Sigmoid(net.Mul(x, [1, 1, 1, 1, 1, 2]))),
+        silu_of_mirrored_entries,
+        lambda net, x: net.Mul(net.Max(x, -1e4), net.Sigmoid(net.Min(x, net.Sub(1e9, x)))),
+    ],
+)
+def test_a_near_miss_of_silu_is_a_gate(near_miss):
+    found = kinds(network(near_miss))
+    assert "gate" in found
+    assert "silu" not in found
+    assert_runs_like_onnxruntime(network(near_miss))
 
 
 @pytest.mark.parametrize(("kind", "gated"), [("hard_sigmoid", False), ("hard_swish", True)])

@@ -120,7 +120,8 @@ def test_gates_at_the_top_keep_what_they_read():
 STATIC = [
     {},
     {"activation_type": QuantType.QUInt8, "per_channel": True},
-    {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8},
+    # With all 8 bits of the weights, these kernels saturate on some processors.
+    {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "reduce_range": True},
 ]
 
 

@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from netcap.commands.lipschitz import SlopeReport as SlopeReport
     from netcap.commands.lipschitz import lipschitz as lipschitz
     from netcap.commands.rewrite import rewrite as rewrite
+    from netcap.commands.tensors import tensors as tensors
     from netcap.penalty.path_norm import PathNorm as PathNorm
     from netcap.quantity import Quantity as Quantity
     from netcap.report import Report as Report
+    from netcap.report import TensorListing as TensorListing
 else:
     # These are imported on first use, because `netcap --help` must not wait for numpy.
     _MODULE_OF = {
@@ -31,6 +33,7 @@ else:
         "Quantity": "quantity",
         "Report": "report",
         "SlopeReport": "commands.lipschitz",
+        "TensorListing": "report",
         "Verdict": "commands.check",
         "analyze": "commands.analyze",
         "analyze_many": "commands.analyze",
@@ -40,6 +43,7 @@ else:
         "explain": "commands.explain",
         "lipschitz": "commands.lipschitz",
         "rewrite": "commands.rewrite",
+        "tensors": "commands.tensors",
     }
     __all__ = ["NetcapError", "__version__", *_MODULE_OF]
 

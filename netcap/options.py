@@ -17,13 +17,18 @@ Targets = Literal["classes", "numbers"]
 ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
 
 
-class ModelKeywords(TypedDict, total=False):
+class SelectionKeywords(TypedDict, total=False):
+    """The keywords that choose among the stored tensors."""
+
+    prefix: str | None
+    ignore: str | Sequence[str] | None
+
+
+class ModelKeywords(SelectionKeywords, total=False):
     """The keywords of every Python function that reads a graph, besides p and q."""
 
     input_shape: ShapeOption | None
     arch: str | os.PathLike[str] | None
-    prefix: str | None
-    ignore: str | Sequence[str] | None
     output: str | Sequence[str] | None
     samples: int | None
     input_bound: float | None

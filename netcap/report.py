@@ -73,6 +73,44 @@ class LayerMove:
 
 
 @dataclass(frozen=True)
+class TensorReport:
+    name: str
+    dtype: str
+    shape: Shape
+    norm: Quantity | None
+
+    def to_dict(self) -> Json:
+        return {"name": self.name, "dtype": self.dtype, "shape": list(self.shape), "norm": quantity_json(self.norm)}
+
+
+@dataclass(frozen=True)
+class ComparableTensor(TensorReport):
+    """A stored tensor, with all that a later comparison needs."""
+
+    # Its name without wrappers and without --prefix, and the same for the weights that are tied to it.
+    key: str
+    tied: tuple[str, ...]
+    is_matrix: bool
+    # None if it holds no numbers.
+    sketch: str | None
+    # Of what two models must share exactly: its text, or the places and signs of a mask.
+    digest: str | None
+
+    @property
+    def is_masked(self) -> bool:
+        return bool(self.sketch and self.digest)
+
+    @property
+    def is_unread(self) -> bool:
+        return not (self.sketch or self.digest)
+
+    def to_dict(self) -> Json:
+        rare = {"key": self.key != self.name and self.key, "tied": list(self.tied), "digest": self.digest}
+        usual = super().to_dict() | {"matrix": self.is_matrix, "sketch": self.sketch}
+        return usual | {name: value for name, value in rare.items() if value}
+
+
+@dataclass(frozen=True)
 class Bound:
     reason: str | None
     coefficient: Quantity | None = None
@@ -223,22 +261,13 @@ class Report:
 
 
 @dataclass(frozen=True)
-class TensorReport:
-    name: str
-    dtype: str
-    shape: Shape
-    norm: Quantity | None
-
-    def to_dict(self) -> Json:
-        return vars(self) | {"shape": list(self.shape), "norm": quantity_json(self.norm)}
-
-
-@dataclass(frozen=True)
 class TensorListing:
     path: str
     options: Options
     tensors: tuple[TensorReport, ...]
     notes: tuple[str, ...]
+    # Those of the notes that point to a fault.
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> Json:
         return {
@@ -248,6 +277,7 @@ class TensorListing:
             "q": number_json(self.options.q),
             "tensors": [tensor.to_dict() for tensor in self.tensors],
             "notes": list(self.notes),
+            "warnings": list(self.warnings),
         }
 
 

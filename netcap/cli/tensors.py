@@ -26,8 +26,10 @@ def command(model: str, output_format: str, **flags: Any) -> None:
     """
     from netcap.cli.output import Output
     from netcap.commands.tensors import tensors
-    from netcap.options import Options
     from netcap.reporters.tensors import TensorsView
 
     with Output(output_format, "Reading") as output:
-        output.show(TensorsView(), tensors(model, Options.parse(**flags), output.progress))
+        listing = tensors(model, progress=output.progress, **flags)
+        output.show(TensorsView(), listing)
+        for text in listing.warnings if output_format == "csv" else ():
+            output.warning(f"{listing.path}: {text}")

@@ -2,18 +2,54 @@
 
 from __future__ import annotations
 
-from netcap.analyzers.tensors import describe_tensors
+import math
+from collections.abc import Sequence
+from typing import Never
+
+from netcap.analyzers.tensors.describe import listing_of
 from netcap.commands.models import only_match
 from netcap.errors import concerning
 from netcap.graph.walk import Progress
-from netcap.loaders import label
+from netcap.loaders import Source, label
 from netcap.loaders.stored import stored_tensors
-from netcap.options import Options
+from netcap.options import SelectionKeywords, parse_keywords
 from netcap.report import TensorListing
 
 
-def tensors(model: str, options: Options, progress: Progress) -> TensorListing:
-    path = label(only_match(model))
-    with concerning(path):
-        stored = stored_tensors(path, options, listing=True)
-        return describe_tensors(path, [each.tensor for each in stored.entries], stored.notes, options, progress)
+def tensors(
+    model: Source,
+    p: float | str = 1,
+    q: float | str = math.inf,
+    *,
+    prefix: str | None = None,
+    ignore: str | Sequence[str] | None = None,
+    progress: Progress | None = None,
+    **misspelt: Never,
+) -> TensorListing:
+    """List the stored tensors of any model, each with its (p, q) norm. No graph is read.
+
+    Args:
+        model: A path, an `onnx.ModelProto`, a state dict or a PyTorch module.
+        p: The norm of a row, which is an entry of the first axis.
+        q: The norm across rows.
+        prefix: Keep only the tensors under this prefix.
+        ignore: Leave out the tensors that match these patterns.
+        progress: Is called with the share of the work that is done.
+
+    Returns:
+        The listing. A tensor with an entry that is not finite has the norm None, and a warning.
+
+    Raises:
+        NetcapError: If the model cannot be read, or an option is wrong.
+
+    Example:
+        >>> import netcap, numpy
+        >>> listing = netcap.tensors({"weight": numpy.array([[3.0, 4.0], [0.0, 0.0]])}, p=2, q=2)
+        >>> [(tensor.name, tensor.norm.value) for tensor in listing.tensors]
+        [('weight', 5.0)]
+    """
+    options = parse_keywords(SelectionKeywords, {"prefix": prefix, "ignore": ignore, **misspelt}, p=p, q=q)
+    source = only_match(model)
+    with concerning(label(source)):
+        stored = stored_tensors(source, options, listing=True)
+        return listing_of(label(source), stored, options, progress or (lambda share: None))

@@ -14,11 +14,11 @@ from netcap.reporters.records import csv_lines, quantity_cells, with_logs
 class TensorsView(View[TensorListing]):
     def blocks(self, listing: TensorListing) -> Iterator[Block]:
         yield Heading(listing.path)
-        yield Paragraph(
-            " ".join([f"{counted(len(listing.tensors), 'tensor')}; {exponents(listing.options)}.", *listing.notes])
-        )
+        notes = [note for note in listing.notes if note not in listing.warnings]
+        yield Paragraph(" ".join([f"{counted(len(listing.tensors), 'tensor')}; {exponents(listing.options)}.", *notes]))
         rows = [[each.name, each.dtype, str(list(each.shape)), cell(each.norm)] for each in listing.tensors]
         yield Table([Column("tensor"), Column("type"), Column("shape"), Column("norm", True)], rows)
+        yield from (Paragraph(f"Warning: {text}", "warning") for text in listing.warnings)
         yield Paragraph(
             "The norm is the q-norm, over the entries of the first axis, of their p-norms. It is of the tensor alone, "
             "and bounds nothing by itself. A tensor with an entry that is not a finite number has none."

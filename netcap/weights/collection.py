@@ -20,7 +20,8 @@ class KeyedTensor:
     @property
     def is_matrix(self) -> bool:
         """A quantized weight counts, since it is read as the floats that it stands for."""
-        return "float" in self.tensor.dtype.name and sum(size > 1 for size in self.tensor.shape) >= 2
+        tensor = self.tensor
+        return "float" in tensor.dtype.name and tensor.size > 0 and sum(size > 1 for size in tensor.shape) >= 2
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
-"""Mutates checkpoints' names and shapes, and architecture, budget and baseline files."""
+"""Mutates checkpoints' names and shapes, and architecture, budget, baseline and VNN-LIB files."""
 
 import json
+import operator
 import random
 import re
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from safetensors.numpy import save
 
 import netcap
+from netcap.data.boxes import read_boxes
 from tests.support.commands import FIXTURES, command
 
 LEAVES = ["weight", "bias", "kernel", "weight_g", "weight_v", "weight_u", "weight_orig", "weight_mask", "running_var"]
@@ -76,6 +79,14 @@ max_ratio = { phi = 1.2, row_sums = 2, layers = 1.1 }
 min = { phi = 1 }
 min_ratio = { layers = 0.9, mu = 0.5 }
 """
+PROPERTY = """(declare-const X_0 Real) (declare-const X_1 Real) (declare-const Y_0 Real) ; two boxes
+(assert (and (<= X_0 1.5) (>= X_0 (- 1.5)) (<= -2 X_1 2e0)))
+(assert (or (and (>= 0.5 X_0) (<= Y_0 0)) (and (> X_1 (/ 1 2)) (< X_0 1))))
+(assert (>= Y_0 -1))
+"""
+TOKENS = ["(", ")", ";", "\n", "", "and", "or", "not", "<=", ">=", "=", "-", "/", "X_0", "X_1", "X_2", "Y_0", "assert"]
+TOKENS += ["0", "1", "-1", "1e999", "nan", "9" * 400, "X_" + "9" * 5000, "()", "(or)", "(and)", '"', "|", "\0", "é"]
+COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt, "=": operator.eq}
 
 
 def mutated_text(rng, text):
@@ -165,3 +176,37 @@ def baseline_case(seed, folder):
     result = gate(folder, BUDGET, mutated_text(random.Random(seed), baseline()))
     assert "internal error" not in command("check", "--config", folder / "netcap.toml", "--update-baseline").stderr
     return result
+
+
+def expressions(tokens):
+    """Nested lists, up to the next closing parenthesis."""
+    return [expressions(tokens) if token == "(" else token for token in iter(lambda: next(tokens, ")"), ")")]
+
+
+def value_of(term, x):
+    """At the inputs x. A condition on outputs alone may hold, so it counts as true."""
+    if isinstance(term, str) and "Y_" not in term:
+        return x[int(term[2:])] if term.startswith("X_") else float(term)
+    if term[0] not in ("and", "or", "assert") and "Y_" in str(term):
+        return True
+    values = [value_of(each, x) for each in term[1:]]
+    if term[0] in COMPARISONS:
+        return all(COMPARISONS[term[0]](*pair) for pair in pairwise(values))
+    if term[0] in "-/":
+        return -values[0] if term[0] == "-" else values[0] / values[1]
+    return any(values) if term[0] == "or" else all(values)
+
+
+def property_case(seed, folder):
+    """The boxes must hold just the inputs that the property admits."""
+    rng, text = random.Random(seed), PROPERTY
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        spot = rng.choice(list(re.finditer(rng.choice([r"[()]|[^\s()]+", r"\([^()]*\)", r"\b[0-9.]+"]), text)))
+        text = text[: spot.start()] + rng.choice(TOKENS) + text[spot.end() :]
+    (folder / "property.vnnlib").write_text(text, "utf-8")
+    boxes = read_boxes(str(folder / "property.vnnlib"), (2,))
+    commands = expressions(iter(re.findall(r"[()]|[^\s()]+", re.sub(";.*", "", text))))
+    for x in np.random.default_rng(seed).uniform(-3, 3, (50, 2)):
+        admitted = all(value_of(each, x) for each in commands if each[0] == "assert")
+        assert admitted == ((boxes.lower <= x) & (x <= boxes.upper)).all(1).any(), text
+    return "accepted"

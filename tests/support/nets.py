@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from netcap.graph.primitives import Activation
 from netcap.graph.walk import run
 from netcap.loaders import load
 from netcap.options import Options
@@ -89,6 +90,12 @@ def session(model):
 
 def graph_of(model, **options):
     return load(model, Options.parse(**options)).graph
+
+
+def with_activation(graph, function):
+    """The graph with this function in place of each activation."""
+    nodes = [node for node in graph.nodes if isinstance(node.operation, Activation)]
+    return graph.with_operations(dict.fromkeys(nodes, Activation(function)))
 
 
 def both_outputs(model, graph):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +21,24 @@ from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation, Maximum, MaxPool, Role
 from netcap.graph.walk import Progress, part_of
 from netcap.layering.layers import Layering
-from netcap.weights.tensors import Array
+from netcap.quantity import ln
+from netcap.relaxation.intervals import Ends
 
 # A report shows twelve digits, which may be rounded down.
 _SHOWN_DIGITS = 1e-11
+
+
+class ProvedSlope(NamedTuple):
+    """A bound in either norm, and how it was proved."""
+
+    ln: float
+    method: str
+
+
+def tightened(bounds: Mapping[str, ProvedSlope], inputs: int) -> dict[str, ProvedSlope]:
+    """The bounds under "2" and "inf", where the second may follow from the first. So many inputs can vary."""
+    from_euclidean = ProvedSlope(bounds["2"].ln + ln(inputs) / 2, f"sqrt({inputs}) x the l2 bound")
+    return {"2": bounds["2"], "inf": min(bounds["inf"], from_euclidean, key=lambda bound: bound.ln)}
 
 
 @dataclass(frozen=True)
@@ -40,7 +56,8 @@ class UpperBound:
 
 
 @np.errstate(all="ignore")
-def upper_bound(layering: Layering, progress: Progress) -> UpperBound:
+def upper_bound(layering: Layering, progress: Progress, slopes: Mapping[Node, Ends] | None = None) -> UpperBound:
+    """The bound for all inputs or, with `slopes`, for a box on which those layers' units have no other slopes."""
     nodes = [layer.node for layer in layering.computed]
     (top,) = with_one_output(layering.graph).outputs
     if top not in layering.layers:
@@ -63,10 +80,11 @@ def upper_bound(layering: Layering, progress: Progress) -> UpperBound:
                 start, done = done, done + len(chain.layers) / len(nodes)
                 bounds[source] = chain.improved(bounds[source], part_of(progress, start, done))
         own_progress = part_of(progress, done, done + (not link) / len(nodes))
-        bounds[node] = _composed(node, all_edges, matrices, bounds, own_progress)
+        own_slopes = slopes[node] if slopes and node in slopes else _slopes(node)
+        bounds[node] = _composed(node, own_slopes, all_edges, matrices, bounds, own_progress)
         if link:
             chains[node] = chains.pop(sources[0]) if sources[0] in chains else _Chain(bounds[sources[0]], [])
-            chains[node].layers.append(ChainLayer(link, *(slopes.ravel() for slopes in _slopes(node))))
+            chains[node].layers.append(ChainLayer(link, *own_slopes))
     if top in chains:
         bounds[top] = chains[top].improved(bounds[top], part_of(progress, 1 - len(chains[top].layers) / len(nodes), 1))
     return replace(bounds[top], ln=with_margin(bounds[top].ln, len(layering.graph.nodes)))
@@ -94,6 +112,7 @@ class _Chain:
 
 def _composed(
     node: Node,
+    slopes: Ends,
     all_edges: list[Edges],
     matrices: list[Unrolled | None],
     bounds: dict[Node, UpperBound],
@@ -105,7 +124,7 @@ def _composed(
         # A window's largest entry changes by no more than some entry of it, so each counts once for each window.
         squares = [edges.column_sums(0.0).max() + 2 * bounds[edges.source].ln for edges in all_edges]
         return UpperBound(float(log_sum(np.array([-math.inf, *squares]))) / 2, True, from_multipliers)
-    log_gains = log_abs(np.abs(_slopes(node)).max(axis=0))
+    log_gains = log_abs(np.abs(slopes).max(axis=0)).reshape(node.shape)
     terms = []
     for position, (edges, matrix, source) in enumerate(zip(all_edges, matrices, sources, strict=True)):
         if matrix:
@@ -117,7 +136,7 @@ def _composed(
     return UpperBound(norm_of_sum(terms), True, from_multipliers)
 
 
-def _slopes(node: Node) -> list[Array]:
+def _slopes(node: Node) -> Ends:
     """The least and the largest slope of each unit."""
     slopes = node.operation.function.slopes if isinstance(node.operation, Activation) else (1.0, 1.0)
-    return [np.broadcast_to(np.asarray(each, np.float64), node.shape) for each in slopes]
+    return Ends(*(np.broadcast_to(np.asarray(each, np.float64), node.shape).reshape(-1) for each in slopes))

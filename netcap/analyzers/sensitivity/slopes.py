@@ -11,10 +11,11 @@ import numpy as np
 from netcap.analyzers.analysis import report_on
 from netcap.analyzers.measures import ENTRIES
 from netcap.analyzers.measures.slopes import proved_slope
-from netcap.analyzers.sensitivity.lower.function import EuclideanNorm, MaxNorm, VectorFunction
-from netcap.analyzers.sensitivity.lower.search import SlopeSearch
+from netcap.analyzers.sensitivity.lower.function import VectorFunction
+from netcap.analyzers.sensitivity.lower.region import Region
+from netcap.analyzers.sensitivity.lower.search import NORMS, steepest_points
 from netcap.analyzers.sensitivity.lower.witness import Witness, witness_near
-from netcap.analyzers.sensitivity.upper.compose import with_margin
+from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, with_margin
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
 from netcap.engine import threads
@@ -28,7 +29,6 @@ from netcap.quantity import Quantity, ln, quantity_json
 from netcap.report import Json, Report
 from netcap.weights.tensors import Array
 
-_NORMS = {"2": EuclideanNorm(), "inf": MaxNorm()}
 # A witness's slope is computed in float64, so where the bound has no slack it can come out this much above it.
 _ROUNDING = 1e-6
 _ONLY_THE_BOUND = "`netcap analyze --measure lipschitz_2` gives the upper bound alone."
@@ -80,14 +80,12 @@ def bracket_slopes(path: str, model: Model, options: Options, progress: Progress
     box = _box(port.dtype, options.box) if whole else (-options.box, options.box)
 
     uppers = _upper_bounds(subject)
-    searches = [SlopeSearch(function, norm, box, examples) for norm in _NORMS.values()]
-    steps = [search.steps(uppers[name][0].value) for name, search in zip(_NORMS, searches, strict=True)]
-    # Both searches take each step at the same time, and an interrupt waits for no more than that.
-    while (share := min(threads.each(lambda own: next(own, math.inf), steps))) < math.inf:
-        progress(0.5 + 0.45 * share)
-    found = threads.each(lambda search: witness_near(function, search.norm, search.best, box, whole), searches)
-    witnesses = dict(zip(_NORMS, found, strict=True))
-    slopes = {name: _bracket(*uppers[name], witnesses[name], function.input.shape) for name in _NORMS}
+    region = Region(*(np.full((1, function.input.size), end) for end in box))
+    proved = {name: ProvedSlope(upper.ln, method) for name, (upper, method) in uppers.items()}
+    points = steepest_points(function, region, proved, part_of(progress, 0.5, 0.95), {}, 0, examples)
+    found = threads.each(lambda name: witness_near(function, NORMS[name], points[name], region, whole), list(NORMS))
+    witnesses = dict(zip(NORMS, found, strict=True))
+    slopes = {name: _bracket(*uppers[name], witnesses[name], function.input.shape) for name in NORMS}
     model.require_unchanged()
 
     cautions = tuple(_cautions(model, slopes, witnesses, whole))

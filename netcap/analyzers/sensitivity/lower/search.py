@@ -1,16 +1,32 @@
-"""A seeded search for the points of the box where the Jacobian's norm is largest."""
+"""A seeded search for the points of a region where the Jacobian's norm is largest."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netcap.analyzers.sensitivity.adam import Adam
-from netcap.analyzers.sensitivity.lower.function import Jacobians, Norm, VectorFunction, normalized
+from netcap.analyzers.sensitivity.lower.function import (
+    EuclideanNorm,
+    Jacobians,
+    MaxNorm,
+    Norm,
+    VectorFunction,
+    normalized,
+)
+from netcap.analyzers.sensitivity.lower.region import Region
+from netcap.analyzers.sensitivity.upper.compose import ProvedSlope
+from netcap.engine import threads
+from netcap.graph.walk import Progress
+from netcap.quantity import Quantity
 from netcap.weights.tensors import Array
+
+NORMS = {"2": EuclideanNorm(), "inf": MaxNorm()}
+# So many of the steepest points are kept at the end.
+FINALISTS = 4
 
 # A network of ResNet-18's cost gets the fewest passes, and a cheaper one more, though less time.
 _FEWEST_PASSES, _COST_FOR_FEWEST = 100, 2.3e9
@@ -18,9 +34,7 @@ _FEWEST_PASSES, _COST_FOR_FEWEST = 100, 2.3e9
 _PASSES_PER_ENTRY = 500
 # With fewer passes than this, all that are left after the starts go to gradient steps.
 _PASSES_FOR_ALL_STAGES = 500
-_LARGEST_POPULATION, _FINALISTS = 128, 4
-# Starts are drawn down to this part of the box, and in any case to a size at which a tanh is not yet flat.
-_SMALLEST_PART, _SMALL = 1e-3, 0.1
+_LARGEST_POPULATION = 128
 # However few passes a cheap network gets, it is tried at so many starts, if they cost no more than this in all.
 _ENOUGH_STARTS, _COST_OF_STARTS = 8192, 2e8
 _CLIMBING_STEPS, _RANDOM_STEPS, _HALVINGS, _LAST_POWER_STEPS = 60, 40, 30, 20
@@ -56,12 +70,34 @@ class Points:
         return self[np.argsort(-self.slopes, kind="stable")[:count]]
 
 
+def steepest_points(
+    function: VectorFunction,
+    region: Region,
+    upper: Mapping[str, ProvedSlope],
+    progress: Progress,
+    known: Mapping[str, Points],
+    seed: int,
+    examples: Array | None = None,
+) -> dict[str, Points]:
+    """For each norm a few points, steepest first. The search goes on from those that are `known`."""
+    searches = {name: SlopeSearch(function, norm, region, examples, seed) for name, norm in NORMS.items()}
+    for name, points in known.items():
+        searches[name].best = points
+    steps = [search.steps(Quantity(upper[name].ln).value) for name, search in searches.items()]
+    # Both searches take each step at the same time, and an interrupt waits for no more than that.
+    while (share := min(threads.each(lambda own: next(own, math.inf), steps))) < math.inf:
+        progress(share)
+    # What is steep in one norm often is in the other.
+    first, second = searches.values()
+    for search, x in [(first, second.best.x), (second, first.best.x)]:
+        search.offer(x)
+    return {name: search.best for name, search in searches.items()}
+
+
 class SlopeSearch:
-    def __init__(self, function: VectorFunction, norm: Norm, box: tuple[float, float], examples: Array | None) -> None:
-        self.function, self.norm, self.examples = function, norm, examples
-        self.low, self.high = box
-        self.smallest = min(_SMALLEST_PART * self.high, _SMALL)
-        self.random = np.random.default_rng(0)
+    def __init__(self, function: VectorFunction, norm: Norm, region: Region, examples: Array | None, seed: int) -> None:
+        self.function, self.norm, self.region, self.examples = function, norm, region, examples
+        self.random = np.random.default_rng(seed)
         passes = _FEWEST_PASSES * (_COST_FOR_FEWEST / function.cost) ** 0.75
         self.passes = int(max(min(passes, _PASSES_PER_ENTRY * function.entries), _FEWEST_PASSES))
         # The points that are kept and refined together.
@@ -76,45 +112,33 @@ class SlopeSearch:
         for number, stage in enumerate(stages):
             for share in stage():
                 if self.best.slopes[0] >= _CLOSE_ENOUGH * upper:
-                    self.best = self.best.steepest(_FINALISTS)
+                    self.best = self.best.steepest(FINALISTS)
                     return
                 yield (number + share) / len(stages)
         if power_steps := min(self.passes // 200, _LAST_POWER_STEPS):
-            self.best = self._scored(self.best.x, self.best.directions, power_steps).steepest(_FINALISTS)
+            self.best = self._scored(self.best.x, self.best.directions, power_steps).steepest(FINALISTS)
+
+    def offer(self, x: Array) -> None:
+        """Keeps those of these points that are among the steepest."""
+        self.best = Points.joined([self.best, self._scored(x, power_steps=4)]).steepest(FINALISTS)
 
     def _keep(self, found: Points) -> None:
         self.best = Points.joined([self.best, found]).steepest(self.population)
-
-    def _starts(self, count: int) -> Array:
-        """Uniform in boxes of all scales, at their corners, and at the examples."""
-        shape = (count, self.function.input.size)
-        exponents = np.maximum(self.random.uniform(-0.25, 1, (count, 1)), 0)
-        x = self.random.uniform(-1, 1, shape)
-        x = np.where(self.random.random((count, 1)) < 0.2, np.sign(x), x)
-        x *= self.high * (self.smallest / self.high) ** (exponents**2)
-        return self._inside(np.abs(x) if self.low == 0 else x)
 
     def _between(self, least: float, largest: float, count: int) -> Array:
         """A column of random numbers, as likely in one decade as in another."""
         return np.exp(self.random.uniform(math.log(least), math.log(largest), (count, 1)))
 
-    def _inside(self, x: Array) -> Array:
-        return np.clip(x, self.low, self.high)
-
-    def _scales(self, x: Array) -> Array:
-        """A typical entry of each point, which steps from it are measured in."""
-        return np.asarray(np.maximum(np.abs(x).mean(axis=1, keepdims=True), self.smallest))
-
     def _scored(self, x: Array, directions: Array | None = None, power_steps: int = 2) -> Points:
-        jacobians = Jacobians(self.function, x)
+        jacobians, is_free = Jacobians(self.function, x), self.region.is_free(x)
         if directions is None:
             # Half start from one output each, and half from where a random direction leads.
-            rises = jacobians.push(self.random.normal(size=x.shape))
+            rises = jacobians.push(is_free * self.random.normal(size=x.shape))
             rises[1::2] = np.arange(rises.shape[1]) == self.random.integers(rises.shape[1], size=(len(x) // 2, 1))
         else:
-            rises = jacobians.push(directions)
+            rises = jacobians.push(is_free * directions)
         for _ in range(power_steps if self.function.output.size > 1 else 1):
-            directions = self.norm.steepest(jacobians.pull(self.norm.gradient(rises)))
+            directions = is_free * self.norm.steepest(is_free * jacobians.pull(self.norm.gradient(rises)))
             rises = jacobians.push(directions)
         assert directions is not None
         finite = np.isfinite(jacobians.values).all(axis=1)
@@ -129,15 +153,16 @@ class SlopeSearch:
         for first in range(0, len(chosen), self.function.batch):
             x = np.nan_to_num(examples[chosen[first : first + self.function.batch]].astype(np.float64))
             # Equal entries, such as an image's background, can lie exactly on a kink.
-            self._keep(self._scored(self._nearby(self._inside(x.reshape(len(x), -1)), 1e-3)))
+            self._keep(self._scored(self._nearby(self.region.inside(x.reshape(len(x), -1)), 1e-3)))
             yield 0.0
         for first in range(0, count, self.function.batch):
-            self._keep(self._scored(self._starts(min(self.function.batch, count - first))))
+            self._keep(self._scored(self.region.starts(min(self.function.batch, count - first), self.random)))
             yield first / count
 
     def _bisect(self) -> Iterator[float]:
-        """Bisection: keeping the steeper half of a line leads to a cliff, however narrow it is."""
-        first, second = (self._starts(min(self.passes // 32, self.function.batch)) for _ in range(2))
+        """Keeping the steeper half of a line leads to a cliff, however narrow it is."""
+        first, second = (self.region.starts(min(self.passes // 32, self.function.batch), self.random) for _ in range(2))
+        second = np.clip(second, *self.region.box_around(first))
         rises = self.norm.of(self.function(second) - self.function(first))
         highest = np.argsort(-rises, kind="stable")[: self.population]
         first, second = first[highest], second[highest]
@@ -158,17 +183,17 @@ class SlopeSearch:
         At a single point, the slope of a ReLU network has the gradient 0.
         """
         x, directions = self.best.x, self.best.directions
-        scales, ascent = self._scales(x), Adam()
+        scales, ascent = self.region.scales(x), Adam()
         widest, longest = (scales * self._between(*ends, len(x)) for ends in (_FIRST_REACHES, _FIRST_STEPS))
         steps = min(_CLIMBING_STEPS, self.passes // 10)
         for step in range(steps):
             shrunk = _LAST_REACH ** (step / steps)
             reach = widest * shrunk * directions / np.maximum(np.abs(directions).mean(axis=1, keepdims=True), 1e-300)
-            jacobians = Jacobians(self.function, self._inside(np.vstack([x + reach, x - reach])))
+            jacobians = Jacobians(self.function, self.region.inside(np.vstack([x + reach, x - reach])))
             weights = self.norm.gradient(np.subtract(*np.split(jacobians.values, 2)))
             ahead, behind = np.split(jacobians.pull(np.vstack([weights, weights])), 2)
-            directions = self.norm.steepest(ahead + behind)
-            x = self._inside(x + longest * math.sqrt(shrunk) * ascent.direction(normalized(ahead - behind)))
+            directions = self.norm.steepest(self.region.is_free(x) * (ahead + behind))
+            x = self.region.inside(x + longest * math.sqrt(shrunk) * ascent.direction(normalized(ahead - behind)))
             if (steps - step) % 10 == 1:
                 self._keep(self._scored(x, directions, power_steps=1))
             yield step / steps
@@ -185,4 +210,4 @@ class SlopeSearch:
         self.best = points.steepest(len(points))
 
     def _nearby(self, x: Array, lengths: Array | float) -> Array:
-        return self._inside(x + lengths * self._scales(x) * self.random.normal(size=x.shape))
+        return self.region.inside(x + lengths * self.region.scales(x) * self.random.normal(size=x.shape))

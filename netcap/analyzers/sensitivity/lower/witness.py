@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from netcap.analyzers.sensitivity.lower.function import Norm, VectorFunction
+from netcap.analyzers.sensitivity.lower.region import Region
 from netcap.analyzers.sensitivity.lower.search import Points
 from netcap.engine.runs import Runs
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation
+from netcap.relaxation.intervals import Ends
 from netcap.weights.tensors import Array
 
 # A line starts as wide as the box, and closes in by a factor at a time until it is about as steep as its centre.
@@ -62,20 +64,16 @@ class Witness:
     needs_float64: bool
 
 
-def witness_near(
-    function: VectorFunction, norm: Norm, points: Points, box: tuple[float, float], whole: bool
-) -> Witness:
+def witness_near(function: VectorFunction, norm: Norm, points: Points, region: Region, whole: bool) -> Witness:
     """The steepest pair near these points. `whole` says that the model takes whole numbers."""
-    usual = _steepest_pair(function, norm, points, box, np.int64 if whole else np.float32)
+    usual = _steepest_pair(function, norm, points, region, np.int64 if whole else np.float32)
     if usual.slope >= _WORTH_CONFIRMING * points.slopes[0]:
         return usual
-    fine = _steepest_pair(function, norm, points, box, np.float64)
+    fine = _steepest_pair(function, norm, points, region, np.float64)
     return usual if usual.slope >= _WORTH_CONFIRMING * fine.slope else fine
 
 
-def _steepest_pair(
-    function: VectorFunction, norm: Norm, points: Points, box: tuple[float, float], dtype: type
-) -> Witness:
+def _steepest_pair(function: VectorFunction, norm: Norm, points: Points, region: Region, dtype: type) -> Witness:
     precision = _DOUBLE if dtype is np.float64 else _SINGLE
 
     def shown_by(line: Array) -> Witness:
@@ -83,18 +81,21 @@ def _steepest_pair(
         values = function(line)
         slopes = norm.slopes(np.diff(values, axis=0), np.diff(line, axis=0))
         two = slice(slopes.argmax(), slopes.argmax() + 2)
-        return Witness(line[two], values[two], float(slopes.max()), precision is _DOUBLE)
+        has_fractions = dtype is np.int64 and bool((line % 1).any())
+        return Witness(line[two], values[two], float(slopes.max()), precision is _DOUBLE or has_fractions)
 
     def holds(witness: Witness) -> bool:
         noise = norm.of(precision.run(function, witness.pair) - witness.values).sum()
         return bool(noise <= precision.tolerance * norm.of(np.diff(witness.values, axis=0))[0])
 
-    corners = _representable(np.repeat(np.array(box)[:, None], function.input.size, axis=1), box, dtype)
+    first_box = region.box_around(points.x[:1])
+    corners = _representable(np.vstack(first_box), first_box, dtype)
     best = Witness(corners, np.zeros((2, function.output.size)), 0.0, False)
     for x, direction, steepest in zip(points.x, points.directions, points.slopes, strict=True):
         if best.slope >= _ABOUT_EQUAL * steepest:
             break
         steeper = [best]
+        box = region.box_around(x[None])
         for line in _lines(x, direction, box, dtype, _COARSE_FACTOR if function.cost > _COSTLY else _FACTOR):
             witness = shown_by(line)
             if _ABOUT_EQUAL * witness.slope > steeper[-1].slope:
@@ -107,22 +108,27 @@ def _steepest_pair(
     return best
 
 
-def _lines(x: Array, direction: Array, box: tuple[float, float], dtype: type, factor: int) -> Iterator[Array]:
+def _lines(x: Array, direction: Array, box: Ends, dtype: type, factor: int) -> Iterator[Array]:
     """Three inputs in the box, ever closer round a point. If that lies at a kink, only one side is steep."""
-    reach = (box[1] / 2 - box[0] / 2) * direction / (np.abs(direction).max() or 1.0)
+    radius = box.centred().radius
+    reach = radius.max() * direction / (np.abs(direction).max() or 1.0)
     for _ in range(round(math.log(_CLOSEST, 1 / factor))):
-        centre = np.clip(x, box[0] + np.abs(reach), box[1] - np.abs(reach))
-        line = _representable(np.array([centre - reach, centre, centre + reach]), box, dtype)
+        within = np.clip(reach, -radius, radius)
+        centre = np.clip(x, box.low + np.abs(within), box.high - np.abs(within))
+        line = _representable(np.vstack([centre - within, centre, centre + within]), box, dtype)
         if (line[0] == line[2]).all():
             return
         yield line
         reach = reach / factor
 
 
-def _representable(x: Array, box: tuple[float, float], dtype: type) -> Array:
-    """The nearest numbers of this type inside the box, as float64."""
+def _representable(x: Array, box: Ends, dtype: type) -> Array:
+    """The nearest numbers of this type inside the box, as float64. An entry whose range holds none keeps its value."""
+    x = np.clip(x, *box)
     if dtype is np.int64:
-        return np.clip(np.round(x), np.ceil(box[0]), np.floor(box[1])) + 0.0
-    narrow: Array = np.clip(x, *box).astype(dtype)
-    outside = np.abs(narrow.astype(np.float64)) > box[1]
-    return np.where(outside, np.nextafter(narrow, np.zeros_like(narrow)), narrow).astype(np.float64)
+        nearest = np.clip(np.round(x), np.ceil(box.low), np.floor(box.high)) + 0.0
+    else:
+        nearest = x.astype(dtype)
+        inward = np.where(nearest < box.low, np.inf, np.where(nearest > box.high, -np.inf, nearest))
+        nearest = np.nextafter(nearest, inward.astype(dtype)).astype(np.float64)
+    return np.where((box.low <= nearest) & (nearest <= box.high), nearest, x)

@@ -1,14 +1,18 @@
-"""The measure that `netcap lipschitz` proves."""
+"""The measures that `netcap lipschitz` proves."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from netcap.analyzers.measures.entry import measure
+from netcap.analyzers.measures.entry import ENTRIES, measure
+from netcap.errors import NetcapError, listed
 
 if TYPE_CHECKING:
-    from netcap.analyzers.sensitivity.upper.compose import UpperBound
+    from netcap.analyzers.sensitivity.box.bound import BoxBound
+    from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, UpperBound
     from netcap.analyzers.subject import Subject
+    from netcap.data.boxes import InputBoxes
+    from netcap.graph.nodes import Graph, Port
 
 _AS_READ = (
     "Bounds on the slope are proved for the network as netcap reads it, in exact arithmetic: an activation that the "
@@ -23,9 +27,72 @@ def proved_slope(subject: Subject) -> UpperBound:
     return upper_bound(subject.layering, subject.progress)
 
 
+def slopes_everywhere(subject: Subject) -> dict[str, ProvedSlope]:
+    """The bounds for all inputs, under "2" and "inf"."""
+    from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, tightened, with_margin
+
+    euclidean, graph = subject.shared(proved_slope), subject.layering.graph
+    path_sums = ProvedSlope(with_margin(ENTRIES["lipschitz"](subject), len(graph.nodes)), "path sums")
+    return tightened({"2": ProvedSlope(euclidean.ln, euclidean.method), "inf": path_sums}, graph.input_units)
+
+
+def only_input(graph: Graph, purpose: str) -> Port:
+    from netcap.graph.primitives import Role
+
+    remedy = "`netcap analyze --measure lipschitz_2` gives the upper bound for all inputs."
+    if any(node.role is Role.INPUT and node.inputs for node in graph.nodes):
+        raise NetcapError("the model looks its input up in a table, so it has no slope to search for", remedy)
+    ports = [port for port in graph.input_ports if port.node]
+    if len(ports) > 1:
+        names = listed(repr(port.name) for port in ports)
+        raise NetcapError(f"{purpose} takes a model with one input, not several: {names}", remedy)
+    return ports[0]
+
+
+def input_boxes(subject: Subject) -> InputBoxes:
+    from netcap.data.boxes import read_boxes
+
+    port = only_input(subject.model.graph, "--box")
+    assert port.node is not None
+    assert subject.options.input_box is not None
+    boxes = read_boxes(subject.options.input_box, port.node.shape)
+    subject.box_identity = boxes.identity
+    subject.note("The slopes on the box hold for any two inputs in it, and say nothing of inputs outside it.")
+    if subject.model.graph.rounds and "int" in port.dtype:
+        subject.warn(f"The box is read in the real values that the input stands for, not in its {port.dtype} codes.")
+    if len(boxes.lower) > 1:
+        subject.note(f"The property has {len(boxes.lower)} boxes. The slopes are the worst for two inputs in one box.")
+    if boxes.ignores_outputs:
+        subject.note("What the VNN-LIB property says of the outputs is ignored.")
+    return boxes
+
+
+def slopes_on_box(subject: Subject) -> BoxBound:
+    from netcap.analyzers.sensitivity.box.bound import bound_on_boxes
+    from netcap.graph.walk import part_of
+
+    boxes, progress = subject.shared(input_boxes), subject.progress
+    subject.progress = part_of(progress, 0.0, 0.1)
+    everywhere, rest = slopes_everywhere(subject), part_of(progress, 0.1, 1.0)
+    bound = bound_on_boxes(subject.layering, boxes, everywhere, subject.options.max_boxes, rest, subject.describe)
+    if bound.warning:
+        subject.warn(bound.warning)
+    return bound
+
+
 @measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
 def lipschitz_2(subject: Subject) -> float:
     graph = subject.layering.graph
     if len(graph.inputs) > 1 or sum(port.node.size for port in graph.output_ports if port.node) > 1:
         subject.note("lipschitz_2 takes all inputs as one vector, and all outputs as another.")
     return subject.shared(proved_slope).ln
+
+
+@measure("bounds the slope in a box, in the Euclidean norm", needs=("box",), reported="always", slow=True)
+def lipschitz_2_on_box(subject: Subject) -> float:
+    return subject.shared(slopes_on_box).upper["2"].ln
+
+
+@measure("bounds the slope in a box, in the max norm", needs=("box",), reported="always")
+def lipschitz_on_box(subject: Subject) -> float:
+    return subject.shared(slopes_on_box).upper["inf"].ln

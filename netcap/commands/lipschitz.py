@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -26,25 +27,61 @@ def lipschitz(
     p: float | str = 1,
     q: float | str = math.inf,
     *,
+    box: str | os.PathLike[str] | tuple[Any, Any] | None = None,
+    max_boxes: int | None = None,
     data: str | os.PathLike[str] | tuple[Any, Any] | None = None,
     witness: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    describe: Callable[[str], None] | None = None,
     **keywords: Unpack[ModelKeywords],
 ) -> SlopeReport:
-    """The report, with `slopes` under "2" and "inf". The other keywords are those of `analyze`.
+    """Bracket a network's Lipschitz constant between a slope that was seen and a bound that is proved.
 
-    The search also starts from the examples of `data`. `witness` names an .npz file for the pairs that it found.
+    Args:
+        model: A path, an onnx.ModelProto, a state dict or a torch.nn.Module, with one input.
+        p: The norm of a unit's weights, for the measures of the report. It does not change the slopes.
+        q: The norm across units, likewise.
+        box: The inputs on which to bracket the slope: "-1:1" for every entry, "-1:1,0:2" for each, a pair
+            (lower, upper) of arrays, or the path of an .npz or VNN-LIB file. Without it, the upper bound holds for
+            all inputs, and the search stays within `input_bound`.
+        max_boxes: The most parts of the box to bound. The default is 20,000, or fewer for a large network.
+        data: Examples from which the search also starts: an .npz file with `x`, or a pair (x, None).
+        witness: An .npz file to write, with the two inputs that show each lower bound as `x_2` and `x_inf`.
+        progress: A function that is told the share of the work that is done.
+        describe: A function that is told the current bracket on the box, as text.
+        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `samples`, `input_bound` and `input_norm`,
+            as for `analyze`.
+
+    Returns:
+        A SlopeReport. Its `slopes` has a bracket under "2" and one under "inf", each with `lower`, `upper`, `ratio`,
+        `method`, `witness` and `boxes`. Its `report` is that of `analyze`, with the warnings about the slopes.
+
+    Raises:
+        NetcapError: If the model, the box or the examples cannot be read, if the model has several inputs or a
+            lookup, or if the witness cannot be written.
+
+    Example:
+        >>> import netcap
+        >>> everywhere = netcap.lipschitz("fixtures/xor.onnx").slopes["2"]
+        >>> f"{everywhere.lower:.1f} to {everywhere.upper:.1f}"
+        '1.2 to 1.2'
+        >>> on_box = netcap.lipschitz("fixtures/xor.onnx", box="0.5:1").slopes["2"]
+        >>> on_box.upper < everywhere.upper, on_box.ratio < 1.05
+        (True, True)
     """
-    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data), only_match(model)
-    if progress is not None and not callable(progress):
-        raise NetcapError("progress must be a function", "Give one that takes the share of the work that is done.")
+    options = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data, box=box, max_boxes=max_boxes)
+    source = only_match(model)
+    if max_boxes is not None and box is None:
+        raise NetcapError("--max-boxes limits the splitting of a box, but there is none", "Give --box too.")
+    if not all(each is None or callable(each) for each in (progress, describe)):
+        raise NetcapError("progress and describe must be functions", "Give a function of one argument, or None.")
     target = None if witness is None else Path(*texts("witness", [witness]))
     with concerning(label(source)):
         loaded = load(source, options)
         if target:
-            examples = [Path(options.data)] if isinstance(options.data, str) else []
-            _check_target(target, [*(file.path for file in loaded.files), *examples])
-        result = bracket_slopes(label(source), loaded, options, progress or (lambda share: None))
+            given = [Path(each) for each in (options.data, options.input_box) if isinstance(each, str)]
+            _check_target(target, [*(file.path for file in loaded.files), *given])
+        result = bracket_slopes(label(source), loaded, options, progress or _ignore, describe or _ignore)
     if target:
         content = io.BytesIO()
         np.savez(content, x_2=result.slopes["2"].witness, x_inf=result.slopes["inf"].witness)
@@ -52,9 +89,13 @@ def lipschitz(
     return result
 
 
+def _ignore(news: object) -> None:
+    pass
+
+
 def _check_target(target: Path, inputs: list[Path]) -> None:
-    """Before the slow work."""
-    if target.exists() and any(each.exists() and target.samefile(each) for each in inputs):
+    """Refuses a file that cannot take the witness, before the slow work."""
+    if target.exists() and any(os.path.exists(each) and target.samefile(each) for each in inputs):
         raise NetcapError("this file is an input, which is never overwritten", "Choose another --witness.", str(target))
     resolved = Path(os.path.realpath(target))
     if resolved.suffix.lower() != ".npz" or (target.exists() and not target.is_file()):

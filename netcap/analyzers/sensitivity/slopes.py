@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from netcap.analyzers.analysis import report_on
-from netcap.analyzers.measures import ENTRIES
-from netcap.analyzers.measures.slopes import proved_slope
+from netcap.analyzers.measures.slopes import input_boxes, only_input, slopes_everywhere, slopes_on_box
+from netcap.analyzers.sensitivity.box.bound import Stage
 from netcap.analyzers.sensitivity.lower.function import VectorFunction
 from netcap.analyzers.sensitivity.lower.region import Region
 from netcap.analyzers.sensitivity.lower.search import NORMS, steepest_points
 from netcap.analyzers.sensitivity.lower.witness import Witness, witness_near
-from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, with_margin
+from netcap.analyzers.sensitivity.upper.compose import ProvedSlope
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
 from netcap.engine import threads
-from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Graph, Model, Port
-from netcap.graph.on_data import DataOperation
-from netcap.graph.primitives import Input
 from netcap.graph.walk import Progress, part_of
 from netcap.options import Options, Shape
 from netcap.quantity import Quantity, ln, quantity_json
@@ -31,7 +27,6 @@ from netcap.weights.tensors import Array
 
 # A witness's slope is computed in float64, so where the bound has no slack it can come out this much above it.
 _ROUNDING = 1e-6
-_ONLY_THE_BOUND = "`netcap analyze --measure lipschitz_2` gives the upper bound alone."
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,8 @@ class Bracket:
     method: str
     # The two inputs between which the slope is `lower`, of shape (2, *the input's shape).
     witness: Array = field(repr=False, compare=False)
+    # Only with a box: the number of its parts that were bounded.
+    boxes: int | None = None
 
     @property
     def ratio(self) -> Quantity | None:
@@ -52,7 +49,8 @@ class Bracket:
 
     def to_dict(self) -> Json:
         quantities = {"upper": self.upper, "lower": self.lower, "ratio": self.ratio}
-        return {name: quantity_json(each) for name, each in quantities.items()} | {"method": self.method}
+        boxes = {} if self.boxes is None else {"boxes": self.boxes}
+        return {name: quantity_json(each) for name, each in quantities.items()} | {"method": self.method, **boxes}
 
 
 @dataclass(frozen=True)
@@ -62,98 +60,94 @@ class SlopeReport:
     slopes: Mapping[str, Bracket]
     # Those of the report's notes that concern the slopes, other than its warnings.
     assumptions: tuple[str, ...]
+    # Only with a box: how the brackets closed as it was split.
+    stages: tuple[Stage, ...] = field(default=(), repr=False)
 
     def to_dict(self) -> Json:
         return self.report.to_dict() | {"slopes": {name: each.to_dict() for name, each in self.slopes.items()}}
 
 
 @np.errstate(all="ignore")
-def bracket_slopes(path: str, model: Model, options: Options, progress: Progress) -> SlopeReport:
-    port = _only_input(model.graph)
+def bracket_slopes(
+    path: str, model: Model, options: Options, progress: Progress, describe: Callable[[str], None]
+) -> SlopeReport:
+    port = only_input(model.graph, "this command")
     examples = None if options.data is None else read_inputs(options.data, model.graph)[0]
     # The examples are only starts for the search, and need no labels.
     subject = Subject(model, replace(options, data=None, measures=("lipschitz_2",)))
-    report = report_on(path, subject, part_of(progress, 0.0, 0.5))
-    function = VectorFunction(subject.layering.graph)
+    subject.describe = describe
     # A quantized input is measured in the real values that it stands for.
     whole = port.dtype.startswith(("int", "uint", "bool")) and not model.graph.rounds
-    box = _box(port.dtype, options.box) if whole else (-options.box, options.box)
+    region, proofs_share = _region(subject, port, whole), 0.9 if options.has("box") else 0.5
+    report = report_on(path, subject, part_of(progress, 0.0, proofs_share))
 
-    uppers = _upper_bounds(subject)
-    region = Region(*(np.full((1, function.input.size), end) for end in box))
-    proved = {name: ProvedSlope(upper.ln, method) for name, (upper, method) in uppers.items()}
-    points = steepest_points(function, region, proved, part_of(progress, 0.5, 0.95), {}, 0, examples)
+    on_box = subject.shared(slopes_on_box) if options.has("box") else None
+    uppers, points = (on_box.upper, on_box.points) if on_box else (slopes_everywhere(subject), {})
+    function, stages = VectorFunction(subject.layering.graph), on_box.stages if on_box else ()
+    # The bound on a box has searched already. If that closed the bracket, nothing much steeper is left to find.
+    if not stages or stages[-1].is_wide:
+        points = steepest_points(function, region, uppers, part_of(progress, proofs_share, 0.97), points, 0, examples)
     found = threads.each(lambda name: witness_near(function, NORMS[name], points[name], region, whole), list(NORMS))
     witnesses = dict(zip(NORMS, found, strict=True))
-    slopes = {name: _bracket(*uppers[name], witnesses[name], function.input.shape) for name in NORMS}
+    boxes = (stages[-1].boxes if stages else 0) if on_box else None
+    slopes = {name: _bracket(uppers[name], witnesses[name], function.input.shape, boxes) for name in NORMS}
     model.require_unchanged()
 
-    cautions = tuple(_cautions(model, slopes, witnesses, whole))
-    notes = tuple(_notes(model.graph, box, examples))
-    report = replace(report, notes=(*report.notes, *notes, *cautions), warnings=(*report.warnings, *cautions))
-    return SlopeReport(
-        report, slopes, tuple(note for note in (*model.notes, *subject.notes, *notes) if note not in report.warnings)
-    )
+    cautions = tuple(_cautions(model, port, slopes, witnesses, whole))
+    notes = tuple(_notes(model.graph, region, options.has("box"), examples))
+    warnings = (*report.warnings, *cautions)
+    report = replace(report, notes=(*report.notes, *notes, *cautions), warnings=warnings)
+    assumptions = tuple(note for note in (*model.notes, *subject.notes, *notes) if note not in warnings)
+    return SlopeReport(report, slopes, assumptions, stages)
 
 
-def _bracket(upper: Quantity, method: str, witness: Witness, shape: Shape) -> Bracket:
-    lower = Quantity(ln(witness.slope))
+def _bracket(proved: ProvedSlope, witness: Witness, shape: Shape, boxes: int | None) -> Bracket:
+    lower, upper = Quantity(ln(witness.slope)), Quantity(proved.ln)
     if lower.ln > upper.ln + _ROUNDING:
         raise ArithmeticError(f"the slope {lower} was seen, above the bound {upper}")
-    return Bracket(upper, min(lower, upper), method, witness.pair.reshape(2, *shape))
+    return Bracket(upper, min(lower, upper), proved.method, witness.pair.reshape(2, *shape), boxes)
 
 
-def _only_input(graph: Graph) -> Port:
-    operations = [node.operation for node in graph.nodes]
-    if any(isinstance(each, DataOperation) and isinstance(each.as_read(), Input) for each in operations):
-        raise NetcapError("the model looks its input up in a table, so it has no slope to search for", _ONLY_THE_BOUND)
-    ports = [port for port in graph.input_ports if port.node]
-    if len(ports) > 1:
-        names = listed(repr(port.name) for port in ports)
-        raise NetcapError(f"this command takes a model with one input, not several: {names}", _ONLY_THE_BOUND)
-    return ports[0]
+def _region(subject: Subject, port: Port, whole: bool) -> Region:
+    """--box, or else the part of [-B, B] that the input's type can reach."""
+    if subject.options.has("box"):
+        boxes = subject.shared(input_boxes)
+        return Region(boxes.lower, boxes.upper)
+    low, high = -subject.options.box, subject.options.box
+    if whole:
+        least, largest = (0, 1) if port.dtype == "bool" else (np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
+        low, high = max(low, least), min(high, largest)
+    return Region(*(np.full((1, subject.model.graph.input_units), float(end)) for end in (low, high)))
 
 
-def _box(dtype: str, bound: float) -> tuple[float, float]:
-    """The part of the box that whole numbers of this type can reach."""
-    least, largest = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return float(max(-bound, least)), float(min(bound, largest))
-
-
-def _upper_bounds(subject: Subject) -> dict[str, tuple[Quantity, str]]:
-    euclidean, graph = subject.shared(proved_slope), subject.layering.graph
-    in_max_norm = {
-        "path sums": with_margin(subject.measure(ENTRIES["lipschitz"]), len(graph.nodes)),
-        f"sqrt({graph.input_units}) x the l2 bound": euclidean.ln + math.log(graph.input_units) / 2,
-    }
-    method = min(in_max_norm, key=in_max_norm.__getitem__)
-    return {"2": (Quantity(euclidean.ln), euclidean.method), "inf": (Quantity(in_max_norm[method]), method)}
-
-
-def _notes(graph: Graph, box: tuple[float, float], examples: Array | None) -> Iterator[str]:
-    inside = f"[{box[0]:g}, {box[1]:g}]"
+def _notes(graph: Graph, region: Region, has_box: bool, examples: Array | None) -> Iterator[str]:
     yield f"The slopes are for all outputs together, and the input shape {list(graph.inputs[0].shape)}."
-    yield f"The upper slopes hold for all inputs. The lower ones were seen in {inside}; --input-bound changes that."
+    low, high = region.boxes
+    inside = "the box" if has_box else f"[{low[0, 0]:g}, {high[0, 0]:g}]"
+    if not has_box:
+        yield f"The upper slopes hold for all inputs. The lower ones were seen in {inside}; --input-bound changes that."
     if len(graph.outputs) < len(graph.output_ports):
         yield "A tensor that the file gives as several outputs counts each time in the slopes."
-    if examples is not None and (examples.min() < box[0] or examples.max() > box[1]):
-        yield f"The examples were clipped to {inside} before the search."
+    if examples is not None:
+        rows = examples.reshape(len(examples), -1)
+        if (rows.min(0) < low.min(0)).any() or (rows.max(0) > high.max(0)).any():
+            yield f"Examples that the search starts from are clipped to {inside}."
 
 
 def _cautions(
-    model: Model, slopes: Mapping[str, Bracket], witnesses: Mapping[str, Witness], whole: bool
+    model: Model, port: Port, slopes: Mapping[str, Bracket], witnesses: Mapping[str, Witness], whole: bool
 ) -> Iterator[str]:
     if any(note.startswith("The final ") and " was cut off" in note for note in model.notes):
         yield "These slopes are not for the file's own output, but for the scores before the head that was cut off."
     if model.graph.rounds:
         yield "These slopes are for the network without rounding. The file itself jumps, so no slope bounds it."
-    if (dtype := _only_input(model.graph).dtype) in ("float16", "bfloat16"):
-        yield f"The file computes in {dtype}, which can be too coarse for the witnesses: check them in float64."
+    if port.dtype in ("float16", "bfloat16"):
+        yield f"The file computes in {port.dtype}, which can be too coarse for the witnesses: check them in float64."
     for name, bracket in slopes.items():
         if bracket.ratio is None:
             yield (
                 f"No l{name} slope was seen: wherever the search went, the outputs are constant or too large to "
-                "show a change in float64. Try another --input-bound, or --data."
+                "show a change in float64. Try other inputs, with --input-bound, --box or --data."
             )
         elif witnesses[name].needs_float64:
             why = "holds fractions, which the model's input cannot take" if whole else "is too fine for float32"

@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 import netcap
-from netcap.analyzers.sensitivity.lower import search
 from netcap.analyzers.sensitivity.slopes import bracket_slopes
 from netcap.graph import activations
 from netcap.graph.primitives import Activation
@@ -17,36 +16,9 @@ from netcap.loaders import load
 from netcap.options import Options
 from tests.support.activations import Softsign
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
-from tests.support.nets import Net, chain, random_layers, session
+from tests.support.nets import Net, chain, random_layers
 from tests.support.random_dags import RandomDag
-
-ORDERS = {"2": 2, "inf": np.inf}
-
-
-@pytest.fixture(autouse=True)
-def _short_search(monkeypatch):
-    monkeypatch.setattr(search, "_PASSES_PER_ENTRY", 2)
-    monkeypatch.setattr(search, "_CLIMBING_STEPS", 10)
-    monkeypatch.setattr(search, "_ENOUGH_STARTS", 32)
-    monkeypatch.setattr(search, "_RANDOM_STEPS", 5)
-
-
-@pytest.fixture
-def full_search(_short_search, monkeypatch):
-    monkeypatch.undo()
-
-
-def slope_in_onnxruntime(model, pair, norm, dtype=np.float32):
-    runtime = session(model)
-    results = [runtime.run(None, {runtime.get_inputs()[0].name: x.astype(dtype)}) for x in pair]
-    first, second = (np.concatenate([each.ravel() for each in own]).astype(np.float64) for own in results)
-    return np.linalg.norm(second - first, ORDERS[norm]) / np.linalg.norm((pair[1] - pair[0]).ravel(), ORDERS[norm])
-
-
-def assert_confirmed(model, result, dtype=np.float32):
-    for norm, bracket in result.slopes.items():
-        assert bracket.lower <= bracket.upper
-        assert slope_in_onnxruntime(model, bracket.witness, norm, dtype) == pytest.approx(bracket.lower.value, rel=4e-3)
+from tests.support.slopes import assert_confirmed, slope_in_onnxruntime
 
 
 def test_the_witness_lies_in_the_box_and_shows_the_slope(tmp_path):
@@ -228,7 +200,7 @@ def test_a_new_activation_needs_only_its_class():
     model = load(chain([[3.0]], [[2.0]]), Options())
     units = {node: Activation(Softsign()) for node in model.graph.nodes if isinstance(node.operation, Activation)}
     model = replace(model, graph=model.graph.with_operations(units))
-    for bracket in bracket_slopes("softsign", model, Options(), lambda share: None).slopes.values():
+    for bracket in bracket_slopes("softsign", model, Options(), print, print).slopes.values():
         assert 5.8 < bracket.lower <= 6 <= bracket.upper < 6.01
 
 

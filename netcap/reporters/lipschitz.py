@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from netcap.analyzers.sensitivity.slopes import SlopeReport
 from netcap.quantity import Quantity
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, opening
+from netcap.reporters.plot import figure_for, logarithmic_ticks, short_label
 from netcap.reporters.records import csv_lines, quantity_cells, with_logs
 
 _DIGITS = 6
@@ -33,20 +35,40 @@ class SlopeView(View[SlopeReport]):
             for name, each in result.slopes.items()
         ]
         yield Table([Column("norm"), *figures, Column("method")], rows)
+        boxes = result.slopes["2"].boxes
         yield Paragraph(
-            "The Lipschitz constant lies between lower, a slope that was seen between two inputs, and upper, "
-            "which the method proves."
+            f"The Lipschitz constant{'' if boxes is None else ' on the box'} lies between lower, a slope that was seen "
+            "between two inputs, and upper, which the method proves." + (f" Boxes bounded: {boxes:,}." if boxes else "")
         )
         yield from (Paragraph(text, "warning") for text in (*report.warnings, report.input_box_warning) if text)
         yield Bullets("Assumptions", result.assumptions)
 
     def csv(self, result: SlopeReport) -> Iterator[str]:
         rows = (
-            {"model": result.report.path, "norm": name, "method": each.method}
+            {"model": result.report.path, "norm": name, "method": each.method, "boxes": each.boxes}
             | dict(quantity_cells({"lower": each.lower, "upper": each.upper, "ratio": each.ratio}))
             for name, each in result.slopes.items()
         )
-        return csv_lines(["model", "norm", *with_logs("lower", "upper", "ratio"), "method"], rows)
+        boxes = [] if result.slopes["2"].boxes is None else ["boxes"]
+        return csv_lines(["model", "norm", *with_logs("lower", "upper", "ratio"), "method", *boxes], rows)
+
+
+def plot_brackets(result: SlopeReport, path: Path) -> None:
+    """A panel for each norm. The last point of each line is the figure of the report."""
+    with figure_for(path, (11, 5)) as figure:
+        assumed = " (graph assumed)" * bool(result.report.assumption)
+        figure.suptitle(f"{short_label(result.report.path, 60)}: the slope on the box{assumed}")
+        for axes, (name, bracket) in zip(figure.subplots(1, 2), result.slopes.items(), strict=True):
+            boxes = [*(stage.boxes for stage in result.stages), bracket.boxes or 1]
+            upper = [each.log10 for each in (*(stage.upper[name] for stage in result.stages), bracket.upper)]
+            lower = [each.log10 for each in (*(stage.lower[name] for stage in result.stages), bracket.lower)]
+            for label, logs in (("upper, proved", upper), ("lower, seen", lower)):
+                logs = [math.nan if log is None else log for log in logs]
+                axes.plot(boxes, logs, label=label, drawstyle="steps-post", marker="o", markevery=[-1])
+            title = f"l{name}: {_shown(bracket.lower, math.floor)} to {_shown(bracket.upper, math.ceil)}"
+            axes.set(title=title, xlabel="boxes bounded", xscale="log")
+            logarithmic_ticks(axes)
+            axes.legend()
 
 
 def _shown(bound: Quantity, outward: Callable[[float], int]) -> str:

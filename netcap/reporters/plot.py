@@ -88,7 +88,7 @@ def _draw(
         assumed = ", graph assumed" * any(report.assumption for report in reports)
         axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})")
         name_ticks(axes, ticks)
-        _logarithmic_ticks(axes)
+        logarithmic_ticks(axes)
         named = _spread(len(lines), most_named)
         figure.legend(
             [handles[i] for i in named],
@@ -123,7 +123,7 @@ def _spread(count: int, most: int) -> range:
     return range(0, count, -(-count // most))
 
 
-def _logarithmic_ticks(axes: Axes) -> None:
+def logarithmic_ticks(axes: Axes) -> None:
     from matplotlib.ticker import FixedLocator, MaxNLocator
 
     low, high = axes.get_ylim()

@@ -57,8 +57,8 @@ def lipschitz(
         `method`, `witness` and `boxes`. Its `report` is that of `analyze`, with the warnings about the slopes.
 
     Raises:
-        NetcapError: If the model, the box or the examples cannot be read, if the model has several inputs or a
-            lookup, or if the witness cannot be written.
+        NetcapError: If the model, the box or the examples cannot be read, if the model has several inputs, a
+            lookup or a gate, or if the witness cannot be written.
 
     Example:
         >>> import netcap

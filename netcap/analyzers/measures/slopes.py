@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from netcap.analyzers.measures.entry import ENTRIES, measure
-from netcap.errors import NetcapError, listed
+from netcap.errors import NetcapError, Undefined, listed
 
 if TYPE_CHECKING:
     from netcap.analyzers.sensitivity.box.bound import BoxBound
@@ -21,8 +21,12 @@ _AS_READ = (
 
 
 def proved_slope(subject: Subject) -> UpperBound:
+    """Every slope measure starts from this bound, so none is defined for a network with gates."""
     from netcap.analyzers.sensitivity.upper.compose import upper_bound
+    from netcap.graph.paths import HAS_GATES
 
+    if subject.model.graph.gated:
+        raise Undefined(HAS_GATES)
     subject.note(_AS_READ)
     return upper_bound(subject.layering, subject.progress)
 
@@ -57,7 +61,6 @@ def input_boxes(subject: Subject) -> InputBoxes:
     assert subject.options.input_box is not None
     boxes = read_boxes(subject.options.input_box, port.node.shape)
     subject.box_identity = boxes.identity
-    subject.note("The slopes on the box hold for any two inputs in it, and say nothing of inputs outside it.")
     if subject.model.graph.rounds and "int" in port.dtype:
         subject.warn(f"The box is read in the real values that the input stands for, not in its {port.dtype} codes.")
     if len(boxes.lower) > 1:
@@ -75,6 +78,7 @@ def slopes_on_box(subject: Subject) -> BoxBound:
     subject.progress = part_of(progress, 0.0, 0.1)
     everywhere, rest = slopes_everywhere(subject), part_of(progress, 0.1, 1.0)
     bound = bound_on_boxes(subject.layering, boxes, everywhere, subject.options.max_boxes, rest, subject.describe)
+    subject.note("The slopes on the box hold for any two inputs in it, and say nothing of inputs outside it.")
     if bound.warning:
         subject.warn(bound.warning)
     return bound
@@ -82,10 +86,10 @@ def slopes_on_box(subject: Subject) -> BoxBound:
 
 @measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
 def lipschitz_2(subject: Subject) -> float:
-    graph = subject.layering.graph
+    bound, graph = subject.shared(proved_slope), subject.layering.graph
     if len(graph.inputs) > 1 or sum(port.node.size for port in graph.output_ports if port.node) > 1:
         subject.note("lipschitz_2 takes all inputs as one vector, and all outputs as another.")
-    return subject.shared(proved_slope).ln
+    return bound.ln
 
 
 @measure("bounds the slope in a box, in the Euclidean norm", needs=("box",), reported="always", slow=True)

@@ -18,7 +18,9 @@ from netcap.analyzers.sensitivity.upper.compose import ProvedSlope
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
 from netcap.engine import threads
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Model, Port
+from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.options import Options, Shape
 from netcap.quantity import Quantity, ln, quantity_json
@@ -71,6 +73,8 @@ class SlopeReport:
 def bracket_slopes(
     path: str, model: Model, options: Options, progress: Progress, describe: Callable[[str], None]
 ) -> SlopeReport:
+    if model.graph.gated:
+        raise NetcapError(HAS_GATES, "`netcap analyze` gives the measures that are defined for such a network.")
     port = only_input(model.graph, "this command")
     examples = None if options.data is None else read_inputs(options.data, model.graph)[0]
     # The examples are only starts for the search, and need no labels.

@@ -170,6 +170,20 @@ def test_lookups_are_refused(tmp_path):
     assert "looks its input up" in refusal("lipschitz", saved(tmp_path, net.model()))
 
 
+def test_a_network_with_gates_has_no_slope(tmp_path):
+    net = Net()
+    x = net.input(1, 2)
+    net.dense(net.Mul(net.dense(x, [[1.0, 2.0]]), net.Sigmoid(net.dense(x, [[5.0, 7.0]]))), [[3.0]])
+    path = saved(tmp_path, net.model())
+    for flags in ((), ("--box", "0:1"), ("--box", "0:0")):
+        assert "has gates" in refusal("lipschitz", path, *flags)
+    report = netcap.analyze(path, measure="lipschitz_2", box="0:1")
+    for name in ("lipschitz_2", "lipschitz_2_on_box", "lipschitz_on_box"):
+        assert report.measures[name] is None
+        assert "has gates" in report.undefined[name]
+        assert command("check", path, "--box", "0:1", "--max", f"{name}=1e9").exit_code == 2
+
+
 def test_a_witness_never_replaces_an_input(tmp_path):
     path, data = saved(tmp_path, chain([[1.0]])), tmp_path / "x.npz"
     np.savez(data, x=np.ones((1, 1)))

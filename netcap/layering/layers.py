@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
 
-from netcap.errors import NetcapError
+from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Activation, Role, Take
@@ -97,9 +97,9 @@ def find_layers(graph: Graph) -> Layering:
         levels[node] = below + 1 if node in is_layer and node.inputs else below
     depth = max(levels.values())
     if depth == 0:
-        raise NetcapError(
+        raise NoGraph(
             "the network has depth 0: no layer lies between its inputs and outputs",
-            "Export the model together with its weighted layers.",
+            f"Export the model together with its weighted layers. {ARCH_NONE}",
         )
 
     # The level of each node's last consumer. An output is consumed above the top.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from netcap.engine.runs import Runs
-from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Constant, Role
 from netcap.graph.walk import run
+from netcap.loaders.unreadable import Unreadable
 
 
 def check_infinite_padding(graph: Graph) -> None:
@@ -28,7 +28,7 @@ def check_infinite_padding(graph: Graph) -> None:
         if (reads and not moves and (holds or node.role is not Role.MAX_POOL)) or (
             node in infinite and node in outputs
         ):
-            raise NetcapError(f"an infinite constant reaches {node.name!r}", "Only a max-pool may read -inf padding.")
+            raise Unreadable(f"an infinite constant reaches {node.name!r}", "Only a max-pool may read -inf padding.")
         return results if moves else [Runs.shared(0.0, node.shape)]
 
     run(graph, [np.zeros(node.shape) for node in graph.inputs], visit)

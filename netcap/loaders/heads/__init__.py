@@ -6,20 +6,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from netcap.errors import NetcapError, listed
+from netcap.errors import listed
 from netcap.loaders.calls import AnyCall, Trait, feeding
-
-USE_TENSORS = "`netcap tensors` lists the norm of each stored tensor."
-
-
-class Unreadable(NetcapError):
-    """A refusal that concerns only some tensors, and those that are computed from them."""
-
-    tensors: Sequence[str] = ()
-
-    def at(self, tensors: Iterable[str]) -> Unreadable:
-        self.tensors = list(tensors)
-        return self
+from netcap.loaders.unreadable import Unreadable
 
 
 @dataclass(frozen=True)
@@ -70,7 +59,7 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
             raise Unreadable(
                 f"{call.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
                 f"{call.writes[0]!r}: that is no head and no gate, but a residual branch or an unknown activation",
-                f"These measures are not defined for it. {USE_TENSORS}",
+                "These measures are not defined for it.",
             ).at(call.writes)
         removed.append(call)
         sources = list(dict.fromkeys(score for name in call.sources for score in scores.get(name, [name])))

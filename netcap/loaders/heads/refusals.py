@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from netcap.errors import listed
 from netcap.loaders.calls import AnyCall, SomeCall, Trait, feeding
-from netcap.loaders.heads import USE_TENSORS, Unreadable, before_weights
+from netcap.loaders.heads import before_weights
+from netcap.loaders.unreadable import Unreadable
 
 # Unless weights follow them, these only present a result, and are never why a model is refused.
 _PRESENTING = Trait.HEAD | Trait.LOOKS_UP
@@ -43,7 +44,7 @@ def unsupported_operators(faults: Mapping[SomeCall, list[str]], calls: Sequence[
     return Unreadable(
         (f"the model holds {'; '.join(constructs)}. It has " if constructs else "")
         + f"unsupported operators: {listed((f'{fault} ({n})' for fault, n in counts.items()), 40)}",
-        f"The measures are defined for networks of affine maps, activations, pools and gates. {USE_TENSORS}",
+        "The measures are defined for networks of affine maps, activations, pools and gates.",
     ).at(name for call in faults for name in call.writes)
 
 

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.graph.paths import GATES_WARNING
-from netcap.loaders.heads import Unreadable, output_flags
+from netcap.loaders.heads import output_flags
 from netcap.loaders.heads.refusals import outputs_without
 from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.deleted_relus import read_roundings
@@ -21,6 +21,7 @@ from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.plan import Wiring, find_wiring, make_plan
 from netcap.loaders.onnx.tails import follow_tail
 from netcap.loaders.padding import check_infinite_padding
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Options
 
 # Each attempt to find outputs that can be measured may meet one more cause of refusal.
@@ -41,7 +42,7 @@ def load_with_lowering(source: Path | ModelProto | OnnxFile, options: Options) -
     except Unreadable as error:
         offer = _measurable_outputs(file, calls, wiring, options, error.tensors)
         way_out = f"To measure the rest of the network, give {output_flags(offer)}" if offer else ""
-        raise NetcapError(error.cause, f"{error.remedy} {way_out}".strip(), error.file) from None
+        raise Unreadable(error.cause, f"{error.own_remedy} {way_out}", error.file) from None
 
 
 def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowering]:
@@ -78,7 +79,7 @@ def _measurable_outputs(
     file: OnnxFile, calls: Sequence[Call], wiring: Wiring, options: Options, culprits: Sequence[str]
 ) -> list[str]:
     """Outputs that avoid the culprits. They are offered only if the graph was really read up to them."""
-    for _ in range(_MOST_ATTEMPTS):
+    for _ in range(_MOST_ATTEMPTS if culprits else 0):
         outputs = outputs_without(wiring.calls, wiring.outputs, culprits)
         if not outputs:
             break

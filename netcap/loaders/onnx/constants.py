@@ -18,6 +18,7 @@ from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_fl
 from netcap.loaders.onnx.operators.arguments import FOLD_FIRST, integers
 from netcap.loaders.onnx.operators.grid import IntegerGrid, dequantized, quantized
 from netcap.loaders.onnx.operators.table import FoldContext
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape
 from netcap.weights.tensors import Array, ArrayTensor, Tensor, TransposedTensor, compact
 
@@ -150,7 +151,7 @@ class ConstantFolder:
             elif tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim):
                 size += math.prod(abs(axis.dim_value) for axis in tensor.shape.dim) * dtypes[-1].itemsize
             elif node.op_type in ("Tile", "Pad"):
-                raise NetcapError("the size of its result is unknown", FOLD_FIRST)
+                raise Unreadable("the size of its result is unknown", FOLD_FIRST)
             else:
                 size += sum(array.size * array.ndim * 8 for array in arrays.values())
         self._count(size)

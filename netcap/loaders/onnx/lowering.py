@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
-from netcap.errors import NetcapError, ShapeError
+from netcap.errors import NetcapError
 from netcap.graph.builder import Builder, broadcast_shape
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.calls import Trait
-from netcap.loaders.heads import Unreadable
 from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.table import OperatorContext
 from netcap.loaders.onnx.plan import Plan, string_categories
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
 
@@ -32,16 +32,13 @@ def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
 
 
 def _located(error: NetcapError, call: Call) -> NetcapError:
-    """Measuring less is no remedy for shapes that do not fit, for a damaged file, or for diverged training."""
     located = error.within(str(call), _CHECK_SHAPE)
-    if isinstance(error, ShapeError) or "NaN" in error.cause or error.remedy == EXPORT_AGAIN:
-        return located
-    return Unreadable(located.cause, located.remedy, located.file).at(call.writes)
+    return located.at(call.writes) if isinstance(located, Unreadable) else located
 
 
 def _require_real(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.hasobject or dtype.kind in "cUS":
-        raise NetcapError(f"tensor {name!r} does not hold real numbers", EXPORT_AGAIN)
+        raise Unreadable(f"tensor {name!r} does not hold real numbers", EXPORT_AGAIN)
 
 
 class Lowering:
@@ -142,7 +139,7 @@ class Tensors:
         operator, schema = call.record, call.schema()
         assert operator.lower is not None
         if unknown := [name for name in call.attributes if name not in operator.known_attributes]:
-            raise NetcapError(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
+            raise Unreadable(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
         dtype = self.result_type(call)
         if not self.plan.valued.isdisjoint(call.writes):
             _check_types(call, self._source_type(call), dtype, call.writes[0] in self.plan.categorical)
@@ -164,12 +161,12 @@ def _check_types(call: Call, source: np.dtype[Any], result: np.dtype[Any], is_ca
     if call.operator == "OneHotEncoder" and source.hasobject != ("cats_strings" in call.attributes):
         raise NetcapError("its categories are not of its input's type", EXPORT_AGAIN)
     if not is_float(source) and Trait.ANY_TYPE not in call.traits:
-        raise NetcapError(f"it computes in {source}, not in floats", "Export the model with float tensors.")
+        raise Unreadable(f"it computes in {source}, not in floats", "Export the model with float tensors.")
     # A lookup cuts off fractions itself. A narrower type of whole numbers could wrap around.
     is_index = is_category and result.kind in "iu" and result.itemsize >= 4
     is_view = (is_index or (is_float(result) and result.itemsize > 1)) and not source.hasobject
     if result != source and Trait.CAST in call.traits and not is_view:
-        raise NetcapError(
+        raise Unreadable(
             f"a cast from {source} to {result} is not supported",
             "Such a cast changes values in steps, and the measures are not defined for that.",
         )

@@ -13,11 +13,13 @@ from netcap.graph.nodes import Model
 from netcap.loaders.heads.predictions import by_operator_names
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
+from netcap.loaders.safetensors.advice import GIVE_A_GRAPH, refuse_adapter, why_no_export_helps
 from netcap.loaders.safetensors.architecture import Architecture, read_architecture
 from netcap.loaders.safetensors.file import Checkpoint, open_checkpoint, other_activation
 from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Options
 
 
@@ -32,7 +34,11 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         model = load_into_graph(Path(options.arch), checkpoint, store, options)
         graph_source = "assumed" if model.assumption else "arch"
         return replace(model, format=file_format, graph_source=graph_source, files=(*checkpoint.files, *model.files))
-    architecture = _architecture(checkpoint, store, options.arch)
+    try:
+        architecture = _architecture(checkpoint, store, options.arch)
+    except Unreadable as error:
+        why_not = why_no_export_helps(checkpoint, store, is_whole=not options.prefix)
+        raise Unreadable(error.cause, error.own_remedy.replace(GIVE_A_GRAPH, why_not or GIVE_A_GRAPH)) from None
     graph, cut, notes = lower(architecture, store, options)
     predictions = by_operator_names(cut)
     return Model(
@@ -50,6 +56,8 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
 
 
 def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Architecture:
+    if arch in (None, "chain"):
+        refuse_adapter(checkpoint, store)
     if arch is None:
         config = checkpoint.read_config()
         return families.from_config(config, store) or assumed_stack(store, config)

@@ -15,11 +15,9 @@ from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
 from netcap.loaders.safetensors.file import Config, other_activation
 from netcap.loaders.safetensors.names import Store, numbering
+from netcap.loaders.unreadable import Unreadable
 
-_REMEDY = (
-    f"{GIVE_A_GRAPH} --prefix and --ignore choose among the tensors. "
-    "For a transformer or any other model, `netcap tensors MODEL` lists each tensor's norm."
-)
+_REMEDY = f"{GIVE_A_GRAPH} --prefix and --ignore choose among the tensors, and `netcap tensors MODEL` lists them."
 _MOST_STATES = 200_000
 
 
@@ -35,11 +33,11 @@ class Placement:
 
 def assumed_stack(store: Store, config: Config) -> Architecture:
     if setting := other_activation(config):
-        raise NetcapError(f"the file holds no graph, and config.json has {setting}, not ReLU", _REMEDY)
+        raise Unreadable(f"the file holds no graph, and config.json has {setting}, not ReLU", _REMEDY)
     stack = confirmed_stack(store)
     layers = [step["weights"] for step in stack.steps if step["op"] == "linear"]
     if len({numbering(layer.rpartition(".")[0])[0] for layer in layers}) > 1:
-        raise NetcapError(
+        raise Unreadable(
             f"the layers {listed(layers)} lie in different modules, so they may not form one chain",
             f"If they do, say --arch chain. {_REMEDY}",
         )
@@ -51,7 +49,10 @@ def confirmed_stack(store: Store) -> Architecture:
         layers = _dense_order(store)
         placements = _placements(store, layers)
     except NetcapError as error:
-        raise NetcapError(f"the file holds no graph, and {error.cause}", error.remedy or _REMEDY) from None
+        # An error with a remedy of its own is about a damaged tensor, unless that is only quantized.
+        is_quantized = any(tensor.shape and "float" not in tensor.type_name for tensor in store.tensors.values())
+        kind = NetcapError if error.remedy and not is_quantized else Unreadable
+        raise kind(f"the file holds no graph, and {error.cause}", error.remedy or _REMEDY) from None
     norm_after = {placement.after: norm for norm, placement in placements.items()}
     steps: list[Step] = [{"op": "flatten"}]
     for layer in (None, *layers):

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from netcap.errors import NetcapError
+from netcap.errors import ARCH_NONE, NetcapError
 from netcap.loaders.safetensors import families, modules
-from netcap.loaders.safetensors.advice import EXPORT_LINES
+from netcap.loaders.safetensors.advice import EXPORT_LINES, refuse_adapter, why_no_export_helps
 from netcap.loaders.safetensors.architecture import UNDECIDED, Step
 from netcap.loaders.safetensors.file import open_checkpoint
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.stack import Placement, only_order, place_norm
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Options
 
 _EXPORT = f"Export the graph once, and give it with --arch graph.onnx:\n{EXPORT_LINES}"
@@ -47,16 +48,19 @@ def starter(path: Path, options: Options) -> str:
         if known := families.from_config(checkpoint.read_config(), store):
             return _toml(["# The graph that config.json describes."], list(known.input_shape or ()), list(known.steps))
 
+    refuse_adapter(checkpoint, store)
+    why_not = why_no_export_helps(checkpoint, store, is_whole=not options.prefix)
     shapes = {module: modules.weight_shape(store, module) for module in modules.module_names(store)}
     norms = [module for module in shapes if modules.is_batch_norm(store, module)]
     shapes = {module: shape for module, shape in shapes.items() if len(shape) >= 2 and module not in norms}
     if not shapes:
-        raise NetcapError(
+        raise Unreadable(
             "no tensor is named like the weight of a dense or convolutional layer",
-            f"{_EXPORT}\n`netcap tensors` lists what the checkpoint holds.",
+            f"{why_not or _EXPORT}\n`netcap tensors` lists what the checkpoint holds.",
         )
     convolutions, dense = ({m: s[:2] for m, s in shapes.items() if (len(s) > 2) == wanted} for wanted in (True, False))
-    comments = [_EXPORT_COMMENT, _HEADER]
+    warning = why_not and textwrap.fill(f"{why_not} {ARCH_NONE}", 78, initial_indent="# ", subsequent_indent="# ")
+    comments = [f"{warning}\n#" if warning else _EXPORT_COMMENT, _HEADER]
     layers = _ordered(convolutions, comments) + _ordered(dense, comments)
     steps = _steps(store, layers, _norms_after(store, norms, layers))
     if unused := store.unused():

@@ -38,7 +38,7 @@ def refusal(model, **options):
 
 
 def offered(model):
-    words = shlex.split(refusal(model).partition("the rest of the network, give")[2])
+    words = shlex.split(refusal(model).partition("the rest of the network, give")[2].partition("\n")[0])
     assert set(words[::2]) <= {"--output"}
     return words[1::2]
 

@@ -71,7 +71,7 @@ def test_all_unsupported_operators_are_listed_at_once():
     model = net.model(net.MatMul(net.Div(net.Mul(net.Erf(x), x), x), net.LSTM(x)))
     with pytest.raises(NetcapError) as error:
         netcap.analyze(model)
-    for words in ("Erf", "Mul of two", "Div by a computed", "MatMul of two", "LSTM", "netcap tensors"):
+    for words in ("Erf", "Mul of two", "Div by a computed", "MatMul of two", "LSTM", "--arch none"):
         assert words in str(error.value)
 
 

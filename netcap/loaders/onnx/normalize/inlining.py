@@ -14,6 +14,7 @@ from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call, constant_call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, text
+from netcap.loaders.unreadable import Unreadable
 
 OLDEST_OPSET = 6
 # skl2onnx names opset 1 for a model that has no standard operators but these, whose later form it means.
@@ -29,7 +30,7 @@ def _domain(name: str) -> str:
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {_domain(entry.domain): min(max(entry.version, 0), 10**6) for entry in imports}
     if (version := opsets.get("", 0)) > defs.onnx_opset_version():
-        raise NetcapError(f"opset {version} is newer than the installed onnx package", "Run `pip install -U onnx`.")
+        raise Unreadable(f"opset {version} is newer than the installed onnx package", "Run `pip install -U onnx`.")
     return opsets
 
 
@@ -38,7 +39,7 @@ def _opset_of(operator: str, domain: str, opsets: Mapping[str, int]) -> int:
         return opsets.get(domain, 0)
     if operator in _IN_ANY_OPSET:
         return OLDEST_OPSET
-    raise NetcapError(
+    raise Unreadable(
         f"the model uses opset {opsets['']}, and netcap reads opset {OLDEST_OPSET} and later",
         "Export it again, or convert it with onnx.version_converter.",
     )

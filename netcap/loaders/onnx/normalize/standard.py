@@ -12,13 +12,14 @@ from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, text
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.quantized.operators import scaled_product
 from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Options, Shape
 
 
 def in_standard_operators(file: OnnxFile, calls: Sequence[Call], names: Names, options: Options) -> list[Call]:
     """An operator on integers becomes one on floats, between DequantizeLinear and QuantizeLinear."""
     if any(call.domain == "com.microsoft.nchwc" for call in calls):
-        raise NetcapError(
+        raise Unreadable(
             "onnxruntime has rearranged the weights for one kind of processor (the nchwc layout)",
             "Save the model with the optimization level ORT_ENABLE_EXTENDED or lower, in place of ORT_ENABLE_ALL.",
         )

@@ -9,7 +9,6 @@ from functools import reduce
 import numpy as np
 
 from netcap.engine.special import logistic, softplus
-from netcap.errors import NetcapError
 from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
@@ -27,6 +26,7 @@ from netcap.loaders.onnx.operators.table import (
     define,
     operator,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor, compact
 
 _IN_FORMULAS = Trait.KEEPS_SHAPE | Trait.IN_FORMULAS
@@ -105,7 +105,7 @@ def _extreme(context: OperatorContext, operands: Sequence[Value], least: bool) -
 def _one_number(constant: Tensor) -> float:
     values = np.unique(compact(constant.whole()).astype(np.float64))
     if len(values) > 1:
-        raise NetcapError(f"tensor {constant.name!r} holds several limits", "netcap reads one limit for all entries.")
+        raise Unreadable(f"tensor {constant.name!r} holds several limits", "netcap reads one limit for all entries.")
     return float(values[0])
 
 
@@ -140,7 +140,7 @@ def selu(
 @operator("Celu", Trait.KEEPS_SHAPE)
 def celu(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     if alpha <= 0:
-        raise NetcapError(f"with alpha = {alpha:g}, its slope has no bound", "netcap reads a positive alpha.")
+        raise Unreadable(f"with alpha = {alpha:g}, its slope has no bound", "netcap reads a positive alpha.")
     return context.builder.activation(x, activations.Celu(np.array(alpha)))
 
 

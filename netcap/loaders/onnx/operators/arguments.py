@@ -8,6 +8,7 @@ import numpy as np
 
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError, listed
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 
 Integers = Tensor | Array | Sequence[int] | None
@@ -47,7 +48,7 @@ def axes_of(axes: Integers, rank: int) -> list[int]:
 
 def one_of(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
-        raise NetcapError(f"{name} = {value!r} is not supported", f"netcap handles: {listed(choices, 10)}.")
+        raise Unreadable(f"{name} = {value!r} is not supported", f"netcap handles: {listed(choices, 10)}.")
 
 
 def flag(name: str, value: int) -> bool:
@@ -56,4 +57,4 @@ def flag(name: str, value: int) -> bool:
 
 
 def training_refusal() -> NetcapError:
-    return NetcapError("it was exported in training mode", "Export for inference: in PyTorch, call model.eval() first.")
+    return Unreadable("it was exported in training mode", "Export for inference: in PyTorch, call model.eval() first.")

@@ -31,6 +31,7 @@ from netcap.loaders.onnx.operators.table import (
     operator,
 )
 from netcap.loaders.onnx.operators.tabular import table_lookup
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape
 from netcap.weights.tensors import Array, Tensor, compact
 
@@ -77,7 +78,7 @@ def _fold_slice(
 ) -> Array:
     for end, (axis, kept) in zip(integers(ends), _slices(x.shape, starts, ends, axes, steps), strict=True):
         if kept.step < 0 and end in (2**31 - 1, 2**63 - 1):
-            raise NetcapError("runtimes disagree on a backward slice up to the largest integer", "End it below 0.")
+            raise Unreadable("runtimes disagree on a backward slice up to the largest integer", "End it below 0.")
         x = x[(slice(None),) * axis + (slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step),)]
     return x
 

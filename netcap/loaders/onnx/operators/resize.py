@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netcap import limits
-from netcap.errors import NetcapError, ShapeError
+from netcap.errors import ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
 from netcap.loaders.calls import Trait
@@ -23,6 +23,7 @@ from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     operator,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 
 # A coordinate this near to a half is a tie, which only the rounding of the scale has moved.
@@ -61,7 +62,7 @@ class _ResizedAxis:
                 return (x + 0.5) / scale
             case "align_corners":
                 if not math.isclose(self.size * self.scale, self.count, rel_tol=1e-6):
-                    raise NetcapError("runtimes disagree on align_corners where the size is rounded", _GIVE_SIZES)
+                    raise Unreadable("runtimes disagree on align_corners where the size is rounded", _GIVE_SIZES)
                 return np.asarray(x * (self.size - 1) / max(self.count - 1, 1))
             case "pytorch_half_pixel" if self.count == 1:
                 return x
@@ -91,7 +92,7 @@ class _ResizedAxis:
         np.add.at(merged, (np.arange(self.count)[:, None], clamped - clamped[:, :1]), weights)
         merged /= merged.sum(axis=1, keepdims=True)
         if not np.isfinite(merged).all():
-            raise NetcapError("an output reads no input", "Export the model with other interpolation settings.")
+            raise Unreadable("an output reads no input", "Export the model with other interpolation settings.")
         return Taps(np.where(merged != 0, clamped[:, :1] + np.arange(2 * reach), PADDING), merged)
 
 
@@ -131,7 +132,7 @@ def _resized(
     context.builder.check_size(tuple(axes[axis].count if axis in axes else size for axis, size in enumerate(x.shape)))
     context.builder.check_axes(each.count for each in changed.values())
     if any(each.count == each.size for each in changed.values()):
-        raise NetcapError("runtimes disagree on a scale that leaves the size as it is", _GIVE_SIZES)
+        raise Unreadable("runtimes disagree on a scale that leaves the size as it is", _GIVE_SIZES)
     return context.builder.stencil(x, {axis: taps(each) for axis, each in changed.items()})
 
 
@@ -187,7 +188,7 @@ def resize(
     if mode == "nearest":
         return _resized(context, x, resized, lambda axis: axis.nearest(coordinate_transformation_mode, nearest_mode))
     if coordinate_transformation_mode == "tf_half_pixel_for_nn":
-        raise NetcapError("tf_half_pixel_for_nn is only for the mode nearest", "Export the model with half_pixel.")
+        raise Unreadable("tf_half_pixel_for_nn is only for the mode nearest", "Export the model with half_pixel.")
     cubic = cubic_coeff_a if mode == "cubic" else None
     options = flag("antialias", antialias), flag("exclude_outside", exclude_outside)
     return _resized(

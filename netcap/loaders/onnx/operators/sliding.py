@@ -18,6 +18,7 @@ from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     operator,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import RearrangedTensor, Tensor
 
 Sizes = Sequence[int] | None
@@ -42,13 +43,13 @@ def _windows(x: Node, kernel: Sequence[int], sliding: Mapping[str, Any]) -> list
         raise ShapeError(f"a kernel of shape {list(kernel)} does not fit an input of shape {list(x.shape)}")
     pads = _per_axis("pads", sliding.get("pads"), 2 * count, 0)
     if auto_pad not in ("", "NOTSET") and any(pads):
-        raise NetcapError("it has both pads and auto_pad", _EXPLICIT_PADS)
+        raise Unreadable("it has both pads and auto_pad", _EXPLICIT_PADS)
     strides, dilations = (_per_axis(name, sliding.get(name), count, 1) for name in ("strides", "dilations"))
     return [Window(kernel[i], strides[i], dilations[i], pads[i], pads[count + i]) for i in range(count)]
 
 
 def _stride_refusal() -> NetcapError:
-    return NetcapError("runtimes disagree on auto_pad for a stride above the kernel", _EXPLICIT_PADS)
+    return Unreadable("runtimes disagree on auto_pad for a stride above the kernel", _EXPLICIT_PADS)
 
 
 def _padded(window: Window, size: int, auto_pad: str) -> Window:
@@ -130,7 +131,7 @@ def _pool_windows(x: Node, kernel: Sequence[int], sliding: Mapping[str, Any], ce
     windows = dict(enumerate(_windows(x, kernel, sliding), start=2))
     ceil, auto_pad = flag("ceil_mode", ceil_mode), sliding.get("auto_pad", "")
     if auto_pad in _SAME and any(window.span > window.kernel for window in windows.values()):
-        raise NetcapError("runtimes disagree on auto_pad for a dilated pool", _EXPLICIT_PADS)
+        raise Unreadable("runtimes disagree on auto_pad for a dilated pool", _EXPLICIT_PADS)
     return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
 
 
@@ -163,7 +164,7 @@ def average_pool(
     counted = flag("count_include_pad", count_include_pad)
     # PyTorch and onnxruntime never count what ceil_mode adds. For a dilated window, onnx's own test cases do.
     if counted and any(each.dilation > 1 and each.overhangs(x.shape[axis]) for axis, each in windows.items()):
-        raise NetcapError("runtimes disagree on count_include_pad with ceil_mode and dilations", _EXPLICIT_PADS)
+        raise Unreadable("runtimes disagree on count_include_pad with ceil_mode and dilations", _EXPLICIT_PADS)
     return context.builder.stencil(
         x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()}
     )

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from netcap.errors import NetcapError, ShapeError
+from netcap.errors import ShapeError
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Concat, Input, Reshape, Role, Take, Transpose
@@ -23,6 +23,7 @@ from netcap.loaders.onnx.operators.table import (
     define,
     operator,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import ArrayTensor, RearrangedTensor, Tensor
 
 # A ZipMap only puts labels on scores.
@@ -69,7 +70,7 @@ def _entries(x: Node) -> Hashable:
             case _ if node.role is Role.VIEW:
                 steps.append(node)
             case _:
-                raise NetcapError(
+                raise Unreadable(
                     "its indices are computed, and not entries of an input",
                     "Compute them outside the model, and export it with the indices as an input.",
                 )
@@ -120,7 +121,7 @@ def one_hot_encoder(
     if cats_int64s and cats_strings:
         raise ShapeError("it has both numbers and strings as categories")
     if max(map(abs, cats_int64s), default=0) >= 2**53:
-        raise NetcapError("a category is too large to tell from its neighbours", "Number the categories from 0.")
+        raise Unreadable("a category is too large to tell from its neighbours", "Number the categories from 0.")
     categories = np.array(cats_int64s or [context.strings[each] for each in cats_strings], np.int64)
     refused_by = None if flag("zeros", zeros) else f"the encoder at {context.outputs[0]!r}"
     return _encoded(context, x, OneHot(categories, False, refused_by, bool(cats_strings)))
@@ -138,7 +139,7 @@ def imputer(
 ) -> Node:
     if imputed_value_int64s or not math.isnan(replaced_value_float):
         replaced = replaced_value_int64 if imputed_value_int64s else replaced_value_float
-        raise NetcapError(
+        raise Unreadable(
             f"it replaces the number {replaced:g}, so the network jumps there",
             "Mark missing values as NaN, or fill them in outside the model.",
         )

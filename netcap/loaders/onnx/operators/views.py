@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from netcap.errors import NetcapError, ShapeError
+from netcap.errors import ShapeError
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.file import is_float
@@ -27,6 +27,7 @@ from netcap.loaders.onnx.operators.table import (
     define,
     operator,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 
 _RESHAPE = Trait.VIEW | Trait.RESHAPE | Trait.COMMUTES | Trait.ANY_TYPE
@@ -43,7 +44,7 @@ def _fold_cast(
     if target == x.dtype:
         return x
     if x.dtype.hasobject or target.hasobject or "e8m0" in target.name or (is_narrow_integer and is_float(x.dtype)):
-        raise NetcapError(f"netcap does not fold a cast from {x.dtype} to {target}", FOLD_FIRST)
+        raise Unreadable(f"netcap does not fold a cast from {x.dtype} to {target}", FOLD_FIRST)
     if x.dtype.kind not in "biuf" or x.itemsize == 1:
         x = x.astype(np.float32 if is_float(x.dtype) else np.int64)
     if is_float(target) and target.itemsize == 1:
@@ -52,7 +53,7 @@ def _fold_cast(
     if is_float(x.dtype) and target.kind in "iu":
         whole, held = np.trunc(x.astype(np.float64)), np.iinfo(target)
         if not ((whole >= held.min) & (whole < held.max + 1.0)).all():
-            raise NetcapError(f"a value lies outside {target}, and runtimes disagree on its cast", FOLD_FIRST)
+            raise Unreadable(f"a value lies outside {target}, and runtimes disagree on its cast", FOLD_FIRST)
     return x
 
 

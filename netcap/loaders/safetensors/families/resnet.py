@@ -11,6 +11,7 @@ from netcap.loaders.safetensors.advice import GIVE_A_GRAPH
 from netcap.loaders.safetensors.architecture import Architecture, Step
 from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
+from netcap.loaders.unreadable import Unreadable
 from netcap.options import parse_shape
 
 Build = Callable[[Store, Config], Architecture]
@@ -19,7 +20,7 @@ Pair = tuple[str, str]
 
 
 def variant_refusal(what: str) -> NetcapError:
-    return NetcapError(f"config.json describes a variant that netcap does not know: {what}", GIVE_A_GRAPH)
+    return Unreadable(f"config.json describes a variant that netcap does not know: {what}", GIVE_A_GRAPH)
 
 
 class Blueprint:

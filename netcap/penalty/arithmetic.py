@@ -26,6 +26,10 @@ def add_bias(mass: Tensor, bias: Tensor, p: float) -> Tensor:
     return torch.logaddexp(mass, log_power(bias, p))
 
 
+def largest_size(x: Tensor) -> Tensor:
+    return x.abs().max()
+
+
 def uniform(zero: Tensor, value: float, shape: Shape) -> Tensor:
     return (zero + value).expand(shape)
 

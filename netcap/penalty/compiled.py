@@ -110,5 +110,6 @@ def _require_agreement(own: float, analyzed: float) -> None:
     if own != analyzed and not abs(own - analyzed) <= _TOLERANCE:
         raise NetcapError(
             f"the penalty has lost track of a tensor: it gives ln phi = {own:.6g}, and analyze {analyzed:.6g}",
-            "Let forward compute with the parameters and buffers themselves, and not with numbers taken from them.",
+            "Let forward compute with the parameters and buffers themselves, and not with numbers taken from them. "
+            "Keep a learned factor outside an activation's formula: write a * silu(x), not a * x * sigmoid(x).",
         )

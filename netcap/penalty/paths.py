@@ -75,6 +75,9 @@ class _PrimitiveRules:
                 return _Arriving(reduce(partial(step, torch.logaddexp), [x.mass for x in inputs]), bias)
             case primitives.Maximum():
                 return _Arriving(reduce(partial(step, torch.logaddexp), map(self.unit_mass, inputs)))
+            case primitives.Gate():
+                weight = step(arithmetic.largest_size, self._ends(node.inputs[1]))
+                return _Arriving(step(arithmetic.weigh, self.unit_mass(inputs[0]), weight, p=self.p))
             case primitives.MaxPool():
                 return self._stencil(node, node.operation, _Arriving(self.unit_mass(inputs[0])))
             case primitives.Stencil():
@@ -82,6 +85,18 @@ class _PrimitiveRules:
             case Convolution():
                 return self._convolution(node, node.operation, inputs[0])
         raise TypeError(f"the penalty has no rule for {node}")
+
+    def _ends(self, factor: Node) -> TorchStep:
+        """The values of a gate's factor a · sigmoid + b where the sigmoid is 0 and 1. Training may change a and b."""
+        if isinstance(factor.operation, primitives.Activation):
+            return self.leaves.of_array(np.array([0.0, 1.0]))
+        ends = self._ends(factor.inputs[0])
+        if isinstance(affine := factor.operation, primitives.Affine):
+            if affine.scale is not None:
+                ends = step(torch.mul, ends, self.parameters.scale(factor, affine.scale))
+            if affine.shift is not None:
+                ends = step(torch.add, ends, self.parameters.shift(factor, affine.shift))
+        return ends
 
     def _uniform(self, value: float, node: Node) -> TorchStep:
         return step(arithmetic.uniform, self.leaves.wide_zero, value=value, shape=node.shape)

@@ -265,6 +265,14 @@ def test_a_parameter_that_the_export_took_for_a_number_is_found(model):
         netcap.PathNorm(model.append(Scaled()), SHAPE)
 
 
+def test_a_parameter_that_became_part_of_an_activation_is_found(model):
+    model[2] = Function(lambda own, x: own.a * x * x.sigmoid(), a=torch.tensor(1.0))
+    with pytest.raises(NetcapError, match=r"lost track of a tensor.* a \* silu\(x\)"):
+        netcap.PathNorm(model, SHAPE)
+    model[2].function = lambda own, x: own.a * nn.functional.silu(x)
+    check_derived_weights(model)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -57,6 +57,64 @@ def test_the_closed_form_of_a_network_with_a_skip():
     assert [*model.hidden.grad, model.bias.grad, model.out.grad] == pytest.approx([2, -2, 2, 5])
 
 
+@pytest.mark.usefixtures("older_exporter")
+def test_a_dense_chain_is_its_absolute_weights_run_on_ones():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Linear(7, 6), nn.ReLU(), nn.Linear(6, 2))
+    absolute = {name: each.abs() for name, each in model.named_parameters()}
+    expected, value = torch.func.functional_call(model, absolute, torch.ones(5)).sum(), netcap.PathNorm(model, (1, 5))()
+    torch.testing.assert_close(value, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, [*model.parameters()]) for each in (value, expected)))
+
+
+# Each factor of a gate, and the most that its size can be while own.a is 3.
+FACTORS = {
+    "sigmoid": (lambda own, z: z.sigmoid(), 1),
+    "complement": (lambda own, z: 1 - z.sigmoid(), 1),
+    "spelled out": (lambda own, z: functional.relu6(z + 3) / 6, 1),
+    "signed": (lambda own, z: 2 * z.sigmoid() - 5, 5),
+    "learned scale": (lambda own, z: own.a * z.sigmoid(), 3),
+    "learned shift": (lambda own, z: functional.hardsigmoid(z) / 2 + own.a.square(), 9.5),
+    "learned temperature": (lambda own, z: (own.a * z).sigmoid(), 1),
+}
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("name", FACTORS)
+def test_a_gate_counts_as_wide_open(name):
+    factor, widest = FACTORS[name]
+    parts = {"u": nn.Linear(2, 3), "g": nn.Linear(2, 3), "a": torch.tensor([0.25])}
+    model = Function(lambda own, x: own.u(x) * factor(own, own.g(x)), **parts)
+    penalty = netcap.PathNorm(model, (1, 2), p=2)
+    nn.init.constant_(model.a, 3)
+    assert penalty().item() == pytest.approx(widest * torch.cat([model.u.weight.ravel(), model.u.bias]).norm().item())
+    assert_agrees(penalty, model, (1, 2), p=2)
+    assert_gradient_is_the_slope(penalty, model.double())
+    assert model.g.weight.grad is None
+
+
+SINGLE_NUMBERS = {
+    "after a relu": lambda own, z: own.a * z.relu() + own.b,
+    "inside a tanh": lambda own, z: own.b * (own.a * z).tanh(),
+    "swish": lambda own, z: z * (own.a * z).sigmoid(),
+    "scaled silu": lambda own, z: own.a * (z * z.sigmoid()),
+    "leak": lambda own, z: z.relu() - own.a * (-z).relu(),
+    "larger of two": lambda own, z: torch.maximum(z, own.a * z),
+    "limit": lambda own, z: torch.minimum(z.relu(), own.a),
+    "softplus": lambda own, z: (1 + (own.a * z).exp()).log() / own.a,
+    "elu": lambda own, z: own.b * torch.where(z > 0, z, own.a * (z.exp() - 1)),
+}
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("name", SINGLE_NUMBERS)
+def test_a_learned_number_beside_an_activation(name):
+    torch.manual_seed(0)
+    parts = {"first": nn.Linear(2, 3), "last": nn.Linear(3, 1), "a": torch.tensor(0.5), "b": torch.tensor([1.0])}
+    model = Function(lambda own, x: own.last(SINGLE_NUMBERS[name](own, own.first(x))), **parts)
+    check_through_training(model, torch.randn(8, 2))
+
+
 def standardized(w):
     return (w - w.mean(1, keepdim=True)) / (w.var(1, keepdim=True) + 1e-5).sqrt()
 

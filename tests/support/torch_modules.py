@@ -53,6 +53,26 @@ def _block(rng, channels):
     )
 
 
+def _gated_block(rng, channels):
+    """It keeps the shape too."""
+    sigmoid = rng.choice([nn.Sigmoid, nn.Hardsigmoid])()
+    parts = {"conv": _convolution(rng, channels, channels), "sigmoid": sigmoid}
+    excite = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, 2, 1), nn.ReLU(), nn.Conv2d(2, channels, 1))
+
+    def highway(own, x):
+        gate = own.sigmoid(own.gate(x))
+        return gate * own.conv(x).tanh() + (1 - gate) * x
+
+    return rng.choice(
+        [
+            Function(lambda own, x: own.conv(x) * own.sigmoid(own.gate(x)), gate=excite, **parts),
+            Function(lambda own, x: 2 * own.sigmoid(own.gate(x)) * x, gate=nn.Conv2d(channels, 1, 1), sigmoid=sigmoid),
+            Function(highway, gate=nn.Conv2d(channels, channels, 1), **parts),
+            nn.Sequential(nn.Conv2d(channels, 2 * channels, 1), nn.BatchNorm2d(2 * channels), nn.GLU(1)),
+        ]
+    )
+
+
 def random_module(seed):
     """A module, and a batch of its inputs: images, or tokens that it looks up."""
     rng = random.Random(seed)
@@ -65,6 +85,8 @@ def random_module(seed):
     pool, features = rng.choice([(nn.AdaptiveAvgPool2d(1), 4), (nn.MaxPool2d(2), 36), (nn.Identity(), 4 * SIDE**2)])
     head = rng.choice([nn.Identity(), nn.Softmax(1)])
     blocks = [_block(rng, 4) for _ in range(3)]
+    if rng.random() < 0.5:
+        blocks.insert(rng.randrange(4), _gated_block(rng, 4))
     return nn.Sequential(stem, *blocks, pool, nn.Flatten(), nn.Linear(features, 3), head), x
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -72,8 +72,7 @@ class LiveConstants:
 
     def applied(self, operator: str, inputs: Sequence[str], settings: dict[str, Any]) -> TorchStep:
         """An operator on constants. An input without a name is left out."""
-        given = [self.get(name) for name in inputs if name]
-        return step(_call, *given, operator=FUNCTIONS[operator], present=[*map(bool, inputs)], settings=settings)
+        return step(FUNCTIONS[operator], *(self.get(name) if name else step(_left_out) for name in inputs), **settings)
 
     def _moved(self, call: Call) -> list[TorchStep]:
         """The loader runs the operator on the entries' positions, which shows where each entry goes."""
@@ -101,11 +100,8 @@ class LiveConstants:
             self.guards.append(step(_require_equal, self.get(name), expected, fault=fault))
 
 
-def _call(
-    *given: torch.Tensor, operator: Callable[..., torch.Tensor], present: Sequence[bool], settings: dict[str, Any]
-) -> torch.Tensor:
-    remaining = iter(given)
-    return operator(*(next(remaining) if is_given else None for is_given in present), **settings)
+def _left_out() -> None:
+    return None
 
 
 def _require_equal(now: torch.Tensor, expected: torch.Tensor, fault: str) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The ONNX operators that compute weights from a module's tensors, in PyTorch.
+"""In PyTorch, the ONNX operators with which its exporters compute weights from a module's tensors.
 
 Each takes the operator's inputs in order, with None for one that is left out, and its attributes as keywords.
 """
@@ -27,14 +27,6 @@ def rearrange(positions: Tensor, *sources: Tensor) -> Tensor:
     return torch.cat([sources[0].new_zeros(1), *(source.reshape(-1) for source in sources)])[positions]
 
 
-def _join(function: Callable[[Tensor, Tensor], Tensor], *operands: Tensor) -> Tensor:
-    return reduce(function, operands)
-
-
-def _mean(*operands: Tensor) -> Tensor:
-    return reduce(torch.add, operands) / len(operands)
-
-
 def _divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
 
@@ -61,10 +53,6 @@ def _product(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
     return kept if keepdim else kept.squeeze(dim)
 
 
-def _sum_of_squares(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
-    return x.square().sum(dim, keepdim)
-
-
 def _reduce(
     function: Callable[..., Tensor],
     x: Tensor,
@@ -85,10 +73,6 @@ def _position(find: Callable[..., Tensor], x: Tensor, *, axis: int = 0, keepdims
 def _running_sum(x: Tensor, *, axes: Sequence[int], exclusive: int = 0, reverse: int = 0) -> Tensor:
     sums = x.flip(axes).cumsum(*axes).flip(axes) if reverse else x.cumsum(*axes)
     return sums - x if exclusive else sums
-
-
-def _normalize(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    return functional.normalize(x, p, axis, torch.finfo(x.dtype).tiny)
 
 
 def _softmax(x: Tensor, *, axis: int = -1) -> Tensor:
@@ -137,7 +121,6 @@ ALONG_AXES: dict[str, Callable[..., Tensor]] = {
     "ReduceMin": partial(_reduce, torch.amin),
     "ReduceProd": partial(_reduce, _product),
     "ReduceSum": partial(_reduce, torch.sum),
-    "ReduceSumSquare": partial(_reduce, _sum_of_squares),
 }
 
 _NAMESAKES = "Abs Add Ceil Cos Erf Exp Floor Greater Less Log MatMul Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin"
@@ -158,14 +141,11 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Identity": _same,
     "LeakyRelu": _leaky_relu,
     "LessOrEqual": torch.le,
-    "LpNormalization": _normalize,
-    "Max": partial(_join, torch.maximum),
-    "Mean": _mean,
-    "Min": partial(_join, torch.minimum),
+    "Max": torch.maximum,
+    "Min": torch.minimum,
     "Mod": _remainder,
     "QuantizeLinear": _quantize,
     "Softmax": _softmax,
     "Softplus": functional.softplus,
     "Sqrt": _square_root,
-    "Sum": partial(_join, torch.add),
 }

@@ -17,11 +17,11 @@ from netcap.weights.tensors import Array
 class TorchStep:
     """An operation, with the steps whose results it takes. One without a function is given from outside."""
 
-    function: Callable[..., torch.Tensor] | None = None
+    function: Callable[..., Any] | None = None
     arguments: tuple[TorchStep, ...] = ()
 
 
-def step(function: Callable[..., torch.Tensor], *arguments: TorchStep, **settings: Any) -> TorchStep:
+def step(function: Callable[..., Any], *arguments: TorchStep, **settings: Any) -> TorchStep:
     return TorchStep(partial(function, **settings), arguments)
 
 

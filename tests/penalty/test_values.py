@@ -133,6 +133,9 @@ WEIGHTS = {
     "moved": lambda w: torch.cat([w.triu()[2:], functional.pad(w.T[[1, 0], 1:], (1, 0), value=0.5)]).flip(1),
     "thresholded": lambda w: torch.where(w.abs() > 0.5, w, functional.leaky_relu(w)).cumsum(1),
     "scattered": scattered,
+    "periodic": lambda w: w % 0.75 + w.fmod(0.5) + w.sin() * w.cos() + w.prod(1, keepdim=True),
+    "binary": lambda w: w.sign() * w.abs().mean() + w.round() + w.floor() - w.ceil(),
+    "bounded": lambda w: torch.maximum(w, w.T) - torch.minimum(w, w.T).clamp(max=0.5) * w.norm(1, 1),
     "repeated": lambda w: w[0].expand(4, 4) + w[:2, :2].repeat(2, 2),
 }
 
@@ -147,8 +150,9 @@ def test_a_weight_that_forward_computes(name):
 
 def test_every_operator_that_is_folded_has_a_rule_or_no_gradient():
     without_gradient = {"Constant", "ConstantOfShape", "EyeLike", "NonZero", "Range", "Shape", "Size"}
+    never_exported = {"LpNormalization", "Mean", "ReduceSumSquare", "Sum"}
     folded = {name for name, record in OPERATORS.items() if record.folds}
-    assert folded - {*FUNCTIONS, *MOVES, "Cast", "CastLike"} == without_gradient
+    assert folded - {*FUNCTIONS, *MOVES, "Cast", "CastLike"} == without_gradient | never_exported
 
 
 USES = {

@@ -235,6 +235,12 @@ def test_a_weight_that_is_not_registered_is_refused_by_name(model):
         netcap.PathNorm(model, SHAPE)
 
 
+def test_a_weight_in_a_numpy_array_is_refused():
+    model = Function(lambda own, x: x @ torch.from_numpy(own.loose), loose=torch.randn(4, 2).numpy())
+    with pytest.raises(NetcapError, match=r"of shape \[4, 2\] that is no registered"):
+        netcap.PathNorm(model, SHAPE)
+
+
 def test_a_layer_in_a_plain_list_is_refused_by_name():
     model = Function(lambda own, x: own.layers[0](x), layers=[nn.Linear(4, 1)])
     with pytest.raises(NetcapError, match=r"'layers\[0\]\.weight' that is no registered"):

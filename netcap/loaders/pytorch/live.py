@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from netcap.errors import NetcapError
+from netcap.errors import ARCH_NONE, NetcapError, NoGraph
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx import load_with_lowering
 from netcap.loaders.onnx.lowering import Lowering
@@ -15,7 +15,7 @@ from netcap.loaders.pytorch.comparison import compare_with_export
 from netcap.loaders.pytorch.export import export, silenced
 from netcap.loaders.pytorch.inputs import input_shapes, zero_inputs
 from netcap.loaders.pytorch.stand_ins import ONE_AT_A_TIME, borrowed, fill
-from netcap.options import Options
+from netcap.options import Options, Shape
 from netcap.weights.tensors import Tensor
 
 
@@ -36,9 +36,9 @@ def load_module(module: Any, options: Options, weights: Mapping[str, Tensor] | N
     own = module.state_dict()
     reading = read_module(module, options, lambda lent: fill(lent, weights, list(own)))
     # A weight that training changes, or a view of one, would have kept its present values.
-    storages = {each.untyped_storage().data_ptr() for each in (*module.parameters(), *module.buffers())}
+    storages = [each.untyped_storage() for each in (*module.parameters(), *module.buffers())]
     for tensor in reading.unregistered:
-        if tensor.requires_grad or tensor.untyped_storage().data_ptr() in storages:
+        if tensor.requires_grad or any(0 <= tensor.data_ptr() - each.data_ptr() < each.nbytes() for each in storages):
             raise NetcapError(
                 f"the module reads a tensor {watching.name_of(tensor, module)} that its state_dict() does not set",
                 "Register it as a parameter or a buffer, or give a copy of the module itself.",
@@ -54,7 +54,7 @@ def read_module(module: Any, options: Options, change: Callable[[Any], None] = l
         with silenced(), borrowed(module) as lent:
             change(lent)
             with borrowed(lent) as trial:
-                zeros = zero_inputs(trial, shapes)
+                zeros = _traceable_inputs(trial, shapes)
                 unregistered = watching.watch_forward(trial, list(zeros.values()))
             if any(id(tensor) in places for tensor in unregistered):
                 watching.redirect_references(lent, places)
@@ -64,3 +64,14 @@ def read_module(module: Any, options: Options, change: Callable[[Any], None] = l
     notes = (note, *warnings, *model.notes)
     model = replace(model, format="pytorch", notes=notes, warnings=(*warnings, *model.warnings))
     return ModuleReading(model, lowering, [tensor for tensor in unregistered if id(tensor) not in places])
+
+
+def _traceable_inputs(module: Any, shapes: Mapping[str, Shape]) -> dict[str, Any]:
+    try:
+        return zero_inputs(module, shapes)
+    except NetcapError as error:
+        # A wrong shape raises none of these.
+        if isinstance(error.__cause__, TypeError | KeyError | AttributeError | NotImplementedError):
+            remedy = f"{error.remedy} If forward takes more than tensors, wrap it in a module that takes only those."
+            raise NoGraph(error.cause, f"{remedy} {ARCH_NONE}") from error
+        raise

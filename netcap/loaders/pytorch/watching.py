@@ -15,6 +15,8 @@ from netcap.loaders.pytorch.running import tensors_in
 # By the id of each registered tensor, the submodule that holds it, and its name there.
 Places = Mapping[int, tuple[Any, str]]
 
+_POOL_ARGUMENTS = ("input", "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
+
 
 def _intercepting(handle: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]) -> Any:
     """A context in which PyTorch's functions go to `handle`, with their arguments and keywords."""
@@ -29,13 +31,15 @@ def _intercepting(handle: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 def watch_forward(module: Any, inputs: Sequence[Any]) -> list[Any]:
     """Refuses a forward pass that an export would get wrong. Returns the unregistered tensors that it reads.
 
-    Those are the tensors that two passes both read, and that are no parameters or buffers of the module.
+    Those are the tensors and numpy arrays that two passes both read, and that are no parameters or buffers.
     """
     first, second = _Watcher(module, inputs), _Watcher(module, inputs)
     if first.fault:
         raise first.fault
     registered = {id(tensor) for tensor in (*module.parameters(), *module.buffers())}
-    return [tensor for key, tensor in first.read.items() if key in second.read and key not in registered]
+    kept = [tensor for key, tensor in first.read.items() if key in second.read]
+    kept += [tensor for address, tensor in first.arrays.items() if address in second.arrays]
+    return [tensor for tensor in kept if id(tensor) not in registered]
 
 
 class _Watcher:
@@ -43,11 +47,15 @@ class _Watcher:
 
     def __init__(self, module: Any, inputs: Sequence[Any]) -> None:
         self.read, self.data_aliases = WeakValueDictionary[int, Any](), WeakValueDictionary[int, Any]()
+        # Those that lie in numpy's memory, by their addresses: from_numpy makes a new tensor at each pass.
+        self.arrays: dict[int, Any] = {}
         self.fault: NoGraph | None = None
         copies = [x.clone() for x in inputs]
         with _intercepting(self._call):
             outputs = module(*copies)
         self._reads(outputs)
+        if not any(tensors_in(outputs)):
+            self.fault = NoGraph("the module returns no tensor", f"Let forward return its scores. {ARCH_NONE}")
 
     def _call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         torch = sys.modules["torch"]
@@ -64,8 +72,16 @@ class _Watcher:
     def _reads(self, values: Any) -> None:
         for _, tensor in tensors_in(values):
             self.read[id(tensor)] = tensor
+            if _is_from_numpy(tensor):
+                self.arrays[tensor.data_ptr()] = tensor
             if id(tensor) in self.data_aliases:
                 self.fault = _through_data()
+
+
+def _is_from_numpy(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    return is_plain and not tensor.untyped_storage().resizable()
 
 
 def _through_data() -> NoGraph:
@@ -87,10 +103,11 @@ def _dropped_argument(function: Any, arguments: Sequence[Any], keywords: Mapping
         # The rows that were looked up have just been cut to the limit.
         if limit is not None and given["weight"].norm(given.get("norm_type", 2), dim=1).max() > 0.99 * limit:
             return _dropped("an embedding's max_norm", "Shorten its rows after each step instead, with renorm_().")
-    if function in (functional.avg_pool2d, functional.avg_pool3d) and arguments:
-        ones, rest = torch.ones_like(arguments[0]), arguments[1:]
-        others = {name: value for name, value in keywords.items() if name != "divisor_override"}
-        if not torch.equal(function(ones, *rest, **keywords), function(ones, *rest[:5], **others)):
+    # The module of an exported program calls it as avg_pool2d.default.
+    if (name := getattr(function, "__name__", "").removesuffix(".default")) in ("avg_pool2d", "avg_pool3d"):
+        given = {**dict(zip(_POOL_ARGUMENTS, arguments, strict=False)), **keywords}
+        pool = functools.partial(getattr(functional, name), **given | {"input": torch.ones_like(given["input"])})
+        if not torch.equal(pool(), pool(divisor_override=None)):
             return _dropped("an average pool's divisor_override", "Multiply a plain average by a constant instead.")
     return None
 

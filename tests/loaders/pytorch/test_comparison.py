@@ -41,6 +41,19 @@ def test_a_dropped_divisor_is_found_however_little_it_moves_the_output():
     assert_refused(model, (1, 1, 2, 2), "divisor_override")
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: functional.avg_pool2d(input=x, kernel_size=2, divisor_override=1),
+        lambda x: torch.ops.aten.avg_pool2d.default(x, [2, 2], [], [0, 0], False, True, 1),
+        lambda x: functional.avg_pool3d(x[None], (1, 2, 2), None, 0, False, True, 1),
+    ],
+    ids=["keywords", "exported", "three axes"],
+)
+def test_a_dropped_divisor_is_found_in_any_spelling(pool):
+    assert_refused(Around(lambda layer, x: 5 + 1e-9 * pool(x)), (1, 1, 2, 2), "divisor_override")
+
+
 @pytest.mark.usefixtures("each_exporter")
 @pytest.mark.parametrize("row", [0, 500])
 def test_max_norm_is_found_where_one_row_exceeds_it(row):
@@ -81,6 +94,42 @@ def test_a_module_that_differs_from_its_export_is_refused(function, batch):
 @pytest.mark.usefixtures("each_exporter")
 def test_a_module_whose_examples_interact_is_refused():
     assert_refused(Around(lambda layer, x: layer(x) - layer(x).mean(0)), (1, 4), "depends on the other examples")
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda layer, x: layer(x + x.amax(0)),
+        lambda layer, x: layer(x + x.flip(0)),
+        lambda layer, x: layer(x) / x.size(0),
+    ],
+    ids=["largest", "neighbour", "count"],
+)
+def test_other_ways_in_which_examples_interact(function):
+    assert_refused(Around(function), (1, 4), "depends on the other examples")
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda layer, x: layer(functional.layer_norm(x, [4])), "layer norm"),
+        (lambda layer, x: layer(functional.dropout(x, training=True)), "training mode"),
+        (lambda layer, x: x.flatten(), "depth 0"),
+        (lambda layer, x: torch.distributions.Categorical(logits=layer(x)), "returns no tensor"),
+        (lambda layer, x: layer(x.pixels), "takes more than tensors"),
+        (nn.ModuleList(), "takes more than tensors"),
+    ],
+)
+def test_a_valid_module_without_a_graph_is_told_of_arch_none(function, words):
+    assert_refused(Around(function), (1, 4), words)
+
+
+def test_a_wrong_shape_is_no_want_of_a_graph():
+    with pytest.raises(netcap.NetcapError, match="does not run") as refusal:
+        netcap.analyze(nn.Linear(4, 1), input_shape=(1, 5))
+    assert not isinstance(refusal.value, NoGraph)
 
 
 @pytest.mark.usefixtures("older_exporter")

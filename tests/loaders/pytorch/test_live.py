@@ -238,7 +238,7 @@ def phi_of(module, shape, **options):
 
 
 @pytest.mark.usefixtures("each_exporter")
-@pytest.mark.parametrize("orthogonal_map", ["matrix_exp", "householder"])
+@pytest.mark.parametrize("orthogonal_map", ["matrix_exp", "cayley", "householder"])
 def test_an_orthogonal_weight_is_measured(orthogonal_map):
     model = nn.utils.parametrizations.orthogonal(nn.Linear(3, 5), orthogonal_map=orthogonal_map)
     assert phi_of(model, (1, 3), p=2) == pytest.approx(3**0.5, rel=1e-5)
@@ -249,6 +249,23 @@ def test_a_call_among_cached_parametrizations_keeps_the_gradient():
     model = nn.utils.parametrizations.weight_norm(nn.Linear(3, 2))
     with nn.utils.parametrize.cached():
         assert phi_of(model, (1, 3)) == pytest.approx(model.parametrizations.weight().abs().sum().item())
+        model(torch.ones(1, 3)).sum().backward()
+    assert all(each.grad is not None for each in model.parameters())
+
+
+@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: netcap.analyze(model, data=(torch.eye(3), torch.tensor([0, 1, 0]))),
+        lambda model: netcap.PathNorm(model, (1, 3))(),
+    ],
+    ids=["data", "penalty"],
+)
+def test_other_calls_among_cached_parametrizations_keep_it_too(call):
+    model = nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2))
+    with nn.utils.parametrize.cached():
+        call(model)
         model(torch.ones(1, 3)).sum().backward()
     assert all(each.grad is not None for each in model.parameters())
 
@@ -306,6 +323,22 @@ def test_init_is_refused_where_it_does_not_reach_a_weight(keep):
     model = Indirect(keep)
     with pytest.raises(NetcapError, match=r"'kept\[0\]' that its state_dict\(\) does not set"):
         distance_after_one_change(model, model.kept[0])
+
+
+class ThroughNumpy(nn.Linear):
+    def __init__(self, keep):
+        super().__init__(2, 2)
+        self.row = keep(self.weight.detach().numpy()[1])
+
+    def forward(self, x):
+        return super().forward(x * torch.from_numpy(self.row))
+
+
+def test_init_is_refused_where_numpy_shares_a_weights_memory():
+    shared, apart = ThroughNumpy(lambda row: row), ThroughNumpy(np.ones_like)
+    with pytest.raises(NetcapError, match=r"that its state_dict\(\) does not set"):
+        distance_after_one_change(shared, shared.weight)
+    assert distance_after_one_change(apart, apart.weight) == pytest.approx(3)
 
 
 @pytest.mark.usefixtures("older_exporter")

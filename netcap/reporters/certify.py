@@ -15,6 +15,7 @@ from netcap.reporters.records import report_csv
 _HELD_OUT = (
     "With examples that had no part in training, --held-out gives a far tighter bound, for a network of any size."
 )
+_PENALTY = "a penalty on the path norm (netcap.PathNorm, for PyTorch)"
 
 
 class CertificateView(View[Report]):
@@ -78,27 +79,35 @@ def _terms(result: Certificate) -> Iterator[tuple[str, float, str]]:
         yield "margin loss", result.margin_loss, "examples that some network of the set may get wrong"
         yield "complexity", result.complexity, "what a description of this length could overfit"
         yield unlucky
-    # A vacuous path_norm asks for margins that no example has, which makes its complexity look small.
-    if result.method == "path_norm" and not result.vacuous:
+    if result.method == "path_norm" and _margins_count(result):
         yield "margin loss", result.margin_loss, "examples that are wrong, or right only narrowly"
         yield "complexity", result.complexity, "what networks of this path norm could overfit"
         yield unlucky
     yield "sample error", result.sample_error, f"on {examples}; not a term of the bound"
 
 
+def _margins_count(result: Certificate) -> bool:
+    """Otherwise path_norm asks for margins that no example has, which makes its complexity look small."""
+    return result.error_bound < 1
+
+
 def _advice(result: Certificate) -> Iterator[str]:
-    if result.sample_error >= result.constant_error:
-        yield "A network that beats the constant prediction on the sample itself. Check that x and y belong together."
+    learned = result.sample_error < result.constant_error
+    if not learned:
+        yield (
+            "A network that beats the constant prediction on the sample itself. Check that x and y belong together, "
+            "and that no penalty in training was too strong."
+        )
         if not result.examples_needed:
             return
     elif result.method == "held_out":
         yield "More held-out examples."
         return
     if result.examples_needed:
-        how = "does as well on them" if result.sample_error < result.constant_error else "gets them all right"
+        how = "does as well on them" if learned else "gets them all right"
         yield f"About {_rough(result.examples_needed)} examples, if the network {how}."
     if result.method == "path_norm":
-        yield "Training with a penalty on the path norm, which is too large for these margins; or --method cell."
+        yield f"{_penalty_advice(result)} Or --method cell."
     elif result.parameters_allowed:
         assert result.parameters is not None
         yield (
@@ -107,7 +116,18 @@ def _advice(result: Certificate) -> Iterator[str]:
         )
     elif not result.examples_needed:
         yield "A smaller network, or one with wider margins."
+    if result.method == "cell" and learned:
+        yield f"Training with {_PENALTY}. It drives most weights to 0, and suits --method path_norm at any width."
     yield _HELD_OUT
+
+
+def _penalty_advice(result: Certificate) -> str:
+    if _margins_count(result):
+        return (
+            f"Another strength of {_PENALTY}. A stronger one tends to lower the complexity, "
+            "and a weaker one the sample error, which is a part of the margin loss."
+        )
+    return f"Training with {_PENALTY}, or with a stronger one: the path norm is too large for these margins."
 
 
 def _rough(count: int) -> str:

@@ -138,6 +138,7 @@ def test_a_network_far_too_large_gets_advice_without_a_search(tmp_path, monkeypa
     assert result["parameters_allowed"] < 300 < result["parameters"] < result["examples_needed"]
     for words in ("more parameters than there are examples", "examples, if", "parameters other than 0", "--held-out"):
         assert words in text_of(*arguments)
+    assert "netcap.PathNorm" in text_of(*arguments)
 
 
 def test_the_examples_that_a_vacuous_cell_asks_for_are_enough():

@@ -48,6 +48,16 @@ def test_a_vacuous_result_shows_no_complexity_that_looks_small(tmp_path):
     text = command("certify", XOR, *data(tmp_path, x=X[:100], y=Y[:100]), *METHOD).stdout
     assert "Vacuous" in text
     assert "complexity" not in text
+    assert "netcap.PathNorm" in text
+
+
+def test_a_vacuous_result_shows_its_terms_where_the_margins_count(tmp_path):
+    arguments = data(tmp_path, x=X[:1000], y=Y[:1000])
+    result, text = certificate(XOR, *arguments), " ".join(command("certify", XOR, *arguments, *METHOD).stdout.split())
+    assert result["constant_error"] < result["error_bound"] < 1
+    assert f"margin loss {result['margin_loss']:.4f}" in text
+    assert f"complexity {result['complexity']:.4f}" in text
+    assert "Another strength of a penalty" in text
 
 
 def test_a_bound_above_the_constant_predictions_error_is_vacuous(tmp_path):

@@ -157,6 +157,10 @@ def window(net, x, low, high):
     return net.And(net.Greater(x, low), net.Less(x, high))
 
 
+def step(net, x, height, steepness):
+    return net.Mul(net.Erf(net.Mul(x, steepness)), height)
+
+
 def bump(net, x, position, steepness):
     return net.Exp(net.Mul(net.Pow(net.Sub(x, position), 2.0), -steepness))
 
@@ -168,6 +172,12 @@ def bump(net, x, position, steepness):
         lambda net, x: gelu_tanh(net, x, cubic=0.045),
         lambda net, x: net.Mul(x, net.Clip(net.Add(x, 3.01), 0.0, 6.0)),
         lambda net, x: net.Mul(x, net.Tanh(x)),
+        lambda net, x: net.Sub(silu(net, x), step(net, x, 3e-6, 1e9)),
+        lambda net, x: net.Sub(silu(net, x), step(net, x, 1e-25, 1e30)),
+        lambda net, x: net.Add(gelu(net, x), step(net, net.Add(x, 2.0), 1e-6, 1e7)),
+        lambda net, x: net.Add(log1p_exp(net, x), step(net, x, 1e-6, 1e9)),
+        lambda net, x: net.Div(net.Add(x, 1e-6), net.Add(net.Exp(net.Neg(x)), 1.0)),
+        lambda net, x: net.Where(net.Greater(x, 1.5), x, net.Where(net.Less(x, 1.5), net.Relu(x), -100.0)),
         lambda net, x: net.Min(x, net.Erf(x)),
         lambda net, x: net.Where(net.Greater(x, 5.0), x, net.Softplus(x)),
         lambda net, x: net.Where(net.Greater(x, 1e-4), x, 0.0),
@@ -198,6 +208,23 @@ def test_a_near_miss_of_silu_is_a_gate(near_miss):
     assert "gate" in found
     assert "silu" not in found
     assert_runs_like_onnxruntime(network(near_miss))
+
+
+@pytest.mark.parametrize("like", [lambda net, x: ints(0), lambda net, x: net.Shape(x), lambda net, x: net.Less(x, 0.0)])
+@pytest.mark.parametrize("last", [True, False])
+def test_a_cast_to_integers_inside_an_activation_is_not_dropped(like, last):
+    def truncated(net, x):
+        return net.CastLike(net.CastLike(x, like(net, x)), x)
+
+    with pytest.raises(NetcapError, match=r"a cast from float32|unsupported operators"):
+        graph_of(network(lambda net, x: net.Mul(truncated(net, x), net.Sigmoid(truncated(net, x))), last))
+
+
+def test_a_cast_like_a_float_stays_a_view_inside_an_activation():
+    assert kinds(network(lambda net, x: net.Mul(net.CastLike(x, x), net.Sigmoid(net.CastLike(x, 1.0))))) == [
+        "silu",
+        "linear",
+    ]
 
 
 @pytest.mark.parametrize(("kind", "gated"), [("hard_sigmoid", False), ("hard_swish", True)])

@@ -24,6 +24,10 @@ Range = tuple[Array | float, Array | float]
 # Every magnitude of float32 that matters, in steps of 2 %.
 _MAGNITUDES = np.exp(np.arange(math.log(1e-8), math.log(4e38), 0.02))
 GRID = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
+# Below those, down to the least float32, in factors of 2. Small weights may put all of a layer's inputs there.
+_TINY = 2.0 ** np.arange(-149, math.log2(_MAGNITUDES[0]))
+# A few times the relative rounding of float64.
+_NUDGE = 2.0**-49
 # Between two points of a fine grid, no term changes by more than this, or by this share if it is large.
 _SMALL_CHANGE = 0.25
 # The parts of a split, and the splits that take a step of 2 % below the spacing of float32.
@@ -100,20 +104,34 @@ class Formula:
         return np.asarray(~np.isfinite(results[-1]) & np.isinf([np.zeros(x.shape), *exponentials]).any(axis=0))
 
     @np.errstate(all="ignore")
-    def _results(self, x: Array, rounded: bool = False) -> list[Array]:
+    def noise(self, x: Array) -> Array:
+        """How far the rounding of float64 may move the result, which is far where terms cancel, as in exp(x) - 1."""
+        exact, total = self(x), np.zeros(x.shape)
+        for term, factor in product(self.terms, (1 - _NUDGE, 1 + _NUDGE)):
+            if term.operator != "Identity":
+                total += np.nan_to_num(np.abs(self._results(x, nudge=(term, factor))[-1] - exact), posinf=0.0)
+        return total
+
+    @np.errstate(all="ignore")
+    def _results(self, x: Array, rounded: bool = False, nudge: tuple[FormulaTerm, float] | None = None) -> list[Array]:
         results = [x]
         for term in self.terms:
             operands = [results[each.number] if isinstance(each, TermResult) else each for each in term.operands]
             function: Callable[..., Array] = (rounded and term.rounding) or term.function
-            results.append(np.asarray(function(*operands), np.float64))
+            values = np.asarray(function(*operands), np.float64)
+            results.append(values * nudge[1] if nudge and nudge[0] is term else values)
         return results
 
     def fine_grid(self) -> Array | None:
-        """Points so close that no step, kink or bump can hide between two of them, or None if it takes too many.
+        """Rising points, so close that no step, kink or bump can hide between two of them, or None if too many.
 
         A fixed grid would miss a narrow feature. Interval arithmetic shows between which points one could be.
         """
-        points, low, high = [GRID], GRID[:-1], GRID[1:]
+        # A comparison may single out the very number that it compares with.
+        constants = np.array([each for term in self.terms for each in term.operands if isinstance(each, float)])
+        further = np.concatenate([_TINY, constants[np.abs(constants) < GRID[-1]]])
+        grid = np.unique(np.concatenate([GRID, further, -further]))
+        points, low, high = [grid], grid[:-1], grid[1:]
         for _ in range(_SPLITS):
             coarse = self._may_hide_something(low, high)
             if sum(map(len, points)) + _PARTS * coarse.sum() > _MOST_POINTS:
@@ -121,7 +139,7 @@ class Formula:
             ends = np.linspace(low[coarse], high[coarse], _PARTS + 1, axis=1)
             low, high = ends[:, :-1].reshape(-1), ends[:, 1:].reshape(-1)
             points.append(low)
-        return np.concatenate(points)
+        return np.unique(np.concatenate(points))
 
     @np.errstate(all="ignore")
     def _may_hide_something(self, low: Array, high: Array) -> Array:
@@ -211,6 +229,7 @@ class TermReader:
 
     def _number(self, name: str, reader: Call) -> float | None:
         """The value that all entries of a constant have. Its shape may depend on an input's."""
+        was_cast = False
         while (tensor := self._known.if_foldable(name)) is None:
             writer = self._known.writer(name)
             if writer and writer.name == "ConstantOfShape":
@@ -221,7 +240,10 @@ class TermReader:
                 break
             if not writer or not (Trait.RESHAPE in writer.traits or writer.name in _REPEATING):
                 return None
-            name = writer.inputs[0]
+            # The last cast is to the reader's own type. An earlier one may be to integers.
+            if writer.name == "CastLike" and was_cast:
+                return None
+            name, was_cast = writer.inputs[0], was_cast or writer.name == "CastLike"
         if not 0 < tensor.size <= _LARGEST_CONSTANT or tensor.dtype.kind in "OUSc":
             return None
         values = compact(tensor.whole()).astype(np.float64)

@@ -18,6 +18,9 @@ _FAR = 1e30
 _LARGEST_SCALE = 1e4
 # Beyond this, exp(-x) is 0 beside 1, and exp(x) is still a float.
 _SATURATED = 500.0
+_FLOAT32_ROUNDING = 2.0**-24
+# A slope may leave the function's range of slopes by this many times the tolerance of the values.
+_SLOPE_TOLERANCES = 4
 _GATED = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
 # PyTorch's and Keras 3's, and ONNX's default, which Keras 2 has.
 _HARD_SIGMOIDS = [activations.HardSigmoid(np.array(alpha), np.array(0.5)) for alpha in (1 / 6, 0.2)]
@@ -50,24 +53,43 @@ def find_match(formula: Formula, tolerance: float) -> Match | None:
             points = formula.fine_grid()
             if points is None:
                 return None
-            if _fits(match, formula, points, formula(points), allowed):
+            if _fits_closely(match, formula, points, allowed):
                 return match
     return None
 
 
-def _fits(match: Match, formula: Formula, x: Array, values: Array, tolerance: float) -> bool:
+def _fits(
+    match: Match, formula: Formula, x: Array, values: Array, tolerance: float, noise: Array | None = None
+) -> bool:
+    """Without the noise of the values, this is only a quick first test."""
     if not all(1 / _LARGEST_SCALE <= scale <= _LARGEST_SCALE for scale in (match.before, match.after)):
         return False
-    expected = match.function(match.before * x)
+    expected, distance = match.function(match.before * x), np.abs(match.before * x)
     size = np.abs(expected)
     # Straight pieces have no unit of their own, so an error that is small beside 1 may still be another function.
     if not isinstance(match.function, activations.Rectifier | activations.Clip):
-        size = np.maximum(size, min(1.0, 1 / match.after))
+        # Where the function passes through 0, large weights after it would show an error of any fixed size.
+        shrinks = noise is not None and match.function(np.zeros(())) == 0
+        size = np.maximum(size, min(1.0, 1 / match.after) * (np.minimum(distance, 1.0) if shrinks else 1.0))
     if tolerance > TOLERANCE and match.function in _GATED:
         # With a rounded constant, a gate such as 0.996 + erf(x) never closes fully.
-        size = np.maximum(size, np.abs(match.before * x))
-    wrong = ~(np.abs(values / match.after - expected) <= tolerance * size)
+        size = np.maximum(size, distance)
+    allowed = tolerance * size + (0.0 if noise is None else noise / match.after)
+    wrong = ~(np.abs(values / match.after - expected) <= allowed)
     return wrong.mean() < 0.5 and bool(formula.overflows(x[wrong]).all())
+
+
+def _fits_closely(match: Match, formula: Formula, x: Array, tolerance: float) -> bool:
+    """Close values do not make close slopes: a step may be low and yet steep. The points must rise."""
+    values, noise = formula(x), formula.noise(x)
+    if not _fits(match, formula, x, values, tolerance, noise):
+        return False
+    # A jump that float32 rounds away, as at the threshold of PyTorch's softplus, is none.
+    blur = noise + _FLOAT32_ROUNDING * np.abs(values)
+    rise, run = np.diff(values), np.diff(x) * match.before * match.after
+    slack = blur[:-1] + blur[1:] + _SLOPE_TOLERANCES * tolerance * match.function.largest_slope * run
+    least, largest = match.function.slopes
+    return not ((rise < least * run - slack) | (rise > largest * run + slack))[np.isfinite(rise)].any()
 
 
 def _candidates(formula: Formula) -> Iterator[Match]:

@@ -64,19 +64,30 @@ class Run:
             orders[call.outputs[0]] = () if list(order) == sorted(order) else order
         return orders[self.calls[-1].outputs[0]]
 
+    def _casts(self, names: Names) -> list[Call]:
+        """Takes the root through each CastLike and back. Only the lowering knows if one is to integers, and refuses."""
+        casts, x = list[Call](), self.root
+        for call in (call for call in self.calls if call.name == "CastLike"):
+            for like in (call.inputs[1], self.root):
+                casts.append(replace(call, inputs=(x, like), outputs=(names.after(call.outputs[0]),)))
+                x = casts[-1].outputs[0]
+        return casts
+
     def replacement(self, formula: Formula, match: Match, computed: Collection[str], names: Names) -> list[Call]:
         """The calls that replace the last one."""
         last = self.calls[-1]
         result, settings = (names.after(last.outputs[0]),), {"match": match, "formula": formula}
+        calls = self._casts(names)
+        x = calls[-1].outputs[0] if calls else self.root
         if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in self.calls):
             # As the operator itself, it can be a head.
-            calls = [Call(type(match.function).__name__, "", _OPSET, (self.root,), result, {})]
+            calls.append(Call(type(match.function).__name__, "", _OPSET, (x,), result, {}))
         elif self.rearranges:
-            calls = [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root,), result, {}, settings=settings)]
+            calls.append(Call(ACTIVATION, OWN_DOMAIN, 1, (x,), result, {}, settings=settings))
         else:
             # The constants may broadcast the result to a larger shape.
             constants = [n for call in self.calls if not call.is_view for n in call.reads if n not in computed]
-            return [Call(ACTIVATION, OWN_DOMAIN, 1, (self.root, *constants), last.outputs[:1], {}, settings=settings)]
+            return [*calls, Call(ACTIVATION, OWN_DOMAIN, 1, (x, *constants), last.outputs[:1], {}, settings=settings)]
         if order := self.order:
             attributes = {"perm": helper.make_attribute("perm", order)}
             calls.append(Call("Transpose", "", _OPSET, result, (names.after(last.outputs[0]),), attributes))

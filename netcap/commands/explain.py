@@ -40,6 +40,10 @@ def explain(
     """The report, with each layer's share of φ with bias. `save` names an .npz file for each unit's share."""
     options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q), only_match(model)
     require_finite(options.p)
+    if not isinstance(save, str | os.PathLike | None):
+        raise NetcapError(f"save must be a path, not {type(save).__name__}", 'Give one like "shares.npz".')
+    if progress is not None and not callable(progress):
+        raise NetcapError("progress must be a function", "Give one that takes the share of the work that is done.")
     # No model has such a name, so no input can be overwritten.
     if save is not None and not os.path.realpath(save).lower().endswith(".npz"):
         raise NetcapError("shares are saved as an .npz archive", "End the name in .npz.", os.fspath(save))

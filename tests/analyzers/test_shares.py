@@ -130,3 +130,19 @@ def test_saving_never_replaces_the_model(tmp_path):
     for target in (path, tmp_path / "link.npz"):
         assert ".npz" in refusal("explain", path, "--save", target)
     assert explain(path).shares[0].share == 1
+
+
+@pytest.mark.parametrize("name", ["n" * 70_000, "\N{SNOWMAN}" * 30_000, "a\0"], ids=["long", "wide", "NUL"])
+def test_any_name_can_be_saved(tmp_path, name):
+    model = chain([[1, 2]], [[3]])
+    model.graph.node[1].output[0] = model.graph.node[2].input[0] = f"{name}1"
+    model.graph.node[2].output[0] = model.graph.output[0].name = f"{name}2"
+    explain(model, save=tmp_path / "shares.npz")
+    with np.load(tmp_path / "shares.npz") as saved:
+        assert [saved[key].size for key in saved.files] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("keywords", [{"save": 1}, {"save": b"a.npz"}, {"progress": 1}])
+def test_an_argument_of_the_wrong_type_is_refused(keywords):
+    with pytest.raises(NetcapError, match="must be a"):
+        explain(chain([[1, 2]]), **keywords)

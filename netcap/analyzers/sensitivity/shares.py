@@ -24,6 +24,7 @@ from netcap.weights.tensors import Array
 # A share is a p-th power, which multiplies the rounding of a logarithm by p.
 _LARGEST_P = 1e6
 _TOP_INPUTS = 5
+_LONGEST_NAME = 1000
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,17 @@ class Explanation:
         return sorted(found, key=lambda entry: -entry.share)[:_TOP_INPUTS]
 
     def arrays(self) -> dict[str, Array]:
-        """Each layer's shares under its name. Where layers have one name, the later ones end in #2, #3 and so on."""
+        """Each layer's shares under its name. Where layers have one name, the later ones end in #2, #3 and so on.
+
+        A name is made fit for an archive: it is cut to 1,000 characters, and has a "?" for each NUL.
+        """
         arrays: dict[str, Array] = {}
         for layer in self.shares:
-            name, count = layer.name, 1
+            stem = layer.name[:_LONGEST_NAME].replace("\0", "?")
+            name, count = stem, 1
             while name in arrays:
                 count += 1
-                name = f"{layer.name}#{count}"
+                name = f"{stem}#{count}"
             arrays[name] = layer.of_units
         return arrays
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from netcap.graph.nodes import Graph, Node
-from netcap.graph.primitives import Role
+from netcap.graph.primitives import Activation, Role
 
 GATES_WARNING = (
     "The network has gates, and phi is that of the network with every gate open. "
@@ -20,3 +22,12 @@ def nodes_on_paths(graph: Graph) -> set[Node]:
         if node in found:
             found.update(node.inputs[:1] if node.role is Role.GATE else node.inputs)
     return found
+
+
+def offset_notes(graph: Graph) -> list[str]:
+    """A unit that is not 0 at 0 gives an output of its own, which no path counts."""
+    operations = (node.measured_operation for node in nodes_on_paths(graph))
+    functions = (operation.function for operation in operations if isinstance(operation, Activation))
+    kinds = sorted({function.kind for function in functions if function(np.zeros(())).any()})
+    note = f"The {' and '.join(kinds)} units are not 0 at 0, so phi does not bound the size of the output."
+    return [note] if kinds else []

@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
-from netcap.graph.paths import GATES_WARNING
+from netcap.graph.paths import GATES_WARNING, offset_notes
 from netcap.loaders.heads import output_flags
 from netcap.loaders.heads.refusals import outputs_without
 from netcap.loaders.onnx.calls import ROUNDING, Call
@@ -54,13 +54,14 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowe
     dropped = [port.name for port in graph.input_ports if port.node is None]
     if unused := [repr(name) for name in dropped if name not in wiring.passed_inputs]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")
+    notes += [*rounding_notes, *offset_notes(graph)]
     gate_warnings = [GATES_WARNING] if graph.gated else []
     predictions = follow_tail(lowering, graph)
     model = Model(
         graph,
         "onnx",
         "file",
-        (*plan.cut.notes, *wiring.notes, *lowering.notes, *notes, *rounding_notes, *gate_warnings),
+        (*plan.cut.notes, *wiring.notes, *lowering.notes, *notes, *gate_warnings),
         files=tuple(file.files.values()),
         warnings=(*plan.cut.warnings, *gate_warnings),
         prediction_fault=predictions.fault,

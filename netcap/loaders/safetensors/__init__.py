@@ -10,6 +10,7 @@ from typing import Any
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
+from netcap.graph.paths import offset_notes
 from netcap.loaders.heads.predictions import by_operator_names
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
@@ -40,6 +41,7 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         why_not = why_no_export_helps(checkpoint, store, is_whole=not options.prefix)
         raise Unreadable(error.cause, error.own_remedy.replace(GIVE_A_GRAPH, why_not or GIVE_A_GRAPH)) from None
     graph, cut, notes = lower(architecture, store, options)
+    notes = [*notes, *offset_notes(graph)]
     predictions = by_operator_names(cut)
     return Model(
         graph,

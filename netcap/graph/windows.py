@@ -116,10 +116,10 @@ class Window:
             raise NetcapError("a pooling window holds nothing but padding", "Use less padding than the kernel spans.")
         return taps
 
-    def average_taps(self, size: int, count_padding: bool) -> Taps:
+    def average_taps(self, size: int, count_padding: bool, count_overhang: bool = False) -> Taps:
+        """The overhang is what a ceiling adds beyond the stated padding. It can only count if the padding does."""
         positions = self.pool_taps(size).positions
-        # What a ceiling adds beyond the stated padding is never counted.
-        counted = self._reach(size) < size + self.after if count_padding else positions != PADDING
+        counted = (self._reach(size) < size + self.after) | count_overhang if count_padding else positions != PADDING
         return Taps(positions, np.broadcast_to(1 / counted.sum(axis=1, keepdims=True), positions.shape))
 
     def transposed_taps(self, size: int, count: int) -> Taps:

@@ -117,8 +117,10 @@ def quantized_product(rng, net, dtype):
     x, weight = quantized_input(rng, net, dtype, 4, 4), quantized_weight(rng, net, dtype, 4, 4, 4)
     result, choice = grid(rng, net, dtype), rng.random()
     if choice < 0.3:
+        weight = [weight[0], *(each[None] for each in weight[1:])] if weight[1].ndim and choice < 0.2 else weight
         return net.DequantizeLinear(net.QLinearMatMul(*x, *weight, *result), *result)
-    bias = rng.choice(["", net.random.integers(-999, 999, 4, np.int32)])
+    shape = rng.choice([(), (1,), (4,), (1, 4), (4, 1), (4, 4)])
+    bias = rng.choice(["", *[np.asarray(net.random.integers(-999, 999, shape, np.int32))] * 3])
     attributes = some(rng, alpha=0.5, transA=1, transB=1)
     if choice < 0.6:
         return net.microsoft("QGemm", *x, *weight, bias, **attributes)
@@ -130,13 +132,11 @@ def quantized_entrywise(rng, net, dtype):
     other = grid(rng, net, dtype, 0.04)
     computed, constant = (net.QuantizeLinear(net.Neg("x"), *other), *other), (net.integers(5, dtype=dtype), *other)
     layout = some(rng, channels_last=1)
-    pool = window(rng) | layout | some(rng, count_include_pad=1) | {"kernel_shape": [2, 3]}
     name, inputs, attributes = rng.choice(
         [
             ("QLinearAdd", [*x, *rng.choice([computed, constant]), *result], {}),
             ("QLinearMul", [*constant, *x, *result], {}),
             ("QLinearConcat", [*result, *x, *computed], {"axis": rng.choice([1, -1])}),
-            ("QLinearAveragePool", [*x, *result], pool),
             ("QLinearGlobalAveragePool", [*x, *result], layout),
             ("QLinearLeakyRelu", [*x, *result], some(rng, alpha=0.3)),
             ("QLinearSigmoid", [*x, *result], {}),
@@ -145,6 +145,23 @@ def quantized_entrywise(rng, net, dtype):
     y = net.DequantizeLinear(net.microsoft(name, *inputs, **attributes), *result)
     # Without weights after it, a sigmoid would be cut off as a head.
     return net.MatMul(y, np.eye(5, dtype=np.float32)) if name == "QLinearSigmoid" else y
+
+
+def quantized_pool(rng, net, dtype):
+    rank = rng.randint(1, 3)
+    x, result = (
+        quantized_input(rng, net, dtype, 1, *(rng.randint(4, 6) for _ in range(rank + 1))),
+        grid(rng, net, dtype),
+    )
+    attributes = {name: [rng.randint(2, 3) for _ in range(rank)] for name in ("kernel_shape", "strides")}
+    if rng.random() < 0.3:
+        attributes |= {"auto_pad": rng.choice(["VALID", "SAME_UPPER", "SAME_LOWER"]), "strides": [2] * rank}
+    else:
+        attributes |= {"pads": [rng.randint(0, 1) for _ in range(2 * rank)], "ceil_mode": int(rng.random() < 0.7)}
+    if rng.random() < 0.3:
+        return net.DequantizeLinear(net.microsoft("NhwcMaxPool", x[0], **attributes), *x[1:])
+    attributes |= some(rng, channels_last=1) | {"count_include_pad": int(rng.random() < 0.7)}
+    return net.DequantizeLinear(net.microsoft("QLinearAveragePool", *x, *result, **attributes), *result)
 
 
 def dynamic_product(rng, net, dtype):
@@ -187,7 +204,7 @@ def packed_product(rng, net, dtype):
 
 
 WRITERS = [fused_conv, fused_gemm, fused_matmul, fused_activation, rounding, moved_integers, quantized_conv]
-WRITERS += [quantized_product, quantized_entrywise, dynamic_product, integer_conv, packed_product]
+WRITERS += [quantized_product, quantized_entrywise, dynamic_product, integer_conv, packed_product, quantized_pool]
 DAMAGES = [onnx_graphs.change_attribute, onnx_graphs.change_tensor, onnx_graphs.rewire, onnx_graphs.set_attribute]
 
 

@@ -10,7 +10,6 @@ from onnxruntime import quantization
 
 from netcap.commands.tensors import tensors
 from netcap.graph.walk import run
-from netcap.options import Options
 from tests.support.nets import Net, graph_of, session
 
 MICROSOFT = "com.microsoft"
@@ -78,7 +77,7 @@ def optimized(model, folder, level="ORT_ENABLE_EXTENDED", name="optimized.onnx")
 
 
 def listing_of(path, **options):
-    return tensors(str(path), Options.parse(**options), lambda share: None)
+    return tensors(path, **options)
 
 
 def operators(model):

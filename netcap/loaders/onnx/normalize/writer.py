@@ -54,8 +54,12 @@ class Writer:
         given = {name: helper.make_attribute(name, v) for name, v in attributes.items() if v is not None and v != []}
         return self._append(Call(operator, "", opset, inputs, (), given))
 
-    def own(self, operator: str, x: str, **settings: Any) -> str:
-        return self._append(Call(operator, OWN_DOMAIN, 1, (x,), (), {}, settings=settings))
+    def own(self, operator: str, *inputs: str, **settings: Any) -> str:
+        return self._append(Call(operator, OWN_DOMAIN, 1, inputs, (), {}, settings=settings))
+
+    def amend(self, **settings: Any) -> None:
+        """Gives the last call settings for which ONNX has no attribute."""
+        self.calls[-1] = replace(self.calls[-1], settings=settings)
 
     def constant(self, value: Tensor | float) -> str:
         tensor = value if isinstance(value, Tensor) else ArrayTensor(self.stem, np.array(value, np.float32))

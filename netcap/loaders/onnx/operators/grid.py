@@ -104,8 +104,10 @@ class IntegerGrid:
         if self.block:
             expected = list(shape)
             expected[self.axis] = -(-shape[self.axis] // self.block)
+        # In a matrix product, the scales of the columns may also be a row.
+        as_row = [1] * (len(shape) - 1) + expected if self.axis == -1 and not self.block else expected
         for tensor in (self.scale, self.zero_point):
-            if tensor.size != 1 and list(tensor.shape) != expected:
+            if tensor.size != 1 and list(tensor.shape) not in (expected, as_row):
                 raise ShapeError(
                     f"tensor {tensor.name!r} of shape {list(tensor.shape)} does not fit "
                     f"axis {self.axis} of the shape {list(shape)}"

@@ -158,6 +158,7 @@ def average_pool(
     kernel_shape: Sequence[int],
     ceil_mode: int = 0,
     count_include_pad: int = 0,
+    count_overhang: bool = False,
     **sliding: Any,
 ) -> Node:
     windows = _pool_windows(x, kernel_shape, sliding, ceil_mode)
@@ -166,7 +167,7 @@ def average_pool(
     if counted and any(each.dilation > 1 and each.overhangs(x.shape[axis]) for axis, each in windows.items()):
         raise Unreadable("runtimes disagree on count_include_pad with ceil_mode and dilations", _EXPLICIT_PADS)
     return context.builder.stencil(
-        x, {axis: each.average_taps(x.shape[axis], counted) for axis, each in windows.items()}
+        x, {axis: each.average_taps(x.shape[axis], counted, count_overhang) for axis, each in windows.items()}
     )
 
 

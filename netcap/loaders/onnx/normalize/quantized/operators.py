@@ -46,7 +46,13 @@ def _quantize_like(write: Writer, y: str, scale: str, zero_point: str, input_zer
 
 def _bias(write: Writer, bias: str, x_scale: str, weight_scale: str) -> str:
     """It is added to the integer product, and so has the scale of that."""
-    return bias and dequantize(write, bias, write.add("Mul", x_scale, weight_scale), axis=-1)
+    if not bias:
+        return ""
+    scale, stored = write.add("Mul", x_scale, weight_scale), write.known.get(bias)
+    if stored and stored.shape[-1:] in ((), (1,)):
+        # One bias for all columns still gets the scale of each.
+        bias = write.add("Expand", bias, write.add("Shape", scale))
+    return dequantize(write, bias, scale, axis=-1)
 
 
 @composite("QLinearConv")
@@ -158,6 +164,9 @@ def _unary(
     if operator == "Softmax":
         attributes.setdefault("axis", -1)
     y = write.add(operator, write.move_axis(x, -1, 1) if channels_last else x, opset=opset, **attributes)
+    if operator == "AveragePool":
+        # Unlike the standard operator, it also counts as padding what ceil_mode adds to a window.
+        write.amend(count_overhang=True)
     return _quantize_like(write, write.move_axis(y, 1, -1) if channels_last else y, y_scale, y_zero, x_zero)
 
 

@@ -32,7 +32,8 @@ def lower_one_example(lowering: Lowering, plan: Plan, given: Mapping[str, Shape]
     given = _named(given, plan)
     axes = {name: _axes(name, plan, given.get(name)) for name in plan.read_inputs}
     fixed = {sizes[0] for sizes in axes.values() if sizes and isinstance(sizes[0], int)}
-    may_be_batch = all(len(sizes) >= 2 for sizes in axes.values()) and len(fixed) <= 1
+    free_indices = {name for name, sizes in axes.items() if name in plan.categorical and str in map(type, sizes)}
+    may_be_batch = all(len(sizes) >= 2 or name in free_indices for name, sizes in axes.items()) and len(fixed) <= 1
 
     def shapes(first: int | None) -> dict[str, Shape]:
         """With this size for the free first axes, or with what the user gave."""

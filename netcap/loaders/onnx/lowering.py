@@ -10,6 +10,7 @@ from onnx import TensorProto, ValueInfoProto
 
 from netcap.errors import NetcapError
 from netcap.graph.builder import Builder, broadcast_shape
+from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import Call, text
@@ -135,13 +136,18 @@ class Tensors:
     def _source_type(self, call: Call) -> np.dtype[Any]:
         return next(self.types[name] for name in call.inputs if name in self.types)
 
+    def _is_encoding(self, name: str) -> bool:
+        return isinstance(self.nodes[name].behind_views.operation, OneHot)
+
     def _lower(self, call: Call) -> None:
         operator, schema = call.record, call.schema()
         assert operator.lower is not None
         if unknown := [name for name in call.attributes if name not in operator.known_attributes]:
             raise Unreadable(f"netcap does not handle the attribute {unknown[0]!r}", "Export with an older opset.")
         dtype = self.result_type(call)
-        if not self.plan.valued.isdisjoint(call.writes):
+        # Every type of number holds the 0 and 1 of an encoding.
+        keeps_encoding = Trait.CAST in call.traits and not dtype.hasobject and self._is_encoding(call.inputs[0])
+        if not (keeps_encoding or self.plan.valued.isdisjoint(call.writes)):
             _check_types(call, self._source_type(call), dtype, call.writes[0] in self.plan.categorical)
         inputs = [self.nodes.get(name) or self.constants.get(name) for name in call.inputs]
         for tensor in inputs:

@@ -115,14 +115,14 @@ def _passed_through(calls: Sequence[Call], inputs: Collection[str], outputs: Seq
 
 def only_looked_up(calls: Sequence[Call], valued: Collection[str], outputs: Collection[str]) -> set[str]:
     """Of the valued tensors, those that reach the outputs only through lookups."""
-    if not any(call.record.categories is not None for call in calls):
+    if not any(call.record.categories for call in calls):
         return set()
     numbers = set(outputs)
     for call in reversed(calls):
         results = [name for name in call.writes if name in valued]
         hands_on = call.traits & (Trait.VIEW | Trait.CAST | Trait.SELECTS)
         if results and not (hands_on and numbers.isdisjoint(results)):
-            numbers.update(name for i, name in enumerate(call.value_inputs) if i != call.record.categories)
+            numbers.update(name for i, name in enumerate(call.value_inputs) if i not in call.record.categories)
     return set(valued) - numbers
 
 

@@ -70,7 +70,6 @@ define("Or", _BINARY, function=np.logical_or, result_type=bool)
 define("Not", _UNARY, function=np.logical_not, result_type=bool)
 define("IsNaN", _UNARY, function=np.isnan, fold=None, result_type=bool)
 define("IsInf", Trait.KEEPS_SHAPE, result_type=bool)
-define("Equal", Trait.BROADCASTS, function=np.equal, result_type=bool)
 define("Xor", Trait.BROADCASTS, function=np.logical_xor, result_type=bool)
 
 for _name in ("Bernoulli", "RandomNormalLike", "RandomUniformLike"):

@@ -127,7 +127,7 @@ def split_(
     otherwise="from a computed tensor with computed indices",
     fold=lambda context, x, indices, axis=0: x.take(indices, axis),
     result_type=0,
-    categories=1,
+    categories=(1,),
 )
 def gather(context: OperatorContext, x: Value, indices: Value, *, axis: int = 0) -> Node:
     if isinstance(x, Tensor):

@@ -77,8 +77,8 @@ class Operator:
     spell: Callable[..., str] | None = None
     # A type, or the position of the input that has it. None for that of the first computed input.
     result_type: type | int | None = None
-    # The position of the input that it reads as categories.
-    categories: int | None = None
+    # The positions of the inputs that it reads as categories, if they are computed.
+    categories: Sequence[int] = ()
 
     @property
     def folds(self) -> bool:

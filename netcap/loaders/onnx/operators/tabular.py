@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from netcap.errors import ShapeError
+from netcap.graph.builder import broadcast_shape
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Concat, Input, Reshape, Role, Take, Transpose
@@ -20,7 +21,9 @@ from netcap.loaders.onnx.operators.arguments import (
 )
 from netcap.loaders.onnx.operators.table import (
     OperatorContext,
+    Value,
     define,
+    one_factor,
     operator,
 )
 from netcap.loaders.unreadable import Unreadable
@@ -96,7 +99,7 @@ def table_lookup(context: OperatorContext, table: Tensor, indices: Node, axis: i
     return builder.transpose(builder.reshape(rows, (*indices.shape, *others)), order)
 
 
-@operator("OneHot", Trait.ANY_TYPE, otherwise="with a computed depth or values", result_type=2, categories=0)
+@operator("OneHot", Trait.ANY_TYPE, otherwise="with a computed depth or values", result_type=2, categories=(0,))
 def one_hot(context: OperatorContext, indices: Node, depth: Tensor, values: Tensor, *, axis: int = -1) -> Node:
     builder, count = context.builder, number(depth, 0)
     if values.shape != (2,) or not 1 <= count < math.inf:
@@ -109,7 +112,31 @@ def one_hot(context: OperatorContext, indices: Node, depth: Tensor, values: Tens
     return builder.move_axis(encoded, -1, axis_of(axis, len(encoded.shape)))
 
 
-@operator("ai.onnx.ml.OneHotEncoder", Trait.ANY_TYPE, result_type=np.float32, categories=0)
+@operator(
+    "Equal",
+    Trait.BROADCASTS | Trait.ANY_TYPE,
+    accepts=one_factor,
+    otherwise="of two computed tensors",
+    function=np.equal,
+    result_type=bool,
+    categories=(0, 1),
+)
+def compared_with_categories(context: OperatorContext, a: Value, b: Value) -> Node:
+    """Indices that are compared with 0, 1, 2, … along an axis of their own are a one-hot encoding."""
+    indices, categories = (a, b) if isinstance(a, Node) else (b, a)
+    assert isinstance(indices, Node)
+    assert isinstance(categories, Tensor)
+    builder, shape, count = context.builder, broadcast_shape(a.shape, b.shape), categories.size
+    builder.check_axes([count])
+    has_own_axis = count > 1 and count in categories.shape and math.prod(shape) == indices.size * count
+    if not (has_own_axis and categories.dtype.kind in "iu" and np.array_equal(categories.read(0, count), range(count))):
+        raise Unreadable("it is no one-hot encoding, which compares integers with 0, 1, 2 and so on")
+    axis = len(shape) - len(categories.shape) + categories.shape.index(count)
+    indices = builder.reshape(indices, (*shape[:axis], *shape[axis + 1 :]))
+    return builder.move_axis(_encoded(context, indices, OneHot(np.arange(count), False, None)), -1, axis)
+
+
+@operator("ai.onnx.ml.OneHotEncoder", Trait.ANY_TYPE, result_type=np.float32, categories=(0,))
 def one_hot_encoder(
     context: OperatorContext,
     x: Node,

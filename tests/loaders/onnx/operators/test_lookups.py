@@ -4,12 +4,16 @@ import warnings
 
 import numpy as np
 import pytest
+import skl2onnx
 from onnx import TensorProto, helper
+from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
+from sklearn import compose, impute, linear_model, neural_network, pipeline, preprocessing
 
 import netcap
 from netcap import NetcapError
 from netcap.data.passes import scores_of
 from netcap.data.sample import read_inputs
+from netcap.graph.walk import run
 from netcap.loaders import load
 from netcap.options import InMemory, Options
 from tests.support.nets import Net, chain, graph_of, ints, session, values_of
@@ -144,17 +148,16 @@ def test_linear_classifier(rows, labels, transform):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("name", ["MLPClassifier", "LogisticRegression"])
 def test_a_pipeline_of_scikit_learn_has_its_own_error(name, classes):
-    skl2onnx, pandas = pytest.importorskip("skl2onnx"), pytest.importorskip("pandas")
-    from sklearn import compose, impute, linear_model, neural_network, pipeline, preprocessing
-
     x = RANDOM.normal(size=(80, 2)).astype(np.float32)
-    table = pandas.DataFrame(
-        {"u": np.where(x[:, 0] > 1, np.nan, x[:, 0]), "v": x[:, 1], "code": RANDOM.choice([3, 8], 80)}
-    )
-    table["kind"] = RANDOM.choice(["a", "b", "c"], 80).astype(object)
+    inputs = {"u": np.where(x[:, :1] > 1, np.nan, x[:, :1]), "v": x[:, 1:], "code": RANDOM.choice([3, 8], (80, 1))}
+    inputs["kind"] = RANDOM.choice(["a", "b", "c"], (80, 1)).astype(object)
+    kinds = [FloatTensorType, FloatTensorType, Int64TensorType, StringTensorType]
+    table = np.hstack([column.astype(object) for column in inputs.values()])
     y = RANDOM.integers(classes, size=80)
     numeric = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
-    columns = compose.make_column_transformer((numeric, ["u", "v"]), (preprocessing.OneHotEncoder(), ["kind", "code"]))
+    columns = compose.make_column_transformer(
+        (numeric, [0, 1]), (preprocessing.OneHotEncoder(), [3]), (preprocessing.OneHotEncoder(), [2])
+    )
     last = (
         neural_network.MLPClassifier(5, max_iter=20, random_state=0)
         if "MLP" in name
@@ -163,7 +166,63 @@ def test_a_pipeline_of_scikit_learn_has_its_own_error(name, classes):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fitted = pipeline.make_pipeline(columns, last).fit(table, np.array(["no", "so-so", "yes"])[y])
-        model = skl2onnx.to_onnx(fitted, table[:1])
-    report = netcap.analyze(model, data=({column: table[column] for column in table}, y))
+        model = skl2onnx.to_onnx(
+            fitted, initial_types=[(n, kind([None, 1])) for n, kind in zip(inputs, kinds, strict=True)]
+        )
+    report = netcap.analyze(model, data=(inputs, y))
     assert (report.network.inputs, report.warnings) == (2 + 3 + 2, ())
     assert values_of(report)["sample_error"] == pytest.approx(1 - fitted.score(table, fitted.classes_[y]))
+
+
+def embedded(look_up, *shape):
+    net = Net()
+    return net.model(look_up(net, net.input(*shape, dtype=np.int64), np.arange(-7, 8, dtype=np.float32).reshape(5, 3)))
+
+
+def gathered(net, x, table):
+    return net.Gather(table, x)
+
+
+def compared(net, x, table, categories=range(5)):
+    equal = net.Equal(net.Unsqueeze(x, ints(-1)), ints(*categories))
+    return net.MatMul(net.Cast(net.Cast(equal, to=7), to=1), table)
+
+
+def compared_along_the_first_axis(net, x, table):
+    return net.Gemm(net.Cast(net.Equal(ints(*range(5))[:, None], x), to=1), table, transA=1)
+
+
+@pytest.mark.parametrize("look_up", [gathered, compared, compared_along_the_first_axis])
+@pytest.mark.parametrize("options", [{}, {"input_shape": (9,)}])
+def test_indices_with_one_free_axis_are_a_batch(look_up, options):
+    report = netcap.analyze(embedded(look_up, "n"), data=(ints(0, 4, 2, 1), ints(2, 2, 0, 1)), **options)
+    assert (report.network.inputs, report.warnings) == (5, ())
+    assert [values_of(report)[key] for key in ("phi", "sample_error")] == pytest.approx([56, 0.5])
+
+
+def test_indices_that_are_pooled_along_their_free_axis_need_its_size():
+    model = embedded(lambda net, x, table: net.ReduceSum(net.Gather(table, x), ints(0)), "n")
+    with pytest.raises(NetcapError, match="--input-shape"):
+        netcap.analyze(model)
+    assert values_of(netcap.analyze(model, input_shape=(4,)))["phi"] == pytest.approx(4 * 56)
+
+
+def test_a_comparison_with_the_categories_is_a_one_hot_encoding():
+    model, x = embedded(compared, "n", 2), ints(0, 4, -1, 5, 3, 3).reshape(3, 2)
+    assert values_of(netcap.analyze(model)) == pytest.approx(values_of(netcap.analyze(embedded(gathered, "n", 2))))
+    assert run(graph_of(model), [x])[0].ravel() == pytest.approx(session(model).run(None, {"x": x})[0].ravel())
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda net, x, table: compared(net, x, table, (0, 1, 2, 2, 4)),
+        lambda net, x, table: net.MatMul(net.Cast(net.Equal(x, ints(*range(5))), to=1), table),
+        lambda net, x, table: net.MatMul(
+            net.Cast(net.Equal(net.Unsqueeze(net.Cast(x, to=1), ints(-1)), [0, 1, 2, 3, 4]), to=1), table
+        ),
+    ],
+)
+def test_any_other_comparison_is_refused(look_up):
+    with pytest.raises(NetcapError, match="no one-hot encoding"):
+        netcap.analyze(embedded(look_up, "n", 5))

@@ -15,7 +15,8 @@ from netcap.graph.walk import run
 from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.support.nets import graph_of
 
-LOWERED = {name for name, record in OPERATORS.items() if record.lower}
+# Equal is only read as a one-hot encoding, for which onnx has no case.
+LOWERED = {name for name, record in OPERATORS.items() if record.lower} - {"Equal"}
 
 
 def as_array(value):

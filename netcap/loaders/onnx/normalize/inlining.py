@@ -83,7 +83,8 @@ class _Inliner:
             inputs, outputs = scope.renamed(node.input), scope.renamed(node.output)
             opset = _opset_of(operator, domain, scope.opsets)
             call = Call(operator, domain, opset, inputs, outputs, attributes, captured)
-            if function := self.functions.get((domain, node.op_type, node.overload)):
+            function = self.functions.get((domain, node.op_type, node.overload))
+            if function and not _is_built_in(call):
                 yield from self._body(function, call, scope, f"{operator}#{number}/")
             elif call.name == "If":
                 yield replace(call, settings={"branch": partial(self._branch, call, scope, f"If#{number}/")})
@@ -114,6 +115,11 @@ class _Inliner:
         calls += self.calls(graph.node, scope)
         results = scope.renamed(value.name for value in graph.output)
         return _in_order([*calls, *map(_identity, results, call.outputs)])
+
+
+def _is_built_in(call: Call) -> bool:
+    """A runtime prefers its own operator to a local function of the same name."""
+    return call.domain.startswith("com.microsoft") or defs.has(call.operator, call.opset, call.domain)
 
 
 def _identity(source: str, result: str) -> Call:

@@ -111,7 +111,7 @@ class Builder:
         for axis, size in enumerate(shape):
             if x.shape[axis] != size:
                 self.check_axes([size])
-                repetition = primitives.Take(axis, np.broadcast_to(0, (size,)), broadcasts=True)
+                repetition = primitives.Take(axis, np.broadcast_to(0, (size,)), implicit=True)
                 x = self.add(repetition, Role.MOVE, [x], (*shape[: axis + 1], *x.shape[axis + 1 :]))
         return x
 

@@ -146,8 +146,8 @@ class Take(Rearrangement):
 
     axis: int
     positions: Array
-    # The model has no tensor of its own for it: it only repeats an operand to the shape of another.
-    broadcasts: bool = False
+    # The model has no tensor of its own for it. It is a part of its consumer, as the broadcasting of an operand is.
+    implicit: bool = False
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         stored = inputs[0].locate(self.axis, self.positions)

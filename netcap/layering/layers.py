@@ -23,7 +23,6 @@ class _State(IntEnum):
 
 
 _LOWEST_STATE = {Role.SCALE: _State.SCALED, Role.SUM: _State.MIXED, Role.MIX: _State.MIXED}
-_HIGHEST_INPUT_STATE = {Role.MIX: _State.SCALED, Role.MAX_POOL: _State.PLAIN}
 
 
 @dataclass(frozen=True)
@@ -122,11 +121,13 @@ def _linear_layers(graph: Graph) -> set[Node]:
     # The highest state in which a tensor's consumers can take it.
     allowed = dict.fromkeys(graph.outputs, _State.PLAIN)
     for node in graph.nodes:
-        if node.role in _HIGHEST_INPUT_STATE:
+        if node.role is Role.MIX:
             for source in (each.behind_views for each in node.inputs):
-                allowed[source] = min(allowed.get(source, _State.MIXED), _HIGHEST_INPUT_STATE[node.role])
-        elif node.role is Role.GATE:
-            allowed[_gated_tensor(node)] = _State.PLAIN
+                allowed.setdefault(source, _State.SCALED)
+        elif node.role in (Role.MAX_POOL, Role.GATE):
+            # No edge enters a gate from its second input.
+            for source in node.inputs[: 1 if node.role is Role.GATE else None]:
+                allowed[_operand(source)] = _State.PLAIN
 
     linear: set[Node] = set()
     states: dict[Node, _State] = {}
@@ -138,9 +139,9 @@ def _linear_layers(graph: Graph) -> set[Node]:
     return linear
 
 
-def _gated_tensor(gate: Node) -> Node:
-    """The u of u · g, before it is repeated to the shape of g."""
-    u = gate.inputs[0]
-    while isinstance(u.operation, Take) and u.operation.broadcasts:
-        u = u.inputs[0]
-    return u.behind_views
+def _operand(node: Node) -> Node:
+    """The model's own tensor behind an input of a max-pool or a gate."""
+    node = node.behind_views
+    while isinstance(node.operation, Take) and node.operation.implicit:
+        node = node.inputs[0].behind_views
+    return node

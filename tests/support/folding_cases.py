@@ -59,6 +59,20 @@ def _arguments(operator, dtype):
             return [([x], {}), ([x, x[::-1], some(2, 3, 4)], {})]
         case "Where":
             return [([random.random((3, 1)) < 0.5, x, some(4)], {})]
+        case "Einsum":
+            equations = ["bij,ij->bj", "...j, ij", "bij,kj->ikb", "bij,ij->"]
+            return [([x, matrix], each) for each in _each(equation=equations)] + [([some(3, 3)], {"equation": "ii->i"})]
+        case "BatchNormalization":
+            given = [x, some(3), some(3), some(3), some(3, low=1)]
+            return [
+                (given, {}),
+                (given, {"epsilon": 0.5}),
+                (given, {"training_mode": 1, "momentum": 0.7, "outputs": 3}),
+            ]
+        case "InstanceNormalization":
+            return [([x, some(3), some(3)], each) for each in _each(epsilon=[None, 0.5])]
+        case "LayerNormalization":
+            return [([x, some(4)], {"epsilon": 0.5}), ([x, matrix, matrix], {"axis": 1, "outputs": 3})]
         case "LeakyRelu":
             return [([x], each) for each in _each(alpha=[None, -0.3])]
         case "Clip":

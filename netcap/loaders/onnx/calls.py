@@ -21,6 +21,8 @@ OWN_DOMAIN = "<netcap>"
 ROUNDING = "Rounding"
 # A Transpose for a tensor whose number of axes is not known yet, with the settings "source" and "destination".
 MOVE_AXIS = "MoveAxis"
+# Where an item of a split sequence starts or ends, from the axis's length, the position and the parts' sizes.
+ITEM_BOUND = "ItemBound"
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 

@@ -13,10 +13,12 @@ from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shap
 from netcap import limits
 from netcap.errors import NetcapError, ShapeError
 from netcap.graph.builder import broadcast_shape
+from netcap.loaders.onnx import calls
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.arguments import FOLD_FIRST, integers
 from netcap.loaders.onnx.operators.grid import IntegerGrid, dequantized, quantized
+from netcap.loaders.onnx.operators.sequences import item_bounds
 from netcap.loaders.onnx.operators.table import FoldContext
 from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape
@@ -93,6 +95,8 @@ class ConstantFolder:
                 if value.size != 1:
                     raise NetcapError("its value is not one number", EXPORT_AGAIN)
                 return self._repeated(name, value.reshape(()), tuple(integers(x)))
+            case calls.ITEM_BOUND:
+                return ArrayTensor(name, np.array([item_bounds(*inputs)[attributes["is_end"]]], np.int64))
             case "Expand":
                 return self._repeated(x.name, x.whole(), broadcast_shape(x.shape, tuple(integers(other))))
         return None

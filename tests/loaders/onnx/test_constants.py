@@ -168,3 +168,38 @@ def test_an_old_opset_is_refused_only_for_operators_that_it_defines():
     net.Relu("t1")
     with pytest.raises(NetcapError, match="opset 6 and later"):
         phi(net.model())
+
+
+def decided_by_another_input(width):
+    return onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]>
+        g (float[1,4] x, float[1,{width}] m) => (float[] y)
+        <int64[1] four = {{4}}, float two = {{2}}, float ten = {{10}}> {{
+            size = Shape<start = 1>(m)
+            is_four = Equal(size, four)
+            y = If(is_four) <
+                then_branch = a () => (float[] t) {{ t = Mul(x, ten) }},
+                else_branch = b () => (float[] t) {{ t = Mul(x, two) }}>
+        }}""")
+
+
+def test_a_shape_decides_only_for_the_input_that_it_is_given_for():
+    def phi(width, shape):
+        return values_of(netcap.analyze(decided_by_another_input(width), input_shape=shape))["phi"]
+
+    assert [phi(7, "1,4"), phi(7, "m=1,4"), phi("n", "m=1,4"), phi("n", "m=1,7")] == pytest.approx([8, 8, 40, 8])
+    with pytest.raises(NetcapError, match="free axes"):
+        phi("n", "1,4")
+
+
+@pytest.mark.parametrize(
+    ("domain", "name", "kind"), [("", "Relu", "relu"), ("com.microsoft", "Gelu", "gelu"), ("own", "Relu", "abs")]
+)
+def test_a_runtimes_own_operator_wins_over_a_local_function(domain, name, kind):
+    net = Net()
+    model = net.model(net.add(name, net.dense(net.input(1, 3), net.weights(3, 3)), domain=domain))
+    body, opsets = [helper.make_node("Abs", ["u"], ["v"])], [helper.make_opsetid("", 19)]
+    model.functions.append(helper.make_function(domain, name, ["u"], ["v"], body, opsets))
+    model.opset_import.extend([helper.make_opsetid(domain, 1)] if domain else [])
+    assert netcap.analyze(model).layers[0].kind == kind
+    assert_runs_like_onnxruntime(model)

@@ -10,6 +10,7 @@ from netcap.loaders.calls import reaching
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, text
 from netcap.loaders.onnx.known import KnownValues
+from netcap.loaders.onnx.normalize import sequences  # noqa: F401
 from netcap.loaders.onnx.normalize.quantized.operators import scaled_product
 from netcap.loaders.onnx.normalize.writer import Names, Unsupported, Writer, unsupported
 from netcap.loaders.unreadable import Unreadable
@@ -23,7 +24,7 @@ def in_standard_operators(file: OnnxFile, calls: Sequence[Call], names: Names, o
             "onnxruntime has rearranged the weights for one kind of processor (the nchwc layout)",
             "Save the model with the optimization level ORT_ENABLE_EXTENDED or lower, in place of ORT_ENABLE_ALL.",
         )
-    shapes = deciding_shapes(file, options.input_shapes)
+    shapes = deciding_shapes(file, _named(file, calls, options))
     has_free_axes = any(text(value.name) not in shapes for value in file.proto.graph.input)
     known, standard = KnownValues(file, shapes=shapes), []
     pending = list(reversed(calls))
@@ -63,16 +64,26 @@ def _spelled_out(call: Call, writer: Writer) -> list[Call]:
     return writer.ending_in(spell(writer, *call.inputs, **attributes), call.outputs[0])
 
 
+def _named(file: OnnxFile, calls: Sequence[Call], options: Options) -> Mapping[str, Shape]:
+    """A shape without a name is for the only input whose values are read. The lowering refuses it if there are more."""
+    shapes = dict(options.input_shapes)
+    valued = reaching(calls, options.outputs or file.outputs, lambda call: call.value_inputs)
+    read = {name for call in valued for name in call.value_inputs}
+    if "" in shapes and len(inputs := read.intersection(file.inputs)) == 1:
+        shapes.setdefault(min(inputs), shapes[""])
+    return shapes
+
+
 def deciding_shapes(file: OnnxFile, given: Mapping[str, Shape]) -> dict[str, Shape]:
-    """The shapes of the inputs that have one: the user's, or the declared one for a single example."""
+    """The shapes of the inputs that have one. The user's sizes fill the free axes; else there is a single example."""
     shapes = {}
     for value in file.proto.graph.input:
         name, tensor = text(value.name), value.type.tensor_type
         declared = [axis.dim_value for axis in tensor.shape.dim]
-        # A shape without a name is for the only input that is read. The lowering refuses it if there are more.
-        if shape := given.get(name, given.get("")):
-            fixed = len(declared) == len(shape) and declared[0] > 0
-            shapes[name] = (declared[0], *shape[1:]) if fixed else shape
+        if name in given and not tensor.HasField("shape"):
+            shapes[name] = given[name]
+        elif name in given and len(given[name]) == len(declared):
+            shapes[name] = tuple(own if own > 0 else size for own, size in zip(declared, given[name], strict=True))
         elif tensor.HasField("shape") and all(size > 0 for size in declared[1:]):
             shapes[name] = tuple(max(size, 1) for size in declared)
     return shapes
@@ -86,7 +97,7 @@ def taken_branch(call: Call, known: KnownValues, has_free_axes: bool) -> list[Ca
     if condition is None and has_free_axes:
         raise NetcapError(
             "its condition depends on the shape of an input that has free axes",
-            "Give the sizes, like --input-shape 1,3,224,224.",
+            "Give the sizes, like --input-shape 1,3,224,224, or NAME=1,3,224,224 if there are several inputs.",
         )
     if condition is None:
         raise Unsupported("with a condition on a shape that netcap cannot work out")

@@ -3,10 +3,12 @@
 from netcap.loaders.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    einsum,
     entrywise,
     indexing,
     matrices,
     moves,
+    normalizations,
     reductions,
     resize,
     sliding,

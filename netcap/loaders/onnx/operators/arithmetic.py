@@ -17,6 +17,7 @@ from netcap.loaders.onnx.operators.arguments import (
     training_refusal,
 )
 from netcap.loaders.onnx.operators.entrywise import require_no_zero
+from netcap.loaders.onnx.operators.normalizations import EPSILON, fold_batch_norm
 from netcap.loaders.onnx.operators.table import (
     OperatorContext,
     Value,
@@ -128,7 +129,7 @@ def negate(context: OperatorContext, x: Node) -> Node:
     return context.builder.affine(x, np.array(-1.0))
 
 
-@operator("BatchNormalization", Trait.SCALES)
+@operator("BatchNormalization", Trait.SCALES, fold=fold_batch_norm)
 def batch_normalization(
     context: OperatorContext,
     x: Node,
@@ -137,7 +138,7 @@ def batch_normalization(
     mean: Tensor,
     variance: Tensor,
     *,
-    epsilon: float = float(np.float32(1e-5)),
+    epsilon: float = EPSILON,
     momentum: float = 0.9,
     spatial: int = 1,
     is_test: int = 0,

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from netcap.errors import ShapeError
 from netcap.graph.builder import Builder
 from netcap.graph.nodes import Node
+from netcap.graph.primitives import Role, Take
 from netcap.graph.windows import Taps
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arguments import (
@@ -27,10 +28,12 @@ from netcap.loaders.onnx.operators.table import (
     define,
     folds,
 )
+from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array
 
 # Takes an array, and the keywords axis and keepdims.
 Reduce = Callable[..., Any]
+_LARGEST_MIN_POOL = 4096
 
 
 def _wide(x: Array) -> Array:
@@ -72,10 +75,27 @@ def _lower_by(join: Callable[[Builder, Node, dict[int, Taps]], Node], average: b
     return lower
 
 
+def _min_pool(builder: Builder, x: Node, taps: dict[int, Taps]) -> Node:
+    """The least of its slices, as Min reads them."""
+    shape = tuple(1 if axis in taps else size for axis, size in enumerate(x.shape))
+    count = x.size // math.prod(shape)
+    if count > _LARGEST_MIN_POOL:
+        raise Unreadable(
+            f"it compares {count:,} entries; the limit is {_LARGEST_MIN_POOL:,}", "Write it as -ReduceMax(-x)."
+        )
+    x = builder.transpose(x, sorted(range(len(shape)), key=lambda axis: axis in taps))
+    windows = builder.reshape(x, (x.size // count, count))
+    slices = [
+        builder.add(Take(1, np.array([i]), implicit=True), Role.MOVE, [windows], (windows.shape[0], 1))
+        for i in range(count)
+    ]
+    return builder.maximum([builder.reshape(each, shape) for each in slices], least=True)
+
+
 define("ReduceSum", Trait.TOTALS, lower=_lower_by(Builder.stencil), fold=_fold_by(np.sum))
 define("ReduceMean", Trait.TOTALS, lower=_lower_by(Builder.stencil, average=True), fold=_fold_by(np.mean))
 define("ReduceMax", Trait.COMMUTES, lower=_lower_by(Builder.max_pool), fold=_fold_by(partial(_extreme, np.max, True)))
-define("ReduceMin", fold=_fold_by(partial(_extreme, np.min, False)))
+define("ReduceMin", Trait.COMMUTES, lower=_lower_by(_min_pool), fold=_fold_by(partial(_extreme, np.min, False)))
 define("ReduceProd", fold=_fold_by(np.prod))
 define("ReduceL1", fold=_fold_by(lambda x, **where: np.abs(x).sum(**where)))
 define("ReduceL2", fold=_fold_by(lambda x, **where: np.sqrt(np.square(x, dtype=np.float64).sum(**where))))
@@ -121,5 +141,4 @@ def softmax(context: FoldContext, x: Array, *, axis: int | None = None) -> Array
 
 
 define("LogSoftmax", Trait.KEEPS_SHAPE | Trait.HEAD)
-for _name in ("Hardmax", "InstanceNormalization", "LayerNormalization"):
-    define(_name, Trait.KEEPS_SHAPE)
+define("Hardmax", Trait.KEEPS_SHAPE)

@@ -29,12 +29,21 @@ def test_an_operator_computes_what_onnxruntime_does(write):
     assert np.mean([(each > 1e-4).mean() for each in found]) < 0.005
 
 
+def test_a_quantized_average_divides_an_overhanging_window_by_the_whole_kernel():
+    net = DeployedNet()
+    grid, pool = net.grid(0.1, 128), {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    x = net.QuantizeLinear(net.input(1, 1, 3), *grid)
+    net.DequantizeLinear(net.microsoft("QLinearAveragePool", x, *grid, *grid, **pool), *grid)
+    assert values_of(netcap.analyze(net.model()))["phi"] == pytest.approx(1.5)
+
+
 def test_every_composite_operator_is_tried():
     tried = {node.op_type for write in WRITERS for seed in SEEDS for node in random_model(write, seed).graph.node}
-    # A softmax is only ever cut off, and the last is FusedMatMul's old name.
+    # A softmax is only ever cut off, the next is FusedMatMul's old name, and sequences have tests of their own.
     assert {name.rpartition(".")[2] for name, record in OPERATORS.items() if record.spell} - tried == {
         "QLinearSoftmax",
         "TransposeMatMul",
+        "SequenceAt",
     }
 
 
@@ -181,7 +190,7 @@ def test_a_weight_of_many_tiles_is_dequantized_as_it_is_read(tmp_path, dtype, ax
     assert "dequantized" in listing.notes[0]
 
 
-@pytest.mark.parametrize("write", WRITERS[6:8] + WRITERS[9:])
+@pytest.mark.parametrize("write", WRITERS[6:8] + WRITERS[9:12])
 def test_tensors_lists_dequantized_weights_in_every_form(tmp_path, write):
     for seed in range(6):
         listing = listing_of(saved(tmp_path, random_model(write, seed)), p="inf", q="inf")

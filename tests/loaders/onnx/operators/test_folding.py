@@ -19,7 +19,7 @@ from netcap.loaders.onnx.operators.table import OPERATORS
 from tests.support.folding_cases import TYPES, cases, single_node
 from tests.support.nets import Net, ints, session
 
-FOLDABLE = [name for name, record in OPERATORS.items() if record.folds]
+FOLDABLE = [name for name, record in OPERATORS.items() if record.folds and defs.has(name)]
 
 VERSIONS = {
     operator: sorted(

@@ -12,7 +12,7 @@ from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
-from netcap.weights.tensors import Array, Tensor
+from netcap.weights.tensors import Tensor
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -204,8 +204,6 @@ class Model:
     warnings: tuple[str, ...] = ()
     # Why the scores may not decide the file's own predictions. None if they are known to.
     prediction_fault: NetcapError | None = None
-    # Only if what was cut off rounds: from scores of shape (examples, outputs) to those that the file decides by.
-    head: Callable[[Array], Array] | None = None
     # The entries of label tables that were cut off, unless they are an arithmetic progression.
     label_entries: int = 0
     # Inputs that were dropped because they reach nothing but an output that is a view of them.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +16,6 @@ from netcap.loaders.calls import Trait
 from netcap.loaders.heads import Cut, output_flags
 from netcap.options import Shape
 from netcap.weights.tensors import Array
-
-Function = Callable[[Array], Array]
 
 
 class NotKnownToKeep(Exception):
@@ -38,8 +36,6 @@ class Scores:
     stride: int
     # What the scores -inf, 0 and inf have become. The middle one says something only of a single score.
     marks: Array
-    # From the network's scores, as (examples, outputs), to these.
-    compute: Function
     # A reader could take another value than the middle one for the threshold of a single score.
     shifted: bool = False
     # The operator that made them fall.
@@ -67,17 +63,12 @@ class Scores:
             return False
         return shape[axis] == self.classes and math.prod(shape[axis:][1:]) == self.stride
 
-    def then(self, function: Function) -> Scores:
-        return replace(self, compute=lambda scores: function(self.compute(scores)))
-
 
 @dataclass(frozen=True)
 class Labels:
     """For each example, the entry of the table that belongs to its predicted class. The table strictly increases."""
 
     table: Array
-    # From the network's scores to the index of the class.
-    compute: Function
     # The table was stored in the file.
     looked_up: bool = False
 
@@ -110,7 +101,6 @@ class Predictions:
 
     fault: NetcapError | None = None
     threshold: float | None = None
-    head: Function | None = None
     label_entries: int = 0
 
 

@@ -65,7 +65,6 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowe
         files=tuple(file.files.values()),
         warnings=(*plan.cut.warnings, *gate_warnings),
         prediction_fault=predictions.fault,
-        head=predictions.head,
         label_entries=predictions.label_entries,
         passed_inputs=tuple(wiring.passed_inputs),
         cut_off=plan.cut.operators,

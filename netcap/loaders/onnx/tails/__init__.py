@@ -12,7 +12,6 @@ from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Graph, Port
 from netcap.loaders.heads import output_flags
 from netcap.loaders.heads.predictions import (
-    Function,
     Labels,
     Meaning,
     NotKnownToKeep,
@@ -26,7 +25,6 @@ from netcap.loaders.heads.predictions import (
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.tails.rules import RULES, TailCall, above_middle, largest
-from netcap.weights.tensors import Array
 
 
 def follow_tail(lowering: Lowering, graph: Graph) -> Predictions:
@@ -49,19 +47,9 @@ def follow_tail(lowering: Lowering, graph: Graph) -> Predictions:
         fault = prediction_fault(faults[0] if faults else f"{calls[-1]} names no class", scores)
         remedy = f"To judge an output that is known to keep them, give {output_flags([*decided][:1])}."
         return Predictions(NetcapError(fault.cause, remedy) if decided else fault, threshold)
-    # A label that the file gives counts before what a reader would make of its probabilities.
     own = [labels for name, labels in decided.items() if isinstance(tail.meanings[name], Labels)]
     tables = {tuple(each.table) for each in own if each.looked_up and not each.is_progression}
-    head = _as_scores([*own, *decided.values()][0]) if any(call.is_rounding for call in calls) else None
-    return Predictions(None, threshold, head, sum(map(len, tables)))
-
-
-def _as_scores(labels: Labels) -> Function:
-    def head(scores: Array) -> Array:
-        classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else 1
-        return np.where(labels.compute(scores)[:, None] == classes, 1.0, -1.0)
-
-    return head
+    return Predictions(None, threshold, sum(map(len, tables)))
 
 
 class _TailFollower:
@@ -82,7 +70,7 @@ class _TailFollower:
         # Two views of scores with several axes may hold the classes in different orders.
         if outer in (1, classes) and (alone or max(port.node.shape, default=1) == classes):
             marks = np.array([-math.inf, 0.0, math.inf])
-            self.meanings[port.name] = Scores(classes, examples if outer > 1 else 1, marks, lambda scores: scores)
+            self.meanings[port.name] = Scores(classes, examples if outer > 1 else 1, marks)
         else:
             self.faults[port.name] = f"the classes of {port.name!r} lie along several axes"
 

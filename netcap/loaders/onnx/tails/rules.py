@@ -11,7 +11,7 @@ import numpy as np
 
 from netcap.engine.special import logistic
 from netcap.loaders.calls import Trait
-from netcap.loaders.heads.predictions import Function, Labels, Meaning, NotKnownToKeep, Scores, Summary, require
+from netcap.loaders.heads.predictions import Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.lowering import Tensors
@@ -126,7 +126,7 @@ def rounding(tail: TailCall) -> list[Meaning]:
     grid = tail.call.settings["rounding"].for_shape(tail.shape())
     # A scale for each class would favour some of them.
     require(not isinstance(grid, OnGrid) or grid.scale.size == grid.zero_point.size == 1)
-    return [tail.result(tail.operand(0, Scores).then(lambda x: grid.compute(x).reshape(x.shape)), tail.shape())]
+    return [tail.result(tail.operand(0, Scores), tail.shape())]
 
 
 @rule(*named(Trait.CAST))
@@ -140,7 +140,7 @@ def cast(tail: TailCall) -> list[Meaning]:
     return tail.same_shape(meaning)
 
 
-def through(tail: TailCall, meaning: Meaning | None, function: Function) -> Meaning:
+def through(tail: TailCall, meaning: Meaning | None, function: Callable[[Array], Array]) -> Meaning:
     """The function must strictly rise or strictly fall wherever it is defined."""
     if isinstance(meaning, Labels):
         require(meaning.table.dtype.kind in "iuf")
@@ -152,7 +152,7 @@ def through(tail: TailCall, meaning: Meaning | None, function: Function) -> Mean
     spread, size = abs(marks[2] - marks[0]), max(abs(marks[0]), abs(marks[2]))
     is_open = np.isinf(meaning.marks).any() or tail.call.operator == "Log"
     require((is_open and spread == math.inf) or (_SMALLEST < spread < _LARGEST and spread >= _LEAST_SPREAD * size))
-    result = replace(meaning.then(function), marks=marks)
+    result = replace(meaning, marks=marks)
     return result if result.rises == meaning.rises else replace(result, turned_by=str(tail.call))
 
 
@@ -178,7 +178,7 @@ def arithmetic(tail: TailCall) -> list[Meaning]:
         scores, shape = tail.operand(0, Scores), tail.shape()
         axes = [axis for axis in range(len(shape)) if scores.lie_along(shape, axis)]
         require(divisor.positive and scores.least >= 0 and axes and tail.shape(1) == reduced(shape, axes[0], 1))
-        return tail.same_shape(normalized(scores))
+        return tail.same_shape(_between(scores, 0.0, 1.0))
     position = 0 if tail[0] else 1
     meaning, number = tail[position], tail.number(1 - position)
     require(math.isfinite(number) and (position == 0 or operator not in ("Div", "Pow")))
@@ -190,21 +190,8 @@ def arithmetic(tail: TailCall) -> list[Meaning]:
     return tail.same_shape(result)
 
 
-def normalized(scores: Scores) -> Scores:
-    return _between(scores, 0.0, 1.0).then(lambda x: x / x.sum(axis=1, keepdims=True))
-
-
 def _between(scores: Scores, low: float, high: float) -> Scores:
     return replace(scores, marks=np.array([low, math.nan, high] if scores.rises else [high, math.nan, low]))
-
-
-def softmax_of(scores: Scores, logarithm: bool = False) -> Scores:
-    def log_softmax(x: Array) -> Array:
-        return np.asarray(x - np.logaddexp.reduce(x, axis=1, keepdims=True))
-
-    if logarithm:
-        return _between(scores, -math.inf, 0.0).then(log_softmax)
-    return _between(scores, 0.0, 1.0).then(lambda x: np.exp(log_softmax(x)))
 
 
 @rule("Softmax", "LogSoftmax")
@@ -215,17 +202,15 @@ def softmax(tail: TailCall) -> list[Meaning]:
     else:
         # The older form works on all axes from this one on.
         require(scores.lie_along((math.prod(shape[axis_of(tail.attribute("axis", 1), len(shape)) :]),), 0))
-    return tail.same_shape(softmax_of(scores, tail.call.operator == "LogSoftmax"))
+    return tail.same_shape(_between(scores, *((0.0, 1.0) if tail.call.operator == "Softmax" else (-math.inf, 0.0))))
 
 
 @rule("Normalizer")
 def normalizer(tail: TailCall) -> list[Meaning]:
     scores = tail.operand(0, Scores)
     require(scores.lie_along(tail.shape(), -1) and scores.least >= 0)
-    order = {"L1": 1, "L2": 2, "MAX": math.inf}.get(tail.attribute("norm", "MAX"))
-    require(order)
-    result = _between(scores, 0.0, 1.0).then(lambda x: x / np.linalg.norm(x, order, axis=1, keepdims=True))
-    return [tail.result(result, tail.shape())]
+    require(tail.attribute("norm", "MAX") in ("L1", "L2", "MAX"))
+    return [tail.result(_between(scores, 0.0, 1.0), tail.shape())]
 
 
 @rule("ReduceSum", "ReduceMax")
@@ -249,24 +234,18 @@ def pair(tail: TailCall) -> list[Meaning]:
     require(not others and no.classes == yes.classes == shape[axis] == 1 and shape == tail.shape(1))
     require(yes.rises and not no.rises and no.middle == yes.middle)
     ends = [*no.marks, *yes.marks]
-    both = Scores(
-        2,
-        math.prod(shape[axis + 1 :]),
-        np.array([min(ends), math.nan, max(ends)]),
-        lambda scores: np.hstack([no.compute(scores), yes.compute(scores)]),
-    )
+    both = Scores(2, math.prod(shape[axis + 1 :]), np.array([min(ends), math.nan, max(ends)]))
     return [tail.result(both, (*shape[:axis], 2, *shape[axis + 1 :]))]
 
 
 def largest(scores: Scores) -> Labels:
     require(scores.rises)
-    return Labels(np.arange(scores.classes), lambda values: scores.compute(values).argmax(axis=1))
+    return Labels(np.arange(scores.classes))
 
 
-def above_middle(scores: Scores, table: Array, or_equal: bool = False) -> Labels:
-    compare = np.greater_equal if or_equal else np.greater
+def above_middle(scores: Scores, table: Array) -> Labels:
     require(scores.classes == 1 and scores.rises)
-    return Labels(table, lambda values: compare(scores.compute(values)[:, 0], scores.middle).astype(np.int64))
+    return Labels(table)
 
 
 def looked_up(labels: Labels, table: Array) -> Labels:
@@ -306,7 +285,7 @@ def threshold(tail: TailCall) -> list[Meaning]:
     position = 0 if tail.call.operator.startswith("Greater") else 1
     scores = tail.operand(position, Scores)
     require(tail.number(1 - position) == scores.middle)
-    return tail.same_shape(above_middle(scores, np.array([False, True]), tail.call.operator.endswith("Equal")))
+    return tail.same_shape(above_middle(scores, np.array([False, True])))
 
 
 @rule("Binarizer")
@@ -374,7 +353,7 @@ def classifier_head(tail: TailCall) -> list[Meaning]:
     elif transform == "NONE":
         transformed = scores
     elif transform == "SOFTMAX":
-        transformed = softmax_of(scores)
+        transformed = _between(scores, 0.0, 1.0)
     elif transform == "LOGISTIC":
-        transformed = replace(scores.then(logistic), marks=logistic(scores.marks))
+        transformed = replace(scores, marks=logistic(scores.marks))
     return [tail.result(labels, shape[:1], table.dtype), tail.result(transformed, shape, position=1)]

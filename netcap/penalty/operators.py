@@ -93,6 +93,31 @@ def _gemm(
     return product if c is None else product + beta * c
 
 
+def _einsum(*operands: Tensor, equation: str) -> Tensor:
+    return torch.einsum(equation, *operands)
+
+
+def _batch_norm(
+    x: Tensor, scale: Tensor, shift: Tensor, *running: Tensor, epsilon: float = 1e-5, training_mode: int = 0, **_: Any
+) -> Tensor:
+    """Training mode is how a standardized weight is exported: it takes the weight's own statistics."""
+    scale, shift, mean, variance = (_along(each, 1, x) for each in (scale, shift, *running))
+    if training_mode:
+        variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0, keepdim=True)
+    return (x - mean) * (variance + epsilon).rsqrt() * scale + shift
+
+
+def _instance_norm(x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return _layer_norm(x, _along(scale, 1, x), _along(shift, 1, x), axis=2, epsilon=epsilon)
+
+
+def _layer_norm(
+    x: Tensor, scale: Tensor, shift: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, **_: Any
+) -> Tensor:
+    scaled = functional.layer_norm(x, x.shape[axis:], eps=epsilon) * scale
+    return scaled if shift is None else scaled + shift
+
+
 def _same(x: Tensor, *unused: Tensor | None, **settings: Any) -> Tensor:
     return x
 
@@ -131,14 +156,18 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **ALONG_AXES,
     "ArgMax": partial(_position, torch.argmax),
     "ArgMin": partial(_position, torch.argmin),
+    "BatchNormalization": _batch_norm,
     "Clip": _clip,
     "DequantizeLinear": _dequantize,
     "Div": _divide,
     "Dropout": _same,
+    "Einsum": _einsum,
     "Equal": torch.eq,
     "Gemm": _gemm,
     "GreaterOrEqual": torch.ge,
     "Identity": _same,
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": _layer_norm,
     "LeakyRelu": _leaky_relu,
     "LessOrEqual": torch.le,
     "Max": torch.maximum,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Constant
 from netcap.loaders.onnx.calls import Call
@@ -36,6 +37,11 @@ class LiveParameters:
         if id(tensor) in self._names:
             return self.constants.get(self._names[id(tensor)])
         if isinstance(tensor, RearrangedTensor):
+            if (tensor.rearrange(np.ones(tensor.base.shape, np.int64)) > 1).any():
+                raise NetcapError(
+                    f"an einsum sums over an axis that only its weight {tensor.name!r} has",
+                    "Sum the weight first, with .sum().",
+                )
             positions = tensor.rearrange(np.arange(1, tensor.base.size + 1).reshape(tensor.base.shape))
             return self.constants.at_positions(positions.reshape(tensor.shape), self._tensor(tensor.base))
         return self.leaves.of_array(tensor.whole())

@@ -241,6 +241,12 @@ def test_a_weight_in_a_numpy_array_is_refused():
         netcap.PathNorm(model, SHAPE)
 
 
+@pytest.mark.usefixtures("older_exporter")
+def test_an_einsum_that_sums_its_weight_is_refused():
+    with pytest.raises(NetcapError, match="only its weight 'w'"):
+        netcap.PathNorm(Function(lambda own, x: torch.einsum("bi,ijk->bj", x, own.w), w=torch.randn(4, 2, 3)), SHAPE)
+
+
 def test_a_layer_in_a_plain_list_is_refused_by_name():
     model = Function(lambda own, x: own.layers[0](x), layers=[nn.Linear(4, 1)])
     with pytest.raises(NetcapError, match=r"'layers\[0\]\.weight' that is no registered"):

@@ -5,6 +5,7 @@ import math
 import pytest
 
 import netcap
+from netcap.loaders.onnx.calls import OWN_DOMAIN
 from netcap.loaders.onnx.operators.table import OPERATORS
 
 torch = pytest.importorskip("torch")
@@ -127,6 +128,10 @@ def scattered(w):
 
 WEIGHTS = {
     "standardized": standardized,
+    "batch norm": lambda w: functional.batch_norm(w[None], None, None, w[0], training=True)[0],
+    "group norm": lambda w: functional.group_norm(w, 2, eps=0.1),
+    "layer norm": lambda w: functional.layer_norm(w, [4], w[0], w[1]) + functional.layer_norm(w, [4, 4]),
+    "einsum": lambda w: torch.einsum("ij,kj,k->ik", w, w, w[0]),
     "low rank": lambda w: w + 0.5 * w[:, :2] @ w[:2],
     "normalized": lambda w: functional.normalize(w) + w / w.abs().sum(0).clamp(min=1) - w.max(1, True).values,
     "positive": lambda w: functional.softplus(w) + w.softmax(0) + w.exp() * w.sigmoid() + w.square(),
@@ -148,10 +153,28 @@ def test_a_weight_that_forward_computes(name):
     check_through_training(model, torch.randn(8, 4), p=1.5)
 
 
+def test_weights_that_forward_computes_through_the_newer_exporter():
+    torch.manual_seed(0)
+    model = Function(lambda own, x: sum(x @ each(own.w) for each in WEIGHTS.values()), w=torch.randn(4, 4))
+    check_through_training(model, torch.randn(8, 4))
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_chunk_split_and_unbind_of_activations_and_of_weights():
+    def forward(own, x):
+        u, g = own.layer(x).chunk(2, 1)
+        narrow, wide = own.w.split([1, 3])
+        first, second = (u * g.sigmoid()).split([1, 3], 1)
+        return (first @ narrow + second @ wide).relu() * own.w.unbind(1)[1]
+
+    torch.manual_seed(0)
+    check_through_training(Function(forward, layer=nn.Linear(3, 8), w=torch.randn(4, 4)), torch.randn(8, 3))
+
+
 def test_every_operator_that_is_folded_has_a_rule_or_no_gradient():
     without_gradient = {"Constant", "ConstantOfShape", "EyeLike", "NonZero", "Range", "Shape", "Size"}
     never_exported = {"LpNormalization", "Mean", "ReduceSumSquare", "Sum"}
-    folded = {name for name, record in OPERATORS.items() if record.folds}
+    folded = {name for name, record in OPERATORS.items() if record.folds and not name.startswith(OWN_DOMAIN)}
     assert folded - {*FUNCTIONS, *MOVES, "Cast", "CastLike"} == without_gradient | never_exported
 
 
@@ -164,6 +187,9 @@ USES = {
     "stacked": lambda own, x: (x.transpose(0, 1) @ own.w[:3].reshape(3, 4, 1)).transpose(0, 1),
     "scaled product": lambda own, x: torch.addmm(own.w[0], x[:, 0], own.w, beta=3, alpha=-2),
     "constant product": lambda own, x: torch.addmm(own.layer(x[:, 0]), own.w[:1].expand(x.shape[0], 4), own.w),
+    "einsum": lambda own, x: torch.einsum("bti,ijk->btkj", x, own.w.view(4, 2, 2)),
+    "einsum by groups": lambda own, x: torch.einsum("bti,ti->bi", x, own.w[:3]),
+    "least": lambda own, x: own.layer(x).amin(1) @ own.w,
     "two outputs": lambda own, x: (own.layer(x), own.layer(x @ own.w).tanh().amax(1) @ own.w),
 }
 

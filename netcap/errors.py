@@ -76,7 +76,7 @@ def refuse_assumption(assumption: str | None, purpose: str) -> None:
         raise NetcapError(
             f"{purpose} cannot rest on a graph that is only assumed. {assumption}",
             'Confirm a plain ReLU chain with --arch chain (in a budget: arch = "chain"), or give the graph with '
-            "--arch graph.onnx or --arch FILE.toml; `netcap arch` says how.",
+            f"--arch graph.onnx or --arch FILE.toml; `netcap arch` says how. {ARCH_NONE}",
         )
 
 

@@ -8,11 +8,14 @@ import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict
 
 from netcap.errors import NetcapError, suggestion
 
 Shape = tuple[int, ...]
+# With this value of --arch, no graph is read.
+NO_GRAPH = "none"
 Targets = Literal["classes", "numbers"]
 ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
 
@@ -75,6 +78,22 @@ class Options:
     max_boxes: int | None = None
     # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
     targets: Targets = "classes"
+    # What a budget will compare. Without a graph, a report has the sketches of both anyway.
+    compared: tuple[Literal["tensors", "outputs"], ...] = ()
+    # Other models are held against this one, so it is taken whole if nothing lies under the prefix.
+    is_reference: bool = False
+
+    @property
+    def has_graph(self) -> bool:
+        return self.arch != NO_GRAPH
+
+    @property
+    def sketches_tensors(self) -> bool:
+        return "tensors" in self.compared or not self.has_graph
+
+    @property
+    def sketches_outputs(self) -> bool:
+        return self.data is not None and ("outputs" in self.compared or not self.has_graph)
 
     @property
     def box(self) -> float:
@@ -122,6 +141,14 @@ class Options:
             input_box=None if box is None else _path_or_object("box", box),
             max_boxes=None if max_boxes is None else _count("max_boxes", max_boxes),
         )
+
+
+def is_ignored(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def plain_prefix(prefix: object) -> str:
+    return str(prefix or "").replace("/", ".").strip(".")
 
 
 def parse_keywords(known: type, keywords: Mapping[str, Any], **own: Any) -> Options:

@@ -40,12 +40,14 @@ def error_json(error: NetcapError) -> Json:
 
 @dataclass(frozen=True)
 class NetworkSummary:
+    """Where the graph came from, and its shape. With `graph` "none", all else is None."""
+
     graph: str
-    inputs: int
-    outputs: int
-    depth: int
-    layered: bool
-    has_bias: bool
+    inputs: int | None = None
+    outputs: int | None = None
+    depth: int | None = None
+    layered: bool | None = None
+    has_bias: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,44 @@ class ComparableTensor(TensorReport):
         rare = {"key": self.key != self.name and self.key, "tied": list(self.tied), "digest": self.digest}
         usual = super().to_dict() | {"matrix": self.is_matrix, "sketch": self.sketch}
         return usual | {name: value for name, value in rare.items() if value}
+
+
+@dataclass(frozen=True)
+class OutputSketch:
+    """One float output of a model, over all examples."""
+
+    name: str
+    # For one example.
+    entries: int
+    # None if an entry is not finite.
+    sketch: str | None
+
+
+@dataclass(frozen=True)
+class TensorMove:
+    name: str
+    drift: Quantity
+
+    def to_dict(self) -> Json:
+        return {"name": self.name, "drift": self.drift.to_dict()}
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far a model lies from another."""
+
+    # In the model's order.
+    tensors: tuple[TensorMove, ...]
+    outputs: Quantity | None = None
+
+    @property
+    def largest(self) -> Quantity:
+        return max(move.drift for move in self.tensors)
+
+    @property
+    def moved(self) -> list[TensorMove]:
+        """The tensors that moved at all, from the largest drift down."""
+        return sorted((move for move in self.tensors if move.drift > 0), key=lambda move: -move.drift.ln)
 
 
 @dataclass(frozen=True)
@@ -200,9 +240,16 @@ class Report:
     runtime: str | None = None
     constant_error: float | None = None
     constant_rmse: float | None = None
+    # The number of weight matrices, and the real paths of the files that were read.
+    matrices: int = 0
+    files: frozenset[str] = frozenset()
+    # With --arch none, and where a budget compares them.
+    tensors: tuple[ComparableTensor, ...] | None = None
+    output_sketches: tuple[OutputSketch, ...] | None = None
     # From `compare`.
     ratios: Mapping[str, Quantity | None] | None = None
     moved: tuple[LayerMove, ...] = ()
+    drift: Drift | None = None
     # From `certify`.
     certificate: Certificate | None = None
 
@@ -212,13 +259,20 @@ class Report:
         return {**self.measures, **{name: bound.coefficient for name, bound in self.bounds.items()}}
 
     @property
+    def drifts(self) -> dict[str, Quantity | None]:
+        """From `compare` without a graph: `drift` and, with data, `output_drift`."""
+        if self.drift is None:
+            return {}
+        return {"drift": self.drift.largest} | ({"output_drift": self.drift.outputs} if self.data_identity else {})
+
+    @property
     def tightest_bound(self) -> str | None:
         coefficients = {name: bound.coefficient for name, bound in self.bounds.items() if bound.coefficient}
         return min(coefficients, key=coefficients.__getitem__, default=None)
 
     def to_flat_dict(self) -> dict[str, float]:
         """Plain numbers for a logger: each measure and bound as in the CSV, and each layer's norm. No nulls."""
-        present = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
+        present = {name: quantity for name, quantity in (self.quantities | self.drifts).items() if quantity}
         flat = {name: quantity.value for name, quantity in present.items()}
         flat |= {f"{name}_log10": quantity.log10 for name, quantity in present.items() if quantity.log10 is not None}
         return flat | {f"layers/{layer.name}/norm": layer.norm.value for layer in self.layers}
@@ -246,6 +300,8 @@ class Report:
         }
         if options.outputs:
             result["output"] = list(options.outputs)
+        if options.ignore:
+            result["ignore"] = list(options.ignore)
         if self.data_identity:
             result["data"] = {"identity": self.data_identity, "examples": self.examples, "runtime": self.runtime}
         if self.init_identity:
@@ -255,6 +311,13 @@ class Report:
         if self.ratios is not None:
             result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
             result["moved_layers"] = [move.to_dict() for move in self.moved]
+        if self.drift:
+            result |= {name: quantity_json(drift) for name, drift in self.drifts.items()}
+            result["moved_tensors"] = [move.to_dict() for move in self.drift.moved]
+        if self.tensors is not None:
+            result["tensors"] = [tensor.to_dict() for tensor in self.tensors]
+        if self.output_sketches is not None:
+            result["output_sketches"] = [asdict(output) for output in self.output_sketches]
         if self.certificate:
             result["certificate"] = self.certificate.to_dict()
         return result

@@ -3,24 +3,38 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netcap.analyzers.bounds.rules import bounds, properties
 from netcap.analyzers.identity import identity_of
 from netcap.analyzers.measures import ALWAYS, Measure, chosen
+from netcap.analyzers.measures.entry import NEEDS_GRAPH
 from netcap.analyzers.subject import Subject
 from netcap.analyzers.survey import LayerSurvey
 from netcap.errors import Undefined
+from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Model
 from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of
-from netcap.options import Options
+from netcap.options import NO_GRAPH, Options
 from netcap.quantity import Quantity
-from netcap.report import LayerReport, NetworkSummary, Report
+from netcap.report import BOUNDS, Bound, LayerReport, NetworkSummary, Report
+
+if TYPE_CHECKING:
+    from netcap.data.evaluation import Question
+
+Measures = dict[str, Quantity | None]
 
 _NO_PATH = "phi is 0: no path of nonzero weights joins an input to an output, so the outputs are constant."
+_AS_STORED = (
+    "No graph was read (--arch none), so there is no mu, gamma, phi or bound. A matrix is a stored tensor of floats "
+    "with two or more axes longer than 1, with its first axis as rows. Nothing is folded into it, not even a batch norm."
+)
 
 
 def analyze_model(path: str, model: Model, options: Options) -> Report:
@@ -29,20 +43,55 @@ def analyze_model(path: str, model: Model, options: Options) -> Report:
 
 @np.errstate(all="ignore")
 def report_on(path: str, subject: Subject, progress: Progress | None = None) -> Report:
-    entries = chosen(subject.options)
-    model, options, layering = subject.model, subject.options, subject.layering
-    # Faults in the data are found before any slow work.
-    subject.questions |= {entry.targets for entry in entries if entry.targets}
-    if any(entry.key.endswith("margin") for entry in entries):
-        subject.questions.add("margins")
+    options, progress = subject.options, progress or (lambda share: None)
+    entries = chosen(options)
+    # Faults in the graph and in the data are found before any slow work.
+    layering = subject.layering if options.has_graph else None
+    subject.questions |= set(_questions(entries, options))
     sample = subject.sample if options.data is not None else None
-    measures, undefined = _measures(subject, entries, progress or (lambda share: None))
+    # Reading the stored tensors is all the work of a report without a graph and without slow measures.
+    reading = 1 / (1 + options.has_graph + sum(entry.slow for entry in entries)) if options.sketches_tensors else 0
+    subject.progress = part_of(progress, 0, reading)
+    tensors = subject.tensors if options.sketches_tensors else None
+    measures, undefined = _measures(subject, entries, part_of(progress, reading, 1))
     # Without labels no measure has run the examples, but their scores must still be checked.
     evaluation = subject.evaluation if sample else None
-    survey, outputs = subject.survey, sum(node.size for node in layering.graph.outputs)
+    report = _with_graph(path, subject, measures) if layering else _without_graph(path, subject, measures)
+    nulls = [f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS]
+    subject.require_unchanged()
+    return replace(
+        report,
+        notes=(*report.notes, *(note for note in subject.notes if note not in report.notes), *nulls),
+        warnings=(*report.warnings, *subject.warnings),
+        undefined=undefined,
+        data_identity=sample.identity if sample else None,
+        examples=len(sample) if sample else None,
+        runtime=evaluation.runtime if evaluation else None,
+        constant_error=evaluation.constant_error if evaluation else None,
+        constant_rmse=evaluation.constant_rmse if evaluation else None,
+        box_identity=subject.box_identity,
+        files=frozenset(os.path.realpath(file.path) for file in subject.files),
+        tensors=tensors,
+        output_sketches=evaluation.output_sketches if evaluation else None,
+    )
+
+
+def _questions(entries: list[Measure], options: Options) -> Iterator[Question]:
+    """What the one pass over the data must find out."""
+    yield from (entry.targets for entry in entries if entry.targets)
+    if any(entry.key.endswith("margin") for entry in entries):
+        yield "margins"
+    if options.sketches_outputs:
+        yield "sketches"
+
+
+def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
+    model, options, layering, survey = subject.model, subject.options, subject.layering, subject.survey
+    outputs = sum(node.size for node in layering.graph.outputs)
     box_warning = _box_warning(subject)
     warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
-    report = Report(
+    initial = subject.init.graph.parameters() if subject.init else None
+    return Report(
         path=path,
         format=model.format,
         options=options,
@@ -54,36 +103,37 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
         layers=tuple(map(_layer_report, survey.layers)),
         bounds=bounds(survey),
         properties=properties(options.p, options.q, layering.depth),
-        notes=(
-            *model.all_notes,
-            *warnings,
-            *_notes(subject, outputs),
-            *filter(None, [box_warning]),
-            *subject.notes,
-            *(f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS),
-        ),
+        notes=(*model.all_notes, *warnings, *_notes(subject, outputs), *filter(None, [box_warning])),
         assumption=model.assumption,
-        warnings=(*model.warnings, *warnings, *subject.warnings),
-        undefined=undefined,
+        warnings=(*model.warnings, *warnings),
         input_box_warning=box_warning,
         passed_inputs=model.passed_inputs,
-        data_identity=sample.identity if sample else None,
-        examples=len(sample) if sample else None,
-        runtime=evaluation.runtime if evaluation else None,
-        constant_error=evaluation.constant_error if evaluation else None,
-        constant_rmse=evaluation.constant_rmse if evaluation else None,
-        init_identity=identity_of(subject.init.graph) if subject.init else None,
-        box_identity=subject.box_identity,
+        init_identity=None if initial is None else identity_of(each.tensor for each in initial),
+        matrices=sum(isinstance(node.operation, Convolution) for node in model.graph.nodes),
     )
-    subject.require_unchanged()
-    return report
 
 
-def _measures(
-    subject: Subject, entries: list[Measure], progress: Progress
-) -> tuple[dict[str, Quantity | None], dict[str, str]]:
+def _without_graph(path: str, subject: Subject, measures: Measures) -> Report:
+    initial = subject.initial_stored.entries if subject.options.init is not None else None
+    return Report(
+        path=path,
+        format=subject.stored.format,
+        options=subject.options,
+        input_shapes={},
+        network=NetworkSummary(NO_GRAPH),
+        measures=measures,
+        layers=(),
+        bounds=dict.fromkeys(BOUNDS, Bound(NEEDS_GRAPH)),
+        properties={},
+        notes=(_AS_STORED,),
+        init_identity=None if initial is None else identity_of(each.tensor for each in initial if each.is_matrix),
+        matrices=sum(tensor.is_matrix for tensor in subject.tensors),
+    )
+
+
+def _measures(subject: Subject, entries: list[Measure], progress: Progress) -> tuple[Measures, dict[str, str]]:
     """Each chosen measure, and the reason for each that is null."""
-    values: dict[str, Quantity | None] = {}
+    values: Measures = {}
     undefined = {}
     subject.flows += [entry.flow(subject) for entry in entries if entry.flow and not entry.why_undefined(subject)]
     # The walk over the weights is the first part of the work, and each slow measure another.

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from netcap.graph.nodes import Graph
+from netcap.weights.tensors import Tensor
 
 
-def identity_of(graph: Graph) -> str:
+def identity_of(tensors: Iterable[Tensor]) -> str:
     # Loading OpenSSL takes 4 MiB, which a report without --init does not need.
     import hashlib
 
     digest = hashlib.sha256()
-    for tensor in (parameter.tensor for parameter in graph.parameters()):
+    for tensor in tensors:
         for block in tensor.blocks():
             # float32 hides the last digits in which two machines fold a batch norm.
             digest.update(np.ascontiguousarray(block, "<f4").data)

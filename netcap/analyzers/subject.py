@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from netcap.analyzers.bounds.rules import bound_flows
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey, survey_norms
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import Layering, find_layers
 from netcap.options import Options
+from netcap.report import ComparableTensor
+from netcap.weights.collection import StoredTensors
 from netcap.weights.tensors import Array
 
 # What only data needs is imported when there is data, which saves every other report time and memory.
@@ -32,11 +35,19 @@ class Origin:
     """Opens what a model offers besides its graph."""
 
     runtime: Callable[[], Runtime | None]
+    tensors: Callable[[], StoredTensors]
+    # Those of --init.
+    initial_tensors: Callable[[], StoredTensors]
 
 
 class Subject:
-    def __init__(self, model: Model, options: Options, init: Model | None = None, origin: Origin | None = None) -> None:
-        self.model, self.options, self.init, self.origin = model, options, init, origin
+    def __init__(
+        self, model: Model | None, options: Options, init: Model | None = None, origin: Origin | None = None
+    ) -> None:
+        """With --arch none, there is no `model` and no `init`."""
+        self.model_if_any, self.options, self.init, self.origin = model, options, init, origin
+        self.files = [*(model.files if model else ())]
+        self._initial_files = [*(init.files if init else ())]
         # What the measures will ask of the survey and of the pass over data. Each is made once, so list this first.
         self.flows: list[Flow] = []
         self.questions: set[Question] = set()
@@ -60,8 +71,8 @@ class Subject:
 
     def require_unchanged(self) -> None:
         """Call this last, so that a result never joins different versions of a file."""
-        for model in filter(None, (self.model, self.init)):
-            model.require_unchanged()
+        for file in (*self.files, *self._initial_files):
+            file.require_unchanged()
 
     def shared(self, work: Callable[[Subject], Result]) -> Result:
         """The result of work that several measures need, which is done once."""
@@ -71,6 +82,37 @@ class Subject:
 
     def measure(self, entry: Callable[[Subject], float]) -> float:
         return entry(self)
+
+    @property
+    def model(self) -> Model:
+        assert self.model_if_any
+        return self.model_if_any
+
+    @cached_property
+    def stored(self) -> StoredTensors:
+        assert self.origin
+        stored = self.origin.tensors()
+        self.files += stored.files
+        return stored
+
+    @cached_property
+    def initial_stored(self) -> StoredTensors:
+        assert self.origin
+        stored = self.origin.initial_tensors()
+        self._initial_files += stored.files
+        return stored
+
+    @cached_property
+    def tensors(self) -> tuple[ComparableTensor, ...]:
+        """The stored tensors, with their norms and sketches."""
+        from netcap.analyzers.tensors.describe import ESTIMATED, comparable_tensors, warnings_about
+
+        tensors = tuple(comparable_tensors(self.stored, self.options, self.progress))
+        for text in (*self.stored.notes, ESTIMATED):
+            self.note(text)
+        for text in warnings_about(tensors):
+            self.warn(text)
+        return tensors
 
     @cached_property
     def layering(self) -> Layering:
@@ -95,14 +137,23 @@ class Subject:
         from netcap.data.sample import input_forms, read_sample
 
         assert self.options.data is not None
-        return read_sample(self.options.data, input_forms(self.model.graph), "classes" in self.questions, False)
+        if self.model_if_any:
+            forms = input_forms(self.model.graph)
+        elif self.runtime:
+            forms = self.runtime.input_forms()
+        else:
+            raise NetcapError(
+                "without a graph, nothing can run a checkpoint on --data",
+                "Give an ONNX export of the model or, in Python, the module itself. Or leave out --data.",
+            )
+        return read_sample(self.options.data, forms, "classes" in self.questions, "sketches" in self.questions)
 
     @cached_property
     def evaluation(self) -> Evaluation:
         """What the model does on the sample, in a real runtime if there is one."""
         from netcap.data.evaluation import evaluate
 
-        evaluation = evaluate(self.runtime, self.model, self.sample, self.questions, self.progress)
+        evaluation = evaluate(self.runtime, self.model_if_any, self.sample, self.questions, self.progress)
         for text in evaluation.notes:
             self.note(text)
         for text in evaluation.warnings:

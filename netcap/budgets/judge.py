@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from netcap.analyzers.drift import moved_layers
+from netcap.analyzers.comparison import moved_layers
 from netcap.budgets.budget import LAYERS, Budget, Limit
 from netcap.budgets.reference import UPDATE, Reference
 from netcap.budgets.verdict import Finding, Verdict

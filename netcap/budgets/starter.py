@@ -69,7 +69,7 @@ def _measure(report: Report, key: str) -> Quantity:
 
 
 def _guessing_error(report: Report) -> float:
-    return 1 - 1 / max(report.network.outputs, 2)
+    return 1 - 1 / max(report.network.outputs or 2, 2)
 
 
 def _error_limit(reports: Sequence[Report]) -> ErrorLimit:

@@ -13,6 +13,7 @@ Examples:
   netcap analyze model.onnx
   netcap analyze model.onnx --p 2 --q 2 --samples 50000 --format json
   netcap analyze model.safetensors --arch resnet18
+  netcap analyze transformer/ --arch none
   netcap analyze model.onnx --data validation.npz --measure all
   netcap analyze 'run/*.onnx' --format csv --jobs 4
 """
@@ -31,7 +32,7 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     from netcap.commands.models import expanded, outcomes
     from netcap.options import Options
     from netcap.reporters.analyze import AnalysisView
-    from netcap.reporters.plot import plot_layers, require_plotting
+    from netcap.reporters.plot import plot_norms, require_plotting
 
     options, paths = with_targets_settled(Options.parse(**flags)), [str(path) for path in expanded(models)]
     if plot:
@@ -40,4 +41,4 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
         results = outcomes(paths, options, jobs, output.progress)
         output.show(AnalysisView(paths, options), output.watched(results, keep_errors=len(paths) > 1))
         if plot and output.reports:
-            plot_layers(output.reports, plot)
+            plot_norms(output.reports, plot)

@@ -11,6 +11,7 @@ _EXAMPLES = """\b
 Examples:
   netcap compare before.onnx after.onnx
   netcap compare 'run/*.onnx' --plot run.png
+  netcap compare base/ tuned/ --arch none
 """
 
 
@@ -19,7 +20,8 @@ Examples:
 def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
     """Show checkpoints as ratios to the first.
 
-    The layers whose norm moved most are named too. They are matched by level, order and size.
+    The layers whose norm moved most are named too. They are matched by level, order and size. With --arch none,
+    it shows how far each stored tensor moved.
     """
     from netcap.analyzers.measures import with_targets_settled
     from netcap.cli.output import Output
@@ -27,7 +29,7 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     from netcap.commands.models import expanded
     from netcap.options import Options
     from netcap.reporters.compare import ComparisonView
-    from netcap.reporters.plot import plot_run, require_plotting
+    from netcap.reporters.plot import plot_comparison, require_plotting
 
     options, paths = with_targets_settled(Options.parse(**flags)), [str(path) for path in expanded(models)]
     if plot:
@@ -35,4 +37,4 @@ def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path |
     with Output(output_format) as output:
         output.show(ComparisonView(paths, options), output.watched(comparisons(paths, options, jobs, output.progress)))
         if plot and output.reports:
-            plot_run(output.reports, plot)
+            plot_comparison(output.reports, plot)

@@ -70,7 +70,10 @@ model_options = _together(
         "--input-shape", metavar="SHAPE", multiple=True, help="Like 1,3,224,224. For several inputs, repeat NAME=SHAPE."
     ),
     click.option(
-        "--arch", metavar="ARCH", help="A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18."
+        "--arch",
+        metavar="ARCH",
+        help="A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18. none reads no graph, and "
+        "works for any model.",
     ),
     selection_options,
     click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),

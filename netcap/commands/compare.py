@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
-from netcap.analyzers.drift import against_first
+from netcap.analyzers.comparison import against_first
 from netcap.commands.models import Outcome, all_or_raise, expanded, outcomes
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
@@ -34,4 +34,4 @@ def comparisons(
     if len(models) < 2:
         given = f"only {label(models[0])}" if models else "none"
         raise NetcapError(f"compare needs two or more models, not {given}", "Check the pattern, or add one.")
-    return against_first(outcomes(models, options, jobs, progress))
+    return against_first(outcomes(models, options, jobs, progress, first_is_reference=not options.has_graph))

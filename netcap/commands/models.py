@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,11 +13,13 @@ from netcap.analyzers.measures import chosen, with_targets_settled
 from netcap.analyzers.subject import Origin, Subject
 from netcap.errors import NetcapError, concerning
 from netcap.files import matches
-from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress, part_of
 from netcap.loaders import Source, is_one_model, label, load, load_init
+from netcap.loaders.selection import NothingUnderPrefix
+from netcap.loaders.stored import stored_tensors
 from netcap.options import InMemory, Options
 from netcap.report import Report
+from netcap.weights.collection import StoredTensors
 from netcap.weights.stored import StoredFile
 
 if TYPE_CHECKING:
@@ -55,32 +58,46 @@ def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) 
     files: list[StoredFile] = []
     with concerning(label(model)):
         for done, options in enumerate(variants):
-            subject = subject_of(model, with_targets_settled(options))
             part = part_of(progress, done / len(variants), (done + 1) / len(variants))
-            reports.append(report_on(label(model), subject, part))
-            files += subject.model.files
+            report, read = _report_and_files(model, with_targets_settled(options), part)
+            reports.append(report)
+            files += read
         for file in files:
             file.require_unchanged()
     return reports
 
 
+def _report_and_files(model: Source, options: Options, progress: Progress) -> tuple[Report, list[StoredFile]]:
+    try:
+        subject = subject_of(model, options)
+        return report_on(label(model), subject, progress), subject.files
+    except NothingUnderPrefix:
+        if not options.is_reference:
+            raise
+    report, files = _report_and_files(model, replace(options, prefix=None), progress)
+    note = f"Nothing lies under --prefix {options.prefix}, so this model was taken whole."
+    return replace(report, options=options, notes=(*report.notes, note)), files
+
+
 def subject_of(model: Source, options: Options) -> Subject:
-    loaded = load(model, options)
+    loaded = load(model, options) if options.has_graph else None
+    initial = options.init.value if isinstance(options.init, InMemory) else options.init
 
     def runtime() -> Runtime | None:
         from netcap.runtimes import runtime_for
 
         return runtime_for(model, options, loaded)
 
-    return Subject(loaded, options, _initial_model(model, options), Origin(runtime))
+    def initial_tensors() -> StoredTensors:
+        assert initial is not None
+        with concerning(f"--init {label(initial)}"):
+            return stored_tensors(initial, options)
 
-
-def _initial_model(model: Source, options: Options) -> Model | None:
-    if options.init is None:
-        return None
-    source = options.init.value if isinstance(options.init, InMemory) else options.init
-    with concerning(f"--init {label(source)}"):
-        return load_init(model, options)
+    origin = Origin(runtime, partial(stored_tensors, model, options), initial_tensors)
+    if loaded is None or initial is None:
+        return Subject(loaded, options, None, origin)
+    with concerning(f"--init {label(initial)}"):
+        return Subject(loaded, options, load_init(model, options), origin)
 
 
 def _attempt(model: Source, variants: Sequence[Options], progress: Progress = lambda share: None) -> Reports:
@@ -90,7 +107,7 @@ def _attempt(model: Source, variants: Sequence[Options], progress: Progress = la
     except NetcapError as error:
         if error.file == label(model):
             return error
-        named = NetcapError(f"{error.file}: {error.cause}", error.remedy, label(model))
+        named = type(error)(f"{error.file}: {error.cause}", error.remedy, label(model))
         named.__cause__ = error
         return named
 
@@ -104,11 +121,16 @@ def outcome(model: Source, options: Options) -> Outcome:
 
 
 def outcomes(
-    models: Sequence[Source], options: Options, processes: int, progress: Progress | None
+    models: Sequence[Source],
+    options: Options,
+    processes: int,
+    progress: Progress | None,
+    first_is_reference: bool = False,
 ) -> Iterator[Outcome]:
     # A measure that cannot be had is one error, and not one for each model.
     chosen(options)
-    return map(_only, run_jobs([(model, [options]) for model in models], processes, progress))
+    jobs = [(model, [replace(options, is_reference=first_is_reference and not i)]) for i, model in enumerate(models)]
+    return map(_only, run_jobs(jobs, processes, progress))
 
 
 def run_jobs(jobs: Sequence[Job], processes: int, progress: Progress | None) -> Iterator[Reports]:

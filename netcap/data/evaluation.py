@@ -11,15 +11,15 @@ from netcap.data.passes import batches
 from netcap.data.reading import misreading
 from netcap.data.runtime import CannotRun, OwnRuntime, Runtime, examples_at_once
 from netcap.data.sample import Sample
-from netcap.data.tallies import Classification, Evaluation, GivenScores, Regression, Setup, Tally
+from netcap.data.tallies import Classification, Evaluation, GivenScores, OutputSketches, Regression, Setup, Tally
 from netcap.engine import threads
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.weights.tensors import Array
 
-# What a pass can be asked about: y as classes, the margins too, and y as numbers.
-Question = Literal["classes", "margins", "numbers"]
+# What a pass can be asked about: y as classes, the margins too, y as numbers, and sketches of the outputs.
+Question = Literal["classes", "margins", "numbers", "sketches"]
 
 
 def evaluate(
@@ -73,6 +73,8 @@ def _tallies(setup: Setup, questions: Collection[Question]) -> Iterator[Tally]:
         yield Classification(setup, "margins" in questions)
     if setup.sample.targets is not None and "numbers" in questions:
         yield Regression(setup)
+    if "sketches" in questions:
+        yield OutputSketches(setup)
 
 
 def _heed(how: str | None, sample: Sample, result: Evaluation) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,10 @@ from netcap.data.predictions import NO_CLASS, class_labels, predictor_for, sever
 from netcap.data.runtime import Batch, ModelOutput, Runtime
 from netcap.data.sample import Sample, without_ones
 from netcap.engine.logs import log_abs, log_norm
+from netcap.engine.sketch import Sketcher, encoded
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
+from netcap.report import OutputSketch
 from netcap.weights.tensors import Array
 
 
@@ -36,6 +39,7 @@ class Evaluation:
     # The sample error and the rmse of the best constant prediction.
     constant_error: float | None = None
     constant_rmse: float | None = None
+    output_sketches: tuple[OutputSketch, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +146,33 @@ class Regression(Tally):
     def conclude(self, kept: Sequence[Array], result: Evaluation) -> None:
         result.log_rmse = float(log_norm(kept[0], 2.0)) - math.log(self.targets.size) / 2
         result.constant_rmse = math.sqrt(self.targets.var(axis=0, dtype=np.float64).mean())
+
+
+class OutputSketches(Tally):
+    """Sketches each float output, with the examples one after the other."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.entries = {output.name: setup.entries(output.name) for output in setup.outputs("f")}
+        self.sketchers = {name: Sketcher(len(setup.sample) * entries) for name, entries in self.entries.items()}
+        self.lock = threading.Lock()
+
+    def keep(self, batch: Batch, part: slice) -> list[Array]:
+        norms = []
+        for name, sketcher in self.sketchers.items():
+            values = batch[name].astype(np.float64, order="C").ravel()
+            norms.append(np.array([np.linalg.norm(values)]))
+            with self.lock:
+                sketcher.add(part.start * self.entries[name], values)
+        return norms
+
+    def conclude(self, kept: Sequence[Array], result: Evaluation) -> None:
+        norms = {name: math.hypot(*of_batches) for name, of_batches in zip(self.sketchers, kept, strict=True)}
+        result.output_sketches = tuple(
+            OutputSketch(
+                name, self.entries[name], encoded(each.numbers(), norms[name]) if norms[name] < math.inf else None
+            )
+            for name, each in self.sketchers.items()
+        )
 
 
 class GivenScores(Tally):

@@ -66,6 +66,8 @@ class Sketcher:
 
 def encoded(numbers: Array, norm: float) -> str:
     """The text that reports hold, with the array's exact ℓ2 norm."""
+    # Machines differ in the last digits.
+    norm = float(f"{norm:.12g}")
     return base64.b64encode(np.array((norm, numbers / (norm or 1.0)), _STORED).tobytes()).decode()
 
 

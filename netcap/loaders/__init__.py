@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders import pytorch
 from netcap.loaders.locate import is_onnx, locate
@@ -58,6 +59,8 @@ def is_checkpoint(found: object) -> bool:
 
 @np.errstate(all="ignore")
 def load(source: Source, options: Options) -> Model:
+    if not options.has_graph:
+        raise NetcapError("this needs a graph, and --arch none reads none", "Leave that option out.")
     found = located(source)
     if is_checkpoint(found):
         from netcap.loaders.safetensors import load_checkpoint
@@ -74,7 +77,8 @@ def load(source: Source, options: Options) -> Model:
         file = open_model(found)
         model, kind = with_recorded_assumption(load_onnx(file, options), file.proto), "an ONNX model"
     if options.arch or options.prefix or options.ignore:
-        note = f"--arch, --prefix and --ignore were not applied: {kind} holds its own graph."
+        where = " to the graph" * options.sketches_tensors
+        note = f"--arch, --prefix and --ignore were not applied{where}: {kind} holds its own graph."
         return replace(model, notes=(*model.notes, note))
     return model
 

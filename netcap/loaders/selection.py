@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from netcap.errors import NetcapError, listed, suggestion
+from netcap.options import is_ignored, plain_prefix
 
 _WRAPPERS = ("module.", "_orig_mod.", "params.", "batch_stats.")
+
+
+class NothingUnderPrefix(NetcapError):
+    """No tensor's name starts with --prefix."""
 
 
 def _spellings(stored: str) -> Iterator[str]:
@@ -31,14 +35,14 @@ def select(
     if prefix:
         names = _under(prefix, stored)
         notes.append(f"--prefix {prefix} kept {len(names)} of the {len(stored)} tensors.")
-    ignored = dict.fromkeys(name for name in names for each in ignore if name == each or fnmatchcase(name, each))
+    ignored = [name for name in names if is_ignored(name, ignore)]
     if ignore:
         notes.append(f"{option} {' '.join(ignore)} left out {listed(ignored) or 'nothing'}.")
-    return {name: names[name] for name in names if name not in ignored}, notes
+    return {name: key for name, key in names.items() if not is_ignored(name, ignore)}, notes
 
 
 def _under(prefix: str, stored: Collection[str]) -> dict[str, str]:
-    start = prefix.replace("/", ".").strip(".") + "."
+    start = plain_prefix(prefix) + "."
     names = {
         name: plain(spelling.removeprefix(start))
         for name in stored
@@ -47,5 +51,5 @@ def _under(prefix: str, stored: Collection[str]) -> dict[str, str]:
     }
     if not names:
         tops = dict.fromkeys(plain(name).partition(".")[0] for name in stored)
-        raise NetcapError(f"no tensor lies under --prefix {prefix}", suggestion(prefix, tops))
+        raise NothingUnderPrefix(f"no tensor lies under --prefix {prefix}", suggestion(prefix, tops))
     return names

@@ -44,12 +44,13 @@ def _of_checkpoint(source: Any, options: Options, listing: bool) -> StoredTensor
     names_of = defaultdict(list)
     for name in keys:
         names_of[checkpoint.first_name(name)].append(name)
-    entries = [
-        KeyedTensor(tensors[name], key, tuple(keys[other] for other in names_of[first] if other != name))
-        for name, key in keys.items()
-        # A weight that is saved only once is listed once.
-        if (first := checkpoint.first_name(name)) not in keys or name in checkpoint.stored
-    ]
+    entries = []
+    for name, key in keys.items():
+        first = checkpoint.first_name(name)
+        # A tied weight counts once, but a listing shows each name that it is stored under.
+        if listing or name == (first if first in keys else names_of[first][0]):
+            tied = tuple(keys[other] for other in names_of[first] if other != name)
+            entries.append(KeyedTensor(tensors[name], key, tied))
     return StoredTensors("safetensors" if isinstance(source, Path) else "state_dict", entries, notes, checkpoint.files)
 
 

@@ -16,8 +16,9 @@ from netcap.reporters.formats import View
 from netcap.reporters.pages import assumptions, cell, exponents, further_measures, opening
 from netcap.reporters.records import report_csv, with_logs
 from netcap.reporters.series import DIGITS, SHOWN, Outcomes, series
+from netcap.reporters.tensors import tensor_table
 
-_MOST_LAYERS = 80
+_MOST_ROWS = 80
 # Beyond this many examples, a bound is of no practical use.
 _LN_HUGE_SAMPLE = math.log(1e9)
 _AGAINST_THE_MARGIN = (
@@ -35,14 +36,22 @@ class AnalysisView(View[Outcomes]):
         if len(self.paths) > 1:
             yield from _overview(self.paths, outcomes, self.options)
         elif isinstance(report := next(outcomes, None), Report):
-            yield from _page(report)
+            yield from _page(report) if self.options.has_graph else _page_without_graph(report)
 
     def csv(self, outcomes: Outcomes) -> Iterator[str]:
         return report_csv(outcomes, after_error=with_logs(*(entry.key for entry in further_measures(self.options))))
 
 
 def _overview(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Iterator[Block]:
-    names = [*SHOWN, *(entry.key for entry in further_measures(options))]
+    further = [entry.key for entry in further_measures(options)]
+    if not options.has_graph:
+
+        def values(report: Report) -> list[str]:
+            return [cell(report.measures[name], DIGITS) for name in further]
+
+        yield from series(paths, outcomes, lambda first: "No graph was read.", further, values, lambda reports: ())
+        return
+    names = [*SHOWN, *further]
 
     def cells(report: Report) -> list[str]:
         bound = report.bounds[report.tightest_bound] if report.tightest_bound else None
@@ -64,15 +73,24 @@ def _page(report: Report) -> Iterator[Block]:
         if report.input_box_warning:
             yield Paragraph(report.input_box_warning, "warning")
         yield Paragraph(_AGAINST_THE_MARGIN)
-    yield from _measures(report)
+    yield _usual_measures(report)
+    yield from _further_measures(report)
     yield from _bounds(report)
     yield from _layers(report)
     yield assumptions(report)
 
 
-def _measures(report: Report) -> Iterator[Block]:
+def _page_without_graph(report: Report) -> Iterator[Block]:
+    yield from opening(report)
+    yield from (Paragraph(f"Warning: {text}", "warning") for text in report.warnings)
+    yield from _further_measures(report)
+    yield from _shortened(tensor_table(report.tensors or ()), "tensors")
+    yield Bullets("Assumptions", [note for note in report.notes if note not in report.warnings])
+
+
+def _usual_measures(report: Report) -> Table:
     values = report.measures
-    yield Table(
+    return Table(
         [Column("measure"), Column("weights only", True), Column("with bias", True), Column("meaning")],
         [
             [key, cell(values[key]), cell(values.get(f"{key}_with_bias")), ENTRIES[key].meaning]
@@ -80,6 +98,10 @@ def _measures(report: Report) -> Iterator[Block]:
             if values[key] is not None and not key.endswith("_with_bias")
         ],
     )
+
+
+def _further_measures(report: Report) -> Iterator[Block]:
+    values = report.measures
     if rows := [[entry.key, cell(values[entry.key]), entry.meaning] for entry in further_measures(report.options)]:
         yield Table([Column("measure"), Column("value", True), Column("meaning")], rows)
 
@@ -135,8 +157,13 @@ def _layers(report: Report) -> Iterator[Block]:
         for layer in report.layers
     ]
     columns = [Column("layer"), Column("kind"), *(Column(t, True) for t in ("level", "units", "norm", "with bias"))]
-    if len(rows) <= _MOST_LAYERS:
-        yield Table(columns, rows)
+    return _shortened(Table(columns, rows), "layers")
+
+
+def _shortened(table: Table, things: str) -> Iterator[Block]:
+    rows = list(table.rows)
+    if len(rows) <= _MOST_ROWS:
+        yield table
         return
-    yield Table(columns, [*rows[:20], ["..."] + [""] * 5, *rows[-20:]])
-    yield Paragraph(f"{len(rows) - 40:,} layers are left out here; --format json lists all.")
+    yield Table(table.columns, [*rows[:20], ["..."] + [""] * (len(table.columns) - 1), *rows[-20:]])
+    yield Paragraph(f"{len(rows) - 40:,} {things} are left out here; --format json lists all.")

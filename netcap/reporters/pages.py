@@ -37,11 +37,16 @@ def opening(report: Report, with_exponents: bool = True) -> Iterator[Block]:
         yield guess_warning(report.assumption)
     network = report.network
     yield Heading(report.path)
-    yield Paragraph(
-        f"{counted(network.inputs, 'input')}, {counted(network.outputs, 'output')}, depth {network.depth}, "
-        f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
-        + (f"; {exponents(report.options)}" if with_exponents else "")
-    )
+    if network.inputs is None or network.outputs is None:
+        summary = (
+            f"No graph; {counted(len(report.tensors or ()), 'stored tensor')}, {report.matrices:,} of them matrices"
+        )
+    else:
+        summary = (
+            f"{counted(network.inputs, 'input')}, {counted(network.outputs, 'output')}, depth {network.depth}, "
+            f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
+        )
+    yield Paragraph(summary + f"; {exponents(report.options)}" * with_exponents)
 
 
 def assumptions(report: Report) -> Block:

@@ -42,7 +42,18 @@ def require_plotting(path: Path) -> None:
         ) from None
 
 
-def plot_layers(reports: Sequence[Report], path: Path) -> None:
+def plot_norms(reports: Sequence[Report], path: Path) -> None:
+    (_plot_layers if reports[0].options.has_graph else _plot_matrices)(reports, path)
+
+
+def _plot_matrices(reports: Sequence[Report], path: Path) -> None:
+    matrices = [[tensor for tensor in report.tensors or () if tensor.is_matrix] for report in reports]
+    lines = [(report.path, [each.norm for each in own]) for report, own in zip(reports, matrices, strict=True)]
+    ticks = [each.name for each in max(matrices, key=len)]
+    _draw(path, "Each stored matrix's norm", reports, ticks, lines, _MOST_MODELS_NAMED)
+
+
+def _plot_layers(reports: Sequence[Report], path: Path) -> None:
     longest = max(reports, key=lambda report: len(report.layers))
     if len(reports) == 1:
         lines = [
@@ -55,7 +66,19 @@ def plot_layers(reports: Sequence[Report], path: Path) -> None:
     _draw(path, title, reports, [layer.name for layer in longest.layers], lines, _MOST_MODELS_NAMED)
 
 
-def plot_run(reports: Sequence[Report], path: Path) -> None:
+def plot_comparison(reports: Sequence[Report], path: Path) -> None:
+    (_plot_run if reports[0].options.has_graph else _plot_drifts)(reports, path)
+
+
+def _plot_drifts(reports: Sequence[Report], path: Path) -> None:
+    drifts = [(report.path, report.drift.tensors) for report in reports[1:] if report.drift]
+    lines = [(name, [move.drift for move in moves]) for name, moves in drifts]
+    ticks = max(([move.name for move in moves] for _, moves in drifts), key=len, default=[])
+    title = f"Each tensor's drift from {short_label(reports[0].path, 50)}"
+    _draw(path, title, reports, ticks, lines, _MOST_MODELS_NAMED, are_norms=False)
+
+
+def _plot_run(reports: Sequence[Report], path: Path) -> None:
     names = [*_PLOTTED, *(entry.key for entry in further_measures(reports[0].options))]
     lines = [(name, [report.measures[name] for report in reports]) for name in names]
     _draw(path, "Measures along the run", reports, [report.path for report in reports], lines, len(lines))
@@ -73,6 +96,7 @@ def _draw(
     ticks: Sequence[str],
     lines: Sequence[tuple[str, Sequence[Quantity | None]]],
     most_named: int,
+    are_norms: bool = True,
 ) -> None:
     """With more lines than the legend names, their colours form a gradient."""
     import matplotlib
@@ -83,10 +107,11 @@ def _draw(
         for i, (_, values) in enumerate(lines):
             logs = [math.nan if value is None or value.log10 is None else value.log10 for value in values]
             colour = matplotlib.colormaps["viridis"](i / len(lines)) if len(lines) > most_named else f"C{i}"
-            marker = _MARKERS[i % len(_MARKERS)] if len(values) <= 100 else None
-            handles += axes.plot(logs, color=colour, marker=marker, markersize=4, fillstyle="none")
+            marker = _MARKERS[i % len(_MARKERS)] if len(values) <= 100 or not are_norms else None
+            style = "solid" if are_norms else "none"
+            handles += axes.plot(logs, color=colour, linestyle=style, marker=marker, markersize=4, fillstyle="none")
         assumed = ", graph assumed" * any(report.assumption for report in reports)
-        axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})")
+        axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})" if are_norms else title)
         name_ticks(axes, ticks)
         logarithmic_ticks(axes)
         named = _spread(len(lines), most_named)
@@ -120,7 +145,7 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
 
 
 def _spread(count: int, most: int) -> range:
-    return range(0, count, -(-count // most))
+    return range(0, count, max(1, -(-count // most)))
 
 
 def logarithmic_ticks(axes: Axes) -> None:

@@ -18,8 +18,8 @@ from netcap.reporters.document import printable
 Row = Mapping[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-# All but the tab and the line break, which a quoted cell may hold.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# A quoted cell may hold the tab and the line break.
+_ALL_BUT_LAYOUT = re.compile(r"[^\t\n]+")
 
 
 class Result(Protocol):
@@ -44,7 +44,7 @@ def csv_lines(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
 
 def _as_text(cell: str) -> str:
     """So that neither a spreadsheet nor a terminal acts on a name."""
-    return "'" * cell.startswith(_FORMULA_STARTS) + _CONTROL.sub(lambda match: printable(match[0]), cell)
+    return "'" * cell.startswith(_FORMULA_STARTS) + _ALL_BUT_LAYOUT.sub(lambda match: printable(match[0]), cell)
 
 
 def _csv_line(cells: Sequence[Any]) -> str:
@@ -82,6 +82,6 @@ def _report_row(report: Report) -> Row:
         "model": report.path,
         "p": number_json(report.options.p),
         "q": number_json(report.options.q),
-        **quantity_cells(report.quantities | ratios),
+        **quantity_cells(report.quantities | ratios | report.drifts),
         **(report.certificate.to_dict() if report.certificate else {}),
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from netcap.errors import NetcapError, listed
-from netcap.report import LayerMove, Report
+from netcap.report import LayerMove, Report, TensorMove
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table, printable
 from netcap.reporters.pages import guess_warning
 
@@ -21,6 +21,10 @@ def moved_text(moves: Sequence[LayerMove]) -> str:
     return ", ".join(
         f"{move.name} (level {move.level}) {f'x{move.ratio.text(4)}' if move.ratio else 'up from 0'}" for move in moves
     )
+
+
+def drift_text(moves: Sequence[TensorMove]) -> str:
+    return ", ".join(f"{move.name} {move.drift.text(3)}" for move in moves)
 
 
 def series(

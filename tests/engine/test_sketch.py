@@ -55,5 +55,7 @@ def test_a_sketch_does_not_depend_on_the_pieces_or_their_order():
 @pytest.mark.parametrize("scale", [1e-150, 1.0, 1e150])
 def test_the_exact_norms_pin_the_distance_to_zeros(scale):
     weights = scale * np.random.default_rng(0).normal(size=50)
-    assert distance(sketch_of(weights), sketch_of(0 * weights)) == np.linalg.norm(weights)
+    assert distance(sketch_of(weights), sketch_of(0 * weights)) == pytest.approx(
+        np.linalg.norm(weights), rel=1e-11, abs=0
+    )
     assert len(sketch_of(weights)) < 700

@@ -53,6 +53,11 @@ def test_tensor_names_stay_text(tmp_path):
     assert "\x1b" not in command("tensors", tmp_path, "--format", "csv").stdout
 
 
+def test_a_name_cannot_turn_a_line_of_csv_around(tmp_path):
+    save_file({"a\u202eb": np.ones(2)}, tmp_path / "m.safetensors")
+    assert "a\\u202eb," in command("tensors", tmp_path, "--format", "csv").stdout
+
+
 def test_annotations(oddly_named, monkeypatch):
     monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
     *lines, summary = command("check", *oddly_named, "gone", "--max", "phi=2", "--format", "github").stdout.splitlines()

@@ -41,17 +41,18 @@ _AS_READ = (
 
 def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: float, progress: Progress) -> Report:
     """With the lowest certificate of these methods. One that does not apply still takes its share of delta."""
-    model, is_proof = on_data.model, "held_out" not in methods
-    refuse_assumption(model.assumption, "a certificate")
-    if is_proof and model.graph.gated:
-        raise NetcapError(HAS_GATES, "Give examples that had no part in training with --held-out.")
+    model, is_proof = on_data.model_if_any, "held_out" not in methods
+    refuse_assumption(model.assumption if model else None, "a certificate")
+    if is_proof and (model is None or model.graph.gated):
+        cause = HAS_GATES if model else "a certificate from the training sample needs a graph"
+        raise NetcapError(cause, "Give examples that had no part in training with --held-out.")
     on_data.questions.add("classes")
     on_data.progress = part_of(progress, 0, 0.2) if "cell" in methods else progress
     if on_data.sample.targets is None:
         raise NetcapError("a certificate needs the labels y", "Save them with the examples.", on_data.sample.label)
     if is_proof:
-        require_scores_decide(model)
-    bounded = Subject(model, replace(on_data.options, samples=len(on_data.sample), data=None))
+        require_scores_decide(on_data.model)
+    bounded = Subject(model, replace(on_data.options, samples=len(on_data.sample), data=None), origin=on_data.origin)
     report = report_on(path, bounded)
     assert on_data.evaluation.labels is not None
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
@@ -66,7 +67,7 @@ def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: 
     on_data.require_unchanged()
     return replace(
         report,
-        certificate=replace(best, assumptions=(*model.all_notes, *notes)),
+        certificate=replace(best, assumptions=(*(model.all_notes if model else ()), *notes)),
         notes=(*report.notes, *notes),
         warnings=(*report.warnings, *on_data.warnings),
         data_identity=on_data.sample.identity,

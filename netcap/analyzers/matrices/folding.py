@@ -13,17 +13,37 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Affine, Role, Transpose
 from netcap.options import Shape
 from netcap.weights.matrices import Matrix
-from netcap.weights.tensors import Array
+from netcap.weights.tensors import Array, compact
 
 
 @dataclass(frozen=True, eq=False)
-class FoldedMatrix:
-    """The weight of one product or convolution. Row i is the stored one times mantissas[i] · 2^exponents[i]."""
+class ScaledMatrix:
+    """Row i is the stored one times mantissas[i] · 2^exponents[i]."""
+
+    matrix: Matrix
+    mantissas: Array
+    exponents: Array
+
+    @property
+    def name(self) -> str:
+        return self.matrix.tensor.name
+
+    @property
+    def shape(self) -> Shape:
+        return self.matrix.groups * self.matrix.rows, self.matrix.columns
+
+    def stored(self) -> Matrix:
+        """Before the scales, with the rows of all groups one below the other, and ready to be read in tiles."""
+        matrix = self.matrix.opened()
+        return Matrix(matrix.tensor, 1, matrix.groups * matrix.rows, matrix.columns, matrix.transposed)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedMatrix(ScaledMatrix):
+    """The weight of one product or convolution, with the scales that alone follow it."""
 
     node: Node
     convolution: Convolution
-    mantissas: Array
-    exponents: Array
     # The nodes whose scales those are.
     scalings: tuple[Node, ...]
     # A scale that alone consumes the result, but differs between the positions of a channel.
@@ -33,20 +53,11 @@ class FoldedMatrix:
     after: int
 
     @property
-    def name(self) -> str:
-        return self.convolution.matrix.tensor.name
-
-    @property
     def shape(self) -> Shape:
         """(outputs, inputs of a group, *kernel), without a kernel of one entry."""
         stored, taps = self.convolution.matrix, self.convolution.kernel_taps
         kernel = [axis.positions.shape[1] for axis in self.convolution.axes] if taps > 1 else []
         return (stored.groups * stored.rows, stored.columns // taps, *kernel)
-
-    def stored(self) -> Matrix:
-        """Before the scales, with the rows of all groups one below the other, and ready to be read in tiles."""
-        matrix = self.convolution.matrix.opened()
-        return Matrix(matrix.tensor, 1, matrix.groups * matrix.rows, matrix.columns, matrix.transposed)
 
 
 def matrices_of(graph: Graph) -> list[FoldedMatrix]:
@@ -71,12 +82,22 @@ def matrices_of(graph: Graph) -> list[FoldedMatrix]:
             factors, powers = np.frexp(by_row)
             mantissas, carried = np.frexp(mantissas * factors)
             exponents += powers + carried
+        product, place = node.operation, (before[node], after[node])
         found.append(
-            FoldedMatrix(
-                node, node.operation, mantissas, exponents, tuple(scalings), unfolded, before[node], after[node]
-            )
+            FoldedMatrix(product.matrix, mantissas, exponents, node, product, tuple(scalings), unfolded, *place)
         )
     return sorted(found, key=lambda matrix: (matrix.before, matrix.shape, matrix.after))
+
+
+def scales_left_out(graph: Graph, matrices: Sequence[FoldedMatrix]) -> list[Node]:
+    """The nodes that change the size of their input by constant factors which are in no matrix."""
+    folded = {node for matrix in matrices for node in matrix.scalings}
+    scales = {node: node.operation.scale for node in graph.nodes if isinstance(node.operation, Affine)}
+    return [
+        node
+        for node, scale in scales.items()
+        if scale is not None and node not in folded and (np.abs(compact(scale)) != 1).any()
+    ]
 
 
 def _most_matrices(nodes: Sequence[Node], neighbours: Mapping[Node, Sequence[Node]]) -> dict[Node, int]:

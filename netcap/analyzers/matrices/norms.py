@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from netcap.analyzers.matrices.folding import FoldedMatrix
+from netcap.analyzers.matrices.folding import ScaledMatrix
 from netcap.analyzers.matrices.spectral import largest_singular_value
 from netcap.engine.logs import log_abs, log_norm
 from netcap.errors import NetcapError
@@ -44,7 +44,7 @@ class _Block:
 class MatrixNorms:
     """The norms of W, or of W − W⁰. Each is computed when it is first asked for, and no weights are kept."""
 
-    def __init__(self, matrix: FoldedMatrix, initial: FoldedMatrix | None = None) -> None:
+    def __init__(self, matrix: ScaledMatrix, initial: ScaledMatrix | None = None) -> None:
         self.matrix, self.initial = matrix, initial
         self.shape = (matrix.shape[0], math.prod(matrix.shape[1:]))
 
@@ -89,7 +89,7 @@ class MatrixNorms:
         return zip(tiles, map(_Block.minus, blocks, initial_blocks), strict=True)
 
 
-def _initial_blocks(matrix: FoldedMatrix, tiles: list[Tile], transposed: bool) -> Iterator[_Block]:
+def _initial_blocks(matrix: ScaledMatrix, tiles: list[Tile], transposed: bool) -> Iterator[_Block]:
     try:
         stored = matrix.stored()
         # If one model stores rows and the other columns, a tile of the first is scattered all over the second.
@@ -100,9 +100,9 @@ def _initial_blocks(matrix: FoldedMatrix, tiles: list[Tile], transposed: bool) -
         raise error.within("--init") from None
 
 
-def _folded(matrix: FoldedMatrix, tile: Tile, stored: Array) -> _Block:
+def _folded(matrix: ScaledMatrix, tile: Tile, stored: Array) -> _Block:
     values = stored.astype(np.float64)
     if not np.isfinite(values).all():
-        raise matrix.convolution.matrix.tensor.not_finite()
+        raise matrix.matrix.tensor.not_finite()
     values *= matrix.mantissas[tile.rows, None]
     return _Block.of(values, matrix.exponents[tile.rows, None])

@@ -5,11 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from netcap.analyzers.matrices.folding import FoldedMatrix, matrices_of
+import numpy as np
+
+from netcap.analyzers.matrices.folding import FoldedMatrix, ScaledMatrix, matrices_of, scales_left_out
 from netcap.analyzers.matrices.matching import matched
 from netcap.analyzers.matrices.norms import MatrixNorms
 from netcap.analyzers.subject import Subject
-from netcap.errors import listed
+from netcap.analyzers.tensors.describe import comparable_tensors
+from netcap.analyzers.tensors.matching import Matching
+from netcap.analyzers.tensors.scan import MASKED_FROM
+from netcap.engine.sketch import norm_of
+from netcap.errors import NetcapError, listed
+from netcap.quantity import ln
+from netcap.report import ComparableTensor
+from netcap.weights.collection import StoredTensors
+from netcap.weights.matrices import Matrix
+from netcap.weights.tensors import DerivedTensor
+
+# A model's matrices, and the same ones of --init.
+Matrices = tuple[Sequence[ScaledMatrix], Sequence[ScaledMatrix] | None]
 
 
 class Weights:
@@ -17,19 +31,16 @@ class Weights:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.matrices = matrices_of(subject.model.graph)
-        for note in _notes(self.matrices):
-            subject.note(note)
-        self._own = self._moved = [MatrixNorms(matrix) for matrix in self.matrices]
-        if subject.init:
-            initial, guess = matched(self.matrices, matrices_of(subject.init.graph))
-            self._moved = [MatrixNorms(*pair) for pair in zip(self.matrices, initial, strict=True)]
-            if guess:
-                subject.note(guess)
-            if subject.init.assumption not in (None, subject.model.assumption):
-                subject.note(f"For --init: {subject.init.assumption}")
+        own, initial = _of_graph(subject) if subject.options.has_graph else _of_stored_tensors(subject)
+        self.matrices = own
+        self._own = self._moved = [MatrixNorms(matrix) for matrix in own]
+        if initial is not None:
+            self._moved = [MatrixNorms(*pair) for pair in zip(own, initial, strict=True)]
 
     def frobenius(self, moved: bool = False) -> list[float]:
+        if not (moved or self.subject.options.has_graph):
+            # The read that made the sketches has found these.
+            return [ln(norm_of(each.sketch)) for each in self.subject.tensors if each.is_matrix and each.sketch]
         return self._each(lambda norms: norms.frobenius, moved)
 
     def spectral(self, moved: bool = False) -> list[float]:
@@ -39,13 +50,62 @@ class Weights:
         return self._each(lambda norms: norms.sum_of_rows, moved)
 
     def _each(self, norm: Callable[[MatrixNorms], float], moved: bool) -> list[float]:
-        if moved and not self.subject.init:
+        if moved and self.subject.options.init is None:
             self.subject.note("There is no --init, so distances from the initial weights are distances from 0.")
         logs = []
         for each in self._moved if moved else self._own:
             logs.append(norm(each))
             self.subject.progress(len(logs) / len(self.matrices))
         return logs
+
+
+def _of_graph(subject: Subject) -> Matrices:
+    own = matrices_of(subject.model.graph)
+    for note in _notes(own):
+        subject.note(note)
+    if left_out := scales_left_out(subject.model.graph, own):
+        subject.warn(
+            f"No weight matrix includes the scales of {listed(repr(node.name) for node in left_out)}, so the measures "
+            "from the matrices leave them out. The same function, exported with them folded in, has other values."
+        )
+    if not subject.init:
+        return own, None
+    initial, guess = matched(own, matrices_of(subject.init.graph))
+    if guess:
+        subject.note(guess)
+    if subject.init.assumption not in (None, subject.model.assumption):
+        subject.note(f"For --init: {subject.init.assumption}")
+    return own, initial
+
+
+def _of_stored_tensors(subject: Subject) -> Matrices:
+    own = [tensor for tensor in subject.tensors if tensor.is_matrix]
+    if subject.options.init is None:
+        return _unscaled(subject.stored, own), None
+    stored, options = subject.initial_stored, subject.options
+    try:
+        initial = [each for each in comparable_tensors(stored, options, lambda share: None) if each.is_matrix]
+    except NetcapError as error:
+        raise error.within("--init") from None
+    if not (own or initial):
+        return [], []
+    matching = Matching(own, initial, (subject.stored.format, stored.format))
+    matching.require_complete(options, "--init")
+    if matching.warning:
+        subject.warn(matching.warning)
+    partners = {ours.name: theirs for ours, theirs in reversed(matching.pairs)}
+    return _unscaled(subject.stored, own), _unscaled(stored, [partners[each.name] for each in own])
+
+
+def _unscaled(stored: StoredTensors, chosen: Sequence[ComparableTensor]) -> list[ScaledMatrix]:
+    tensors, matrices = {entry.tensor.name: entry.tensor for entry in stored.entries}, []
+    for each in chosen:
+        tensor, rows = tensors[each.name], each.shape[0]
+        if each.is_masked:
+            tensor = DerivedTensor(tensor, lambda values, _: np.where(np.abs(values) > MASKED_FROM, 0.0, values))
+        ones, zeros = np.broadcast_to(1.0, rows), np.broadcast_to(np.int32(0), rows)
+        matrices.append(ScaledMatrix(Matrix(tensor, 1, rows, tensor.size // rows), ones, zeros))
+    return matrices
 
 
 def _notes(matrices: Sequence[FoldedMatrix]) -> Iterator[str]:

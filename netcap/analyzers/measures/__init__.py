@@ -21,6 +21,7 @@ __all__ = ["ALWAYS", "ENTRIES", "Measure", "chosen", "find", "lookup", "with_tar
 
 # The keys that every report has.
 ALWAYS = tuple(key for key, entry in ENTRIES.items() if entry.reported == "always" and not entry.needs)
+_ALWAYS_WITHOUT_GRAPH = ("parameters", "frobenius")
 
 _GIVE = {"data": "--data FILE.npz", "init": "--init MODEL", "box": "--box LOW:HIGH"}
 
@@ -54,12 +55,13 @@ def chosen(options: Options) -> list[Measure]:
                 f'Give {_GIVE[needs[0]]}; in a budget, {needs[0]} = "...".',
             )
     unnamed = ("always", "with all") if "all" in options.measures else ("always",)
-    listed = {
-        key: entry
-        for key, entry in ENTRIES.items()
-        if key in named
-        or (entry.reported in unnamed and not missing(entry) and entry.targets in (None, options.targets))
-    }
+
+    def is_usual(entry: Measure) -> bool:
+        if not options.has_graph and (entry.needs_graph or entry.key in _ALWAYS_WITHOUT_GRAPH):
+            return entry.key in (*ALWAYS, *_ALWAYS_WITHOUT_GRAPH)
+        return entry.reported in unnamed and not missing(entry) and entry.targets in (None, options.targets)
+
+    listed = {key: entry for key, entry in ENTRIES.items() if key in named or is_usual(entry)}
     return list((listed | named).values())
 
 

@@ -18,6 +18,7 @@ Compute = Callable[["Subject"], float]
 # Gives the reason why the measure is not defined for this network, or None.
 Condition = Callable[["Subject"], str | None]
 
+NEEDS_GRAPH = "it needs a graph, and --arch none reads none"
 
 # What a measure can rest on. A Subject makes each on first use, so nothing is computed that no measure asks for.
 Basis = Literal["layers", "matrices", "outputs"]
@@ -41,7 +42,13 @@ class Measure:
     # It reports to `Subject.progress`, and gets a part of the progress bar.
     slow: bool = False
 
+    @property
+    def needs_graph(self) -> bool:
+        return "layers" in self.rests_on
+
     def why_undefined(self, subject: Subject) -> str | None:
+        if self.needs_graph and not subject.options.has_graph:
+            return NEEDS_GRAPH
         return next(filter(None, (condition(subject) for condition in self.conditions)), None)
 
     def __call__(self, subject: Subject) -> float:

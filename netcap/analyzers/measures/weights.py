@@ -34,7 +34,9 @@ def _norm(logs: list[float], p: float) -> float:
 def _product(subject: Subject, logs: list[float]) -> float:
     if not logs:
         raise Undefined("the network has no matrix product or convolution")
-    if not subject.layering.layered:
+    if not subject.options.has_graph:
+        subject.note("Without a graph, the products of the matrices' norms prove nothing.")
+    elif not subject.layering.layered:
         subject.note("The products of the matrices' norms take no account of skips, so they prove nothing here.")
     return sum(logs)
 

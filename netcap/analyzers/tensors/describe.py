@@ -15,6 +15,11 @@ from netcap.report import ComparableTensor, TensorListing, TensorReport
 from netcap.weights.collection import StoredTensors
 from netcap.weights.tensors import Tensor
 
+ESTIMATED = (
+    "Drifts are estimated from sketches, to within a factor of 1.5. That is no defence against someone who means to "
+    "deceive."
+)
+
 
 def _holds_numbers(tensor: Tensor) -> bool:
     return tensor.dtype.kind not in "OSUMm"

@@ -223,3 +223,13 @@ def test_in_the_squared_pass_a_bias_passes_an_average_whole():
     net = Net()
     net.GlobalAveragePool(net.Add(net.input("n", 1, 4), [3.0]))
     assert measured(net.model())["squared_pass"] == pytest.approx(math.sqrt(1 + 3**2))
+
+
+@pytest.mark.parametrize(("scale", "warns"), [([100.0, 1.0], True), ([-1.0, 1.0], False)])
+def test_a_scale_that_no_matrix_includes_gets_a_warning(scale, warns):
+    net = Net()
+    scaled = net.Mul(net.Relu(net.dense(net.input("n", 2), np.eye(2, dtype=np.float32))), scale)
+    net.dense(scaled, np.eye(2, dtype=np.float32))
+    report = netcap.analyze(net.model(), measure="spectral_product")
+    assert (report.measures["spectral_product"], any(scaled in text for text in report.warnings)) == (1, warns)
+    assert not netcap.analyze(net.model()).warnings

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from netcap.errors import NetcapError
-from netcap.report import LayerMove, LayerReport, Report
+from netcap.analyzers.tensors.drift import output_drift, tensor_moves
+from netcap.analyzers.tensors.matching import Matching
+from netcap.errors import NetcapError, as_netcap_error
+from netcap.report import Drift, LayerMove, LayerReport, Report
 
 _MOST_MOVES = 3
 _UNMOVED = 1e-9
@@ -48,7 +50,10 @@ def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[Report |
         elif isinstance(first, NetcapError):
             yield replace(outcome, ratios=dict.fromkeys(outcome.measures))
         else:
-            yield _compared(outcome, first)
+            try:
+                yield _with_drift(_compared(outcome, first), first)
+            except NetcapError as error:
+                yield as_netcap_error(error, outcome.path)
 
 
 def _compared(report: Report, first: Report) -> Report:
@@ -63,3 +68,21 @@ def _compared(report: Report, first: Report) -> Report:
     if _by_place(report.layers).keys() != _by_place(first.layers).keys():
         notes.append("The layers differ from the first model's; only those of equal level, order and size are matched.")
     return replace(report, ratios=ratios, moved=moved_layers(first.layers, report.layers), notes=tuple(notes))
+
+
+def _with_drift(report: Report, first: Report) -> Report:
+    if report.tensors is None or first.tensors is None:
+        return report
+    matching = Matching(report.tensors, first.tensors, (report.format, first.format))
+    matching.require_complete(report.options, first.path)
+    notes, outputs = [matching.warning] if matching.warning else [], None
+    if report.output_sketches and report.data_identity == first.data_identity:
+        outputs, _ = output_drift(report.output_sketches, first.output_sketches or (), first.path)
+    elif report.data_identity:
+        notes.append("output_drift is null: it needs an output of floats, and the same data for both models.")
+    return replace(
+        report,
+        drift=Drift(tensor_moves(matching), outputs),
+        notes=(*report.notes, *notes),
+        warnings=(*report.warnings, *filter(None, [matching.warning])),
+    )

@@ -9,6 +9,7 @@ import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from netcap.errors import NetcapError, suggestion
@@ -79,7 +80,8 @@ class Options:
     # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
     targets: Targets = "classes"
     # What a budget will compare. Without a graph, a report has the sketches of both anyway.
-    compared: tuple[Literal["tensors", "outputs"], ...] = ()
+    compares_tensors: bool = False
+    compares_outputs: bool = False
     # Other models are held against this one, so it is taken whole if nothing lies under the prefix.
     is_reference: bool = False
 
@@ -89,11 +91,11 @@ class Options:
 
     @property
     def sketches_tensors(self) -> bool:
-        return "tensors" in self.compared or not self.has_graph
+        return self.compares_tensors or not self.has_graph
 
     @property
     def sketches_outputs(self) -> bool:
-        return self.data is not None and ("outputs" in self.compared or not self.has_graph)
+        return self.data is not None and (self.compares_outputs or not self.has_graph)
 
     @property
     def box(self) -> float:
@@ -205,6 +207,10 @@ def _text(name: str, value: Any) -> str:
         remedy = "Give a name or a path." if isinstance(value, Collection) else "Put it in quotes."
         raise NetcapError(f"{name} must be text, not {reprlib.repr(value)}", remedy)
     return str(value)
+
+
+def path_of(name: str, value: Any) -> Path:
+    return Path(_text(name, value))
 
 
 def texts(name: str, value: Any) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from netcap.analyzers.tensors.drift import output_drift, tensor_moves
+from netcap.analyzers.tensors.drift import drift_of, output_drift
 from netcap.analyzers.tensors.matching import Matching
 from netcap.errors import NetcapError, as_netcap_error
-from netcap.report import Drift, LayerMove, LayerReport, Report
+from netcap.report import LayerMove, LayerReport, Report
 
 _MOST_MOVES = 3
 _UNMOVED = 1e-9
@@ -82,7 +82,7 @@ def _with_drift(report: Report, first: Report) -> Report:
         notes.append("output_drift is null: it needs an output of floats, and the same data for both models.")
     return replace(
         report,
-        drift=Drift(tensor_moves(matching), outputs),
+        drift=replace(drift_of(matching), outputs=outputs),
         notes=(*report.notes, *notes),
         warnings=(*report.warnings, *filter(None, [matching.warning])),
     )

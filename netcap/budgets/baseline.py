@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from netcap.budgets.lock import locked
-from netcap.budgets.reference import UPDATE, Reference
+from netcap.budgets.reference import UPDATE, other_setting
 from netcap.errors import NetcapError
 from netcap.files import natural_key, read_text, relative_path, write_whole
+from netcap.options import Options, plain_prefix
 from netcap.report import SCHEMA_VERSION, Json, Report
 
 _WHITESPACE = re.compile(r"\s*")
@@ -31,14 +32,27 @@ class Baseline:
         for saved in self.reports:
             self.by_path[relative_path(root / saved["model"]["path"].replace("\\", "/"), root)].append(saved)
 
-    def reference_for(self, report: Report, serves_any: bool) -> Reference:
-        if serves_any and len(self.reports) == 1:
-            return Reference(self.file, self.reports, report)
-        path, prefix = relative_path(report.path, self.root), _plain(report.options.prefix)
-        own = [saved for saved in self.by_path.get(path, ()) if _plain(saved.get("prefix")) == prefix]
-        if not own:
-            raise NetcapError(f"the baseline {self.file} has no report for {path}", UPDATE)
-        return Reference(self.file, own, report)
+    def reports_for(self, model: str, options: Options) -> list[Json]:
+        """Those of this path, and of the same network in it. The closest --ignore counts."""
+        own = [saved for saved in self.by_path.get(relative_path(model, self.root), ()) if _is_of(saved, options)]
+        return [saved for saved in own if len(_ignored(saved)) == max(len(_ignored(each)) for each in own)]
+
+    def serves_any(self, model: str, options: Options) -> bool:
+        """Whether it holds a single report, and that is not known to be of another network."""
+        if len(self.reports) != 1:
+            return False
+        prefixes = {plain_prefix(self.reports[0].get("prefix")), plain_prefix(options.prefix)} - {""}
+        is_same_file = relative_path(model, self.root) in self.by_path
+        return len(prefixes) < 2 and (not is_same_file or _ignored(self.reports[0]) <= set(options.ignore))
+
+
+def _ignored(saved: Json) -> set[str]:
+    return set(map(str, saved["ignore"])) if isinstance(saved.get("ignore"), list) else set()
+
+
+def _is_of(saved: Json, options: Options) -> bool:
+    """One file may hold several networks. Ignoring more tensors than before does not make another."""
+    return plain_prefix(saved.get("prefix")) == plain_prefix(options.prefix) and _ignored(saved) <= set(options.ignore)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -68,10 +82,6 @@ def _saved_reports(path: Path) -> list[Json]:
     return reports
 
 
-def _plain(prefix: object) -> str:
-    return str(prefix or "").replace("/", ".").strip(".")
-
-
 def _agree(first: Any, second: Any) -> bool:
     """Equal, but for the last digits in which two machines differ."""
     if isinstance(first, dict) and isinstance(second, dict):
@@ -83,30 +93,42 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def _updated(file: Path, root: Path, reports: Sequence[Report]) -> bytes:
-    """One report on each line, by path. Other models keep their entries, and so does a model that is unchanged."""
-    old = Baseline(file, root).by_path if os.path.exists(file) else {}
-    new: dict[str, list[Json]] = defaultdict(list)
+def _updated(file: Path, root: Path, reports: Sequence[Report]) -> tuple[bytes, list[Report]]:
+    """The file's content, with one report on each line by path, and the reports that are new in it.
+
+    A report replaces the lines of its network that have its settings. If it is unchanged, its line stays as it is.
+    """
+    lines = Baseline(file, root).by_path if os.path.exists(file) else defaultdict(list)
+    fresh: dict[str, list[Json]] = defaultdict(list)
+    outdated, changed = [], []
     for report in reports:
         path, content = relative_path(report.path, root), report.to_dict()
         content["model"]["path"] = path
+        outdated += [old for old in lines[path] if _is_of(old, report.options) and not other_setting(old, content)]
         version = {"netcap_version": content["netcap_version"]}
-        kept = next((each for each in old.get(path, ()) if _agree(each | version, content)), content)
-        if kept not in new[path]:
-            new[path].append(kept)
-    merged = old | new
-    return "".join(
-        json.dumps(each) + "\n" for path in sorted(merged, key=natural_key) for each in merged[path]
-    ).encode()
+        kept = next((old for old in lines[path] if _agree(old | version, content)), content)
+        if kept not in fresh[path]:
+            fresh[path].append(kept)
+        if kept is content:
+            changed.append(report)
+    for path, own in fresh.items():
+        staying = [old for old in lines[path] if old in own or old not in outdated]
+        lines[path] = [each for i, each in enumerate(staying + own) if each not in (staying + own)[:i]]
+    text = "".join(json.dumps(each) + "\n" for path in sorted(lines, key=natural_key) for each in lines[path])
+    return text.encode(), changed
 
 
-def update_baselines(reports: Mapping[tuple[Path, Path], Sequence[Report]]) -> None:
-    """From the reports for each file and root. Every file is prepared before the first is written."""
+def update_baselines(reports: Mapping[tuple[Path, Path], Sequence[Report]]) -> list[Report]:
+    """From the reports for each file and root. Returns those that were new or had changed.
+
+    Every file is prepared before the first is written.
+    """
     with ExitStack() as locks:
         # In one order for all processes, so that no two wait for each other.
         for file in sorted({Path(os.path.realpath(file)) for file, _ in reports}):
             file.parent.mkdir(parents=True, exist_ok=True)
             locks.enter_context(locked(file))
-        contents = {file: _updated(file, root, own) for (file, root), own in reports.items()}
-        for file, content in contents.items():
+        updates = {file: _updated(file, root, own) for (file, root), own in reports.items()}
+        for file, (content, _) in updates.items():
             write_whole(file, content)
+    return [report for _, changed in updates.values() for report in changed]

@@ -8,32 +8,22 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.budget import KINDS, Budget, limits_from_tables
+from netcap.budgets.budget import KINDS, Budget, NamedModel, limits_from_tables
 from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
-from netcap.options import Options, texts
+from netcap.options import AnalysisKeywords, Options, texts
 
-_OPTIONS: tuple[str, ...] = (
-    "p",
-    "q",
-    "arch",
-    "prefix",
-    "ignore",
-    "output",
-    "data",
-    "init",
-    "input_shape",
-    "input_bound",
-    "input_norm",
-)
-_OPTIONS += ("box", "max_boxes")
+# A bound's value for a number of examples is never limited, and limits name their own measures.
+_OPTIONS = ("p", "q", *(key for key in AnalysisKeywords.__annotations__ if key not in ("samples", "measure")))
 _BOX_FILES = (".npz", ".vnnlib", ".vnnlib.gz")
-_KEYS = ("models", "baseline", *KINDS, *_OPTIONS)
+_KEYS = ("models", "baseline", "reference", *KINDS, *_OPTIONS)
 _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
 
 
-def configured_budgets(config: Path | None, flags: Mapping[str, Any], baseline: Path | None) -> list[Budget]:
-    """The options in `flags` apply to every budget, and `baseline` replaces the configured ones."""
+def configured_budgets(
+    config: Path | None, flags: Mapping[str, Any], baseline: Path | None, reference: NamedModel | None
+) -> list[Budget]:
+    """The options in `flags` apply to every budget. `baseline` and `reference` replace the configured ones."""
     path, settings = (config, _settings(config)) if config else _nearest()
     if not isinstance(settings, dict):
         raise NetcapError(f"{path} has no table [tool.netcap]", _EXAMPLE)
@@ -47,7 +37,7 @@ def configured_budgets(config: Path | None, flags: Mapping[str, Any], baseline: 
     budgets = []
     for number, table in enumerate(tables, start=1):
         try:
-            budgets.append(_budget(table, path.parent, flags, baseline))
+            budgets.append(_budget(table, path.parent, flags, baseline, reference))
         except NetcapError as error:
             raise error.within(f"{path}, budget {number}") from None
     return budgets
@@ -80,7 +70,9 @@ def _path(key: str, value: Any) -> str:
     return _paths(key, [value])[0]
 
 
-def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baseline: Path | None) -> Budget:
+def _budget(
+    table: dict[str, Any], root: Path, flags: Mapping[str, Any], baseline: Path | None, reference: NamedModel | None
+) -> Budget:
     if unknown := [key for key in table if key not in _KEYS]:
         raise NetcapError(f"unknown key {unknown[0]!r}", suggestion(unknown[0], _KEYS))
     patterns = _paths("models", table.get("models", []))
@@ -100,7 +92,10 @@ def _budget(table: dict[str, Any], root: Path, flags: Mapping[str, Any], baselin
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")
     configured = root / _path("baseline", table["baseline"]) if "baseline" in table else None
-    return Budget(root, patterns, options, limits, baseline or configured, baseline_is_configured=baseline is None)
+    if reference is None and "reference" in table:
+        path = str(root / _path("reference", table["reference"]))
+        reference = NamedModel(path, path)
+    return Budget(root, patterns, options, limits, baseline or configured, baseline is None, reference)
 
 
 def _same(key: str, configured: Any, given: Any) -> bool:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.baseline import Baseline, update_baselines
-from netcap.budgets.budget import Budget
+from netcap.budgets.budget import Budget, NamedModel
 from netcap.budgets.judge import judge, require_checkable
-from netcap.budgets.reference import Reference
+from netcap.budgets.records import Measurer, Records
 from netcap.budgets.verdict import Verdict
 from netcap.errors import NetcapError, as_netcap_error, concerning
 from netcap.files import matches, relative_path
@@ -23,16 +20,8 @@ from netcap.report import Report
 Checks = list[tuple[Budget, Report]]
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A model to check: the name that reports give it, and its path or the model itself."""
-
-    name: str
-    source: Any
-
-
 class Gate:
-    def __init__(self, budgets: Sequence[Budget], named: Sequence[Candidate]) -> None:
+    def __init__(self, budgets: Sequence[Budget], named: Sequence[NamedModel]) -> None:
         """With no model named, every model that a budget's pattern matches is checked."""
         self.updated: list[Path] = []
         self.warnings: list[str] = []
@@ -46,44 +35,58 @@ class Gate:
                 # With no model named, such a pattern fails like any missing file.
                 for path in paths or ([] if named else [pattern]):
                     matched[relative_path(budget.root / path, here)][number] = budget
+            if budget.reference and not budget.comparing:
+                self.warnings.append(
+                    f"No limit of budget {number} compares with its reference. Limit drift, or a ratio."
+                )
+        uses = Counter(budget for own in matched.values() for budget in own.values())
+        self.single = {budget for budget, models in uses.items() if models == 1}
         everywhere = [budget for budget in budgets if not budget.patterns]
         # A file that is named twice is checked once.
         candidates = {each.source if isinstance(each.source, str) else each: each for each in named}.values()
         self.models = {
             candidate: [*matched[relative_path(candidate.name, here)].values(), *everywhere]
-            for candidate in candidates or [Candidate(path, path) for path in matched]
+            for candidate in candidates or [NamedModel(path, path) for path in matched]
         }
 
     def jobs(self) -> list[tuple[Any, list[Options]]]:
         return [(candidate.source, _distinct_options(budgets)) for candidate, budgets in self.models.items()]
 
-    def verdicts(self, outcomes: Iterator[list[Report] | NetcapError], update: bool) -> Iterator[Verdict | NetcapError]:
-        """From the outcomes of `jobs`, in their order."""
+    def verdicts(
+        self, outcomes: Iterator[list[Report] | NetcapError], update: bool, measure: Measurer
+    ) -> Iterator[Verdict | NetcapError]:
+        """From the outcomes of `jobs`, in their order. `measure` gives the report of a budget's reference."""
+        records = Records(measure, self.single)
         checked: Iterable[Checks | NetcapError] = map(self._checks, self.models, outcomes)
         if update:
             checked = list(checked)
-            if errors := [each for each in checked if isinstance(each, NetcapError)]:
-                yield from errors
-                raise NetcapError("the baseline was left as it is", "It is written only if every model can be checked.")
-            self.updated = _update([check for checks in checked if isinstance(checks, list) for check in checks])
-        read = cache(Baseline)
-
-        def reference(budget: Budget, report: Report) -> Reference | None:
-            if budget.baseline is None:
-                return None
-            return read(budget.baseline, budget.root).reference_for(report, not budget.baseline_is_configured)
-
-        for candidate, checks in zip(self.models, checked, strict=True):
+            yield from self._update(records, checked)
+        for model, checks in zip(self.models, checked, strict=True):
             try:
-                with concerning(candidate.name):
+                with concerning(model.name):
                     if isinstance(checks, NetcapError):
                         raise checks
-                    verdict = judge([(*check, reference(*check)) for check in checks], self.warnings)
+                    compared = [(*check, records.reference_for(model, *check)) for check in checks]
+                    verdict = judge(compared, self.warnings)
                 yield verdict
             except NetcapError as error:
                 yield error
 
-    def _checks(self, candidate: Candidate, reports: list[Report] | NetcapError) -> Checks | NetcapError:
+    def _update(self, records: Records, checked: Sequence[Checks | NetcapError]) -> Iterator[NetcapError]:
+        """Yields the errors that prevent it. A reference is recorded whatever is wrong with other models."""
+        recorded, must_wait = [], False
+        for (model, budgets), checks in zip(self.models.items(), checked, strict=True):
+            if isinstance(checks, NetcapError):
+                must_wait |= not budgets or not all(budget.reference for budget in budgets)
+            else:
+                recorded += [(model, budget, report) for budget, report in checks if not budget.reference]
+        if must_wait:
+            yield from (each for each in checked if isinstance(each, NetcapError))
+            raise NetcapError("the baseline was left as it is", "It is written only if every model can be checked.")
+        used = dict.fromkeys(budget for budgets in self.models.values() for budget in budgets)
+        self.updated = records.update(recorded, [budget for budget in used if budget.reference])
+
+    def _checks(self, candidate: NamedModel, reports: list[Report] | NetcapError) -> Checks | NetcapError:
         path, budgets = candidate.name, self.models[candidate]
         if isinstance(reports, NetcapError):
             return reports
@@ -104,19 +107,3 @@ class Gate:
 def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:
     options = [budget.analysis for budget in budgets]
     return [each for i, each in enumerate(options) if each not in options[:i]]
-
-
-def _update(checks: Checks) -> list[Path]:
-    reports: dict[tuple[Path, Path], list[Report]] = defaultdict(list)
-    spellings: dict[str, Path] = {}
-    for budget, report in checks:
-        if budget.baseline:
-            # Two budgets may spell one file in two ways.
-            file = spellings.setdefault(os.path.realpath(budget.baseline), budget.baseline)
-            reports[file, budget.root].append(report)
-    if not reports:
-        raise NetcapError(
-            "there is no baseline to update", 'Give --baseline FILE, or baseline = "baselines.jsonl" in the budget.'
-        )
-    update_baselines(reports)
-    return [file for file, _ in reports]

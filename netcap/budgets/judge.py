@@ -4,37 +4,72 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 
 from netcap.analyzers.comparison import moved_layers
-from netcap.budgets.budget import LAYERS, Budget, Limit
-from netcap.budgets.reference import UPDATE, Reference
+from netcap.analyzers.measures import find, lookup
+from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
+from netcap.analyzers.tensors.matching import ignore_line
+from netcap.budgets.budget import DRIFT, LAYERS, OUTPUT_DRIFT, TENSORS, Budget, Limit
+from netcap.budgets.reference import Reference
 from netcap.budgets.verdict import Finding, Verdict
-from netcap.errors import NetcapError, refuse_assumption
+from netcap.errors import NetcapError, listed, refuse_assumption
+from netcap.options import is_ignored
 from netcap.quantity import Quantity
-from netcap.report import Report
+from netcap.report import Report, TensorMove
+
+_MOST_TENSORS = 5
 
 
 def require_checkable(budget: Budget, report: Report) -> None:
     refuse_assumption(report.assumption, "a budget")
     for name in (limit.name for limit in budget.limits):
+        if not report.options.has_graph:
+            _require_possible_without_graph(name, report)
         if name in report.bounds and not report.bounds[name].applies:
             raise NetcapError(f"the bound {name} does not apply: {report.bounds[name].reason}", "Budget another one.")
         if name in report.undefined:
             raise NetcapError(f"{name} is not defined here: {report.undefined[name]}", "Mend that, or budget another.")
 
 
+def _require_possible_without_graph(name: str, report: Report) -> None:
+    measure = lookup(name)
+    if name in (LAYERS, *report.bounds) or (measure and measure.needs_graph):
+        raise NetcapError(
+            f"{name} needs a graph, and --arch none reads none",
+            "Limit drift, a ratio of tensors, or a measure from the matrices or from data.",
+        )
+    if measure and (doubtful := doubtful_tensors(report)):
+        raise NetcapError(
+            f"{name} cannot be held to a limit, since {listed(map(repr, doubtful))} cannot be read or holds entries "
+            "beyond ±1e30, which may come from training that diverged",
+            "If that is a mask, or no weight, leave it out with --ignore.",
+        )
+
+
+def doubtful_tensors(report: Report) -> list[str]:
+    """Those that the measures without a graph do not count as they are stored."""
+    return [each.name for each in report.tensors or () if each.is_unread or (each.is_masked and each.is_matrix)]
+
+
 def judge(checks: Sequence[tuple[Budget, Report, Reference | None]], gate_warnings: Sequence[str]) -> Verdict:
-    findings, moves = [], []
+    findings, layer_moves, tensor_moves = [], [], []
     for budget, report, reference in checks:
         own = [_finding(limit, report, reference) for limit in budget.limits]
         findings += own
-        if reference:
-            moves.append((all(finding.passed for finding in own), moved_layers(reference.layers, report.layers)))
-    # The layers are those of the first budget that failed.
-    _, moved = min(moves, key=lambda pair: pair[0], default=(True, ()))
+        passed = all(finding.passed for finding in own)
+        if reference and not budget.compares_sketches_only:
+            layer_moves.append((passed, moved_layers(reference.layers, report.layers)))
+        if reference and budget.names(DRIFT, TENSORS):
+            tensor_moves.append((passed, tuple(drift_of(reference.tensors()).moved[:_MOST_TENSORS])))
+    # What moved is taken from the first budget that failed.
+    _, layers = min(layer_moves, key=itemgetter(0), default=(True, ()))
+    _, tensors = min(tensor_moves, key=itemgetter(0), default=(True, None))
     notes = dict.fromkeys(note for _, report, _ in checks for note in report.notes)
     warnings = dict.fromkeys([*(each for check in checks for each in _warnings(*check)), *gate_warnings])
-    return Verdict(checks[0][1].path, checks[0][1].format, tuple(findings), moved, tuple(notes), tuple(warnings))
+    first = checks[0][1]
+    return Verdict(first.path, first.format, tuple(findings), layers, tuple(notes), tuple(warnings), tensors)
 
 
 def _warnings(budget: Budget, report: Report, reference: Reference | None) -> Iterator[str]:
@@ -43,28 +78,59 @@ def _warnings(budget: Budget, report: Report, reference: Reference | None) -> It
         yield report.input_box_warning
     if any(each.kind == "max" and each.name == "sample_error" and each.value >= 1 for each in budget.limits):
         yield "The limit on sample_error can never fail. The error is a share: write 5% as 0.05."
+    if any(each.name in (DRIFT, OUTPUT_DRIFT) and each.value >= 1 for each in budget.limits):
+        yield "A drift of 1 or more passes even zeros. It is a share: write 30% as 0.3."
     if reference:
         yield from reference.warnings()
 
 
 def _finding(limit: Limit, report: Report, reference: Reference | None) -> Finding:
-    p, q = report.options.p, report.options.q
-    if not limit.is_ratio:
-        return Finding(limit, report.quantities[limit.name], p, q)
+    found = partial(Finding, limit, p=report.options.p, q=report.options.q)
+    if not limit.compares:
+        return found(report.quantities[limit.name])
     assert reference
-    if limit.name != LAYERS:
-        value = report.quantities[limit.name]
-        assert value
-        return Finding(limit, _ratio(limit, limit.name, value, reference.quantity(limit.name)), p, q)
-    if difference := reference.layer_difference:
-        raise NetcapError(f"the layers cannot be compared with the baseline's: {difference}", UPDATE)
-    ratios = [
-        (_ratio(limit, f"the norm of layer {layer.name!r}", layer.norm_with_bias, saved.norm_with_bias), layer.name)
-        for saved, layer in zip(reference.layers, report.layers, strict=True)
-    ]
+    if limit.name == DRIFT:
+        worst = _largest_drift(limit, report, reference)
+        return found(worst.drift, tensor=worst.name)
+    if limit.name == OUTPUT_DRIFT:
+        drift, output = output_drift(report.output_sketches or (), reference.outputs(), reference.title)
+        return found(drift, output=output)
+    if limit.name == TENSORS:
+        ratio, tensor = worst_ratio(limit, "tensor", matrix_norms(reference.tensors()))
+        return found(ratio, tensor=tensor)
+    if limit.name == LAYERS:
+        if difference := reference.layer_difference:
+            raise NetcapError(f"the layers cannot be compared with the baseline's: {difference}", reference.remedy)
+        pairs = zip(report.layers, reference.layers, strict=True)
+        ratio, layer = worst_ratio(limit, "layer", [(a.name, a.norm_with_bias, b.norm_with_bias) for a, b in pairs])
+        return found(ratio, layer=layer)
+    if not report.options.has_graph and "matrices" in find(limit.name).rests_on:
+        # A measure over other tensors is another measure.
+        reference.tensors(as_recorded=True)
+    value = report.quantities[limit.name]
+    assert value
+    return found(_ratio(limit, limit.name, value, reference.quantity(limit.name)))
+
+
+def _largest_drift(limit: Limit, report: Report, reference: Reference) -> TensorMove:
+    moves = drift_of(reference.tensors()).tensors
+    beyond = [move.name for move in moves if not limit.admits(move.drift)]
+    if beyond and all(is_ignored(name, [RUNNING_STATISTICS]) for name in beyond):
+        reference.warn(
+            "Only batch norm's running statistics exceed the limit, as they do after fine-tuning on other images. "
+            f"To allow that, set {ignore_line(report.options, report.format, [RUNNING_STATISTICS])}. The gate then "
+            "misses statistics that were reset, or were taken on wrongly scaled inputs."
+        )
+    return max(moves, key=lambda move: move.drift)
+
+
+def worst_ratio(
+    limit: Limit, kind: str, norms: Sequence[tuple[str, Quantity, Quantity]]
+) -> tuple[Quantity | None, str]:
+    """Among the norms of named things, now and before."""
+    ratios = [(_ratio(limit, f"the norm of {kind} {name!r}", own, saved), name) for name, own, saved in norms]
     worst = min if limit.is_lower else max
-    ratio, name = worst(ratios, key=lambda pair: math.inf if pair[0] is None else pair[0].ln)
-    return Finding(limit, ratio, p, q, name)
+    return worst(ratios, key=lambda pair: math.inf if pair[0] is None else pair[0].ln)
 
 
 def _ratio(limit: Limit, subject: str, value: Quantity, saved: Quantity) -> Quantity | None:

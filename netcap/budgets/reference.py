@@ -4,52 +4,77 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from netcap.analyzers.measures import ALWAYS, find
+from netcap.analyzers.tensors.drift import checked_sketch
+from netcap.analyzers.tensors.matching import Matching
 from netcap.errors import NetcapError, listed
+from netcap.options import NO_GRAPH, is_ignored
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, Json, LayerReport, Report
+from netcap.report import BOUNDS, ComparableTensor, Json, LayerReport, OutputSketch, Report
+
+Sketched = TypeVar("Sketched")
 
 UPDATE = "Run `netcap check --update-baseline` to record the model as it is now."
+_SAME_AS_THEN = "Give the same as then, or record the model anew with `netcap check --update-baseline`."
 _SETTINGS = ("p", "q", "input_bound", "input_norm")
 _DAMAGE = (KeyError, TypeError, ValueError, OverflowError, AttributeError)
 
 
-class Reference:
-    """The saved reports that fit a new one. There are several if budgets measure one model on different data."""
+def other_setting(saved: Json, current: Json) -> str | None:
+    """An option by which two reports measure different things. A baseline keeps the lines of both."""
+    if "error" in saved:
+        return None
+    for key in _SETTINGS:
+        if saved.get(key) != current[key]:
+            return f"{key} = {saved.get(key)}, not {current[key]}"
+    named, own = _named_outputs(saved), _named_outputs(current)
+    if named != own and not _predates_output(saved):
+        return f"another --output: {listed(named) or 'none'}, not {listed(own) or 'none'}"
+    return None
 
-    def __init__(self, file: Path, candidates: Sequence[Json], report: Report) -> None:
-        self.file, self.report, self.current = file, report, report.to_dict()
+
+class Reference:
+    """The saved reports that fit a new one. There are several if budgets measure one model on different data.
+
+    `title` says where they are from, and `remedy` what to do if they do not serve.
+    """
+
+    def __init__(self, title: str, remedy: str, candidates: Sequence[Json], report: Report, any_graph: bool) -> None:
+        self.title, self.remedy, self.report, self.current = title, remedy, report, report.to_dict()
+        self.any_graph = any_graph
+        self._found: dict[str, None] = {}
         differences = [self._difference(saved) for saved in candidates]
         fitting = [saved for saved, difference in zip(candidates, differences, strict=True) if not difference]
         if not fitting:
-            raise NetcapError(f"the baseline {file} has {differences[0]}", UPDATE)
+            raise NetcapError(f"{title} has {differences[0]}", remedy)
         self.saved = fitting
 
     def _difference(self, saved: Json) -> str | None:
-        """A setting that makes the two reports incomparable."""
+        """What makes the two reports incomparable."""
         if "error" in saved:
             return "an error in place of its report"
-        for key in _SETTINGS:
-            if saved.get(key) != self.current[key]:
-                return f"{key} = {saved.get(key)}, not {self.current[key]}"
+        return other_setting(saved, self.current) or (None if self.any_graph else self._other_graph(saved))
+
+    def _other_graph(self, saved: Json) -> str | None:
         try:
+            had_graph = saved["network"]["graph"] != NO_GRAPH
+            if had_graph != self.report.options.has_graph:
+                return "a graph, which --arch none does not read" if had_graph else "no graph (--arch none)"
+            if not had_graph:
+                return None
             passed = self._passed_through(saved)
             shapes = {name: shape for name, shape in saved["input_shapes"].items() if name not in passed}
             outputs = saved["network"]["outputs"] - sum(map(math.prod, passed.values()))
-            named = sorted(saved.get("output", ()))
         except _DAMAGE:
             return "no valid input shape or outputs for this model"
         if not _same_shapes(shapes, self.current["input_shapes"]):
             return f"the input shape {json.dumps(shapes)}, not {json.dumps(self.current['input_shapes'])}"
         if outputs != self.report.network.outputs:
             return f"another number of outputs: {outputs}, not {self.report.network.outputs}"
-        if named != sorted(self.report.options.outputs) and not _predates_output(saved):
-            return f"another --output: {listed(named) or 'none'}, not {listed(self.report.options.outputs) or 'none'}"
         return None
 
     def _passed_through(self, saved: Json) -> Json:
@@ -64,11 +89,10 @@ class Reference:
         except _DAMAGE:
             found, elsewhere = [], []
         if not elsewhere:
-            raise NetcapError(f"the baseline {self.file} has no valid {name} for this model", UPDATE)
+            raise NetcapError(f"{self.title} has no valid {name} for this model", self.remedy)
         if not found:
             source = self._other_source(elsewhere[0], name)
-            remedy = "Give the same as then, or record the model anew with `netcap check --update-baseline`."
-            raise NetcapError(f"the baseline {self.file} took {name} {source}", remedy)
+            raise NetcapError(f"{self.title} took {name} {source}", _SAME_AS_THEN)
         self._require_agreement([[each] for each in found])
         return found[0]
 
@@ -87,7 +111,7 @@ class Reference:
         try:
             versions = [[_layer(layer) for layer in saved.get("layers", ())] for saved in self.saved]
         except _DAMAGE:
-            raise NetcapError(f"the layers of this model in the baseline {self.file} are damaged", UPDATE) from None
+            raise NetcapError(f"the layers of this model in {self.title} are damaged", self.remedy) from None
         self._require_agreement([[layer.norm_with_bias for layer in layers] for layers in versions])
         return versions[0]
 
@@ -96,7 +120,39 @@ class Reference:
         first, *others = ([quantity.ln for quantity in version] for version in versions)
         for other in others:
             if len(other) != len(first) or not all(map(_close, first, other)):
-                raise NetcapError(f"the baseline {self.file} has different reports for this model", UPDATE)
+                raise self._different_reports()
+
+    def _different_reports(self) -> NetcapError:
+        return NetcapError(f"{self.title} has different reports for this model", self.remedy)
+
+    def tensors(self, as_recorded: bool = False) -> Matching:
+        """Each stored tensor with its saved one. Unless `as_recorded`, --ignore applies to the saved ones too."""
+        old, options = self._sketches(self.saved, "tensors", _tensor), self.report.options
+        assert self.report.tensors is not None
+        kept = [tensor for tensor in old if as_recorded or not is_ignored(tensor.name, options.ignore)]
+        matching = Matching(self.report.tensors, kept, (self.report.format, str(self.saved[0]["model"].get("format"))))
+        matching.require_complete(options, self.title)
+        if matching.warning:
+            self.warn(matching.warning)
+        return matching
+
+    def outputs(self) -> list[OutputSketch]:
+        alike = [saved for saved in self.saved if _identity(saved, "data") == self.report.data_identity]
+        if not alike and any("output_sketches" in saved for saved in self.saved):
+            raise NetcapError(f"{self.title} took its outputs on other data", _SAME_AS_THEN)
+        return self._sketches(alike, "output_sketches", _output)
+
+    def _sketches(self, reports: Sequence[Json], key: str, parse: Callable[[Json], Sketched]) -> list[Sketched]:
+        try:
+            versions = [list(map(parse, saved[key])) for saved in reports if key in saved]
+        except _DAMAGE:
+            raise NetcapError(f"the sketches of this model in {self.title} are damaged", self.remedy) from None
+        if not versions:
+            things = "tensors" if key == "tensors" else "outputs"
+            raise NetcapError(f"{self.title} has no sketches of the {things}", self.remedy)
+        if any(version != versions[0] for version in versions):
+            raise self._different_reports()
+        return versions[0]
 
     @cached_property
     def layer_difference(self) -> str | None:
@@ -111,7 +167,13 @@ class Reference:
                 )
         return None
 
+    def warn(self, text: str) -> None:
+        self._found[text] = None
+
     def warnings(self) -> Iterator[str]:
+        yield from self._found
+        if self.any_graph:
+            return
         if self.layer_difference:
             yield f"The layers differ from the baseline's: {self.layer_difference}. The measures depend on that."
         if passed := self._passed_through(self.saved[0]):
@@ -125,6 +187,10 @@ class Reference:
 
 def _identity(saved: Json, option: str) -> object:
     return saved[option].get("identity") if isinstance(saved.get(option), dict) else None
+
+
+def _named_outputs(report: Json) -> list[str]:
+    return sorted(map(str, report["output"])) if isinstance(report.get("output"), list) else []
 
 
 def _predates_output(saved: Json) -> bool:
@@ -151,6 +217,18 @@ def _saved_quantity(saved: Json, name: str) -> Quantity | None:
 def _layer(saved: Json) -> LayerReport:
     norms = _quantity(saved["norm"]), _quantity(saved["norm_with_bias"])
     return LayerReport(str(saved["name"]), str(saved["kind"]), int(saved["level"]), int(saved["units"]), *norms)
+
+
+def _tensor(saved: Json) -> ComparableTensor:
+    name, shape = str(saved["name"]), tuple(map(int, saved["shape"]))
+    described = name, str(saved["dtype"]), shape, saved["sketch"] and _quantity(saved["norm"])
+    keys = str(saved.get("key", name)), tuple(map(str, saved.get("tied", ())))
+    digest = str(saved["digest"]) if "digest" in saved else None
+    return ComparableTensor(*described, *keys, bool(saved["matrix"]), checked_sketch(saved["sketch"]), digest)
+
+
+def _output(saved: Json) -> OutputSketch:
+    return OutputSketch(str(saved["name"]), int(saved["entries"]), checked_sketch(saved["sketch"]))
 
 
 def _quantity(saved: Any) -> Quantity:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from netcap.budgets.budget import Limit
 from netcap.quantity import Quantity, quantity_json
-from netcap.report import SCHEMA_VERSION, Json, LayerMove, number_json
+from netcap.report import SCHEMA_VERSION, Json, LayerMove, TensorMove, number_json
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,14 @@ class Finding:
     q: float
     # For a ratio of `layers`, the worst one.
     layer: str | None = None
+    # Likewise for `drift` and a ratio of `tensors`, and for `output_drift`.
+    tensor: str | None = None
+    output: str | None = None
+
+    @property
+    def places(self) -> dict[str, str]:
+        named = {"layer": self.layer, "tensor": self.tensor, "output": self.output}
+        return {kind: name for kind, name in named.items() if name is not None}
 
     @property
     def passed(self) -> bool:
@@ -34,7 +42,7 @@ class Finding:
             "passed": self.passed,
             "p": number_json(self.p),
             "q": number_json(self.q),
-        } | ({} if self.layer is None else {"layer": self.layer})
+        } | self.places
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Verdict:
     moved: tuple[LayerMove, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    # The few with the largest drift. None if no budget compared the tensors.
+    moved_tensors: tuple[TensorMove, ...] | None = None
 
     @property
     def passed(self) -> bool:
@@ -64,4 +74,4 @@ class Verdict:
             "moved_layers": [move.to_dict() for move in self.moved],
             "notes": list(self.notes),
             "warnings": list(self.warnings),
-        }
+        } | ({} if self.moved_tensors is None else {"moved_tensors": [move.to_dict() for move in self.moved_tensors]})

@@ -13,6 +13,7 @@ Examples:
   netcap check model.onnx --min phi_with_bias=3e3 --max phi_with_bias=1e4
   netcap check model.onnx --data validation.npz --max sample_error=0.1
   netcap check model.onnx --baseline last.json --max-ratio layers=1.2
+  netcap check tuned/ --arch none --reference base/ --max drift=0.3
   netcap check --update-baseline
 
 \b
@@ -33,12 +34,15 @@ def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
 
 @click.command("check", epilog=_EXAMPLES)
 @click.argument("models", metavar="[MODEL...]", nargs=-1)
-@_limit_option("--max", "An upper limit on a measure or a bound's coefficient.")
+@_limit_option("--max", "An upper limit on a measure, a bound's coefficient, drift or output_drift.")
 @_limit_option("--min", "A lower limit.")
-@_limit_option("--max-ratio", "An upper limit on its ratio to the baseline. The name `layers` limits each layer.")
+@_limit_option(
+    "--max-ratio", "An upper limit on its ratio to the baseline. `layers` and `tensors` limit each of those."
+)
 @_limit_option("--min-ratio", "A lower limit on that ratio.")
 @click.option("--baseline", type=shared.FILE, metavar="FILE", help="Saved JSON reports to compare with.")
-@click.option("--update-baseline", is_flag=True, help="First record the models in the baseline.")
+@click.option("--reference", metavar="MODEL", help="The one model that all others are held against.")
+@click.option("--update-baseline", is_flag=True, help="First record the models, or the reference, in the baseline.")
 @click.option("--config", type=shared.FILE, metavar="FILE", help="Default: the nearest netcap.toml or pyproject.toml.")
 @shared.model_options
 @shared.input_options

@@ -8,15 +8,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Unpack
 
-from netcap.budgets.budget import Budget, Limit, limits_from_tables
+from netcap.budgets.budget import Budget, Limit, NamedModel, limits_from_tables
 from netcap.budgets.config import configured_budgets
-from netcap.budgets.gate import Candidate, Gate
+from netcap.budgets.gate import Gate
 from netcap.budgets.verdict import Verdict
-from netcap.commands.models import all_or_raise, expanded, run_jobs
+from netcap.commands.models import all_or_raise, expanded, only_match, report_of, run_jobs
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
-from netcap.options import AnalysisKeywords, parse_keywords
+from netcap.options import AnalysisKeywords, parse_keywords, path_of
 
 __all__ = ["Verdict", "check", "prepare_gate", "verdicts"]
 
@@ -34,6 +34,7 @@ def check(
     max_ratio: Limits | None = None,
     min_ratio: Limits | None = None,
     baseline: PathLike | None = None,
+    reference: Source | None = None,
     update_baseline: bool = False,
     config: PathLike | None = None,
     jobs: int = 1,
@@ -45,7 +46,7 @@ def check(
     """
     tables = {"max": max, "min": min, "max_ratio": max_ratio, "min_ratio": min_ratio}
     limits = limits_from_tables({kind: table for kind, table in tables.items() if table is not None})
-    gate = prepare_gate(models, limits, baseline, config, p=p, q=q, **keywords)
+    gate = prepare_gate(models, limits, baseline, reference, config, p=p, q=q, **keywords)
     return all_or_raise(verdicts(gate, update_baseline, jobs))
 
 
@@ -53,24 +54,27 @@ def prepare_gate(
     models: Iterable[Source],
     limits: Sequence[Limit],
     baseline: PathLike | None,
+    reference: Source | None,
     config: PathLike | None,
     p: Any,
     q: Any,
     **keywords: Any,
 ) -> Gate:
     options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
-    named = [Candidate(label(model), model) for model in expanded(models)]
-    baseline_file = None if baseline is None else Path(baseline)
+    named = [NamedModel(label(model), model) for model in expanded(models)]
+    baseline_file = None if baseline is None else path_of("baseline", baseline)
+    against = None if reference is None else NamedModel(label(found := only_match(reference)), found)
     if not limits:
         given = {key: value for key, value in {"p": p, "q": q, **keywords}.items() if value is not None}
-        return Gate(configured_budgets(None if config is None else Path(config), given, baseline_file), named)
+        config_file = None if config is None else path_of("config", config)
+        return Gate(configured_budgets(config_file, given, baseline_file, against), named)
     if config:
         raise NetcapError("budgets are given both on the command line and by --config", "Keep one of the two.")
     if not named:
         raise NetcapError("the budgets on the command line have no model", "Name one, like `netcap check model.onnx`.")
-    return Gate([Budget(Path(), (), options, limits, baseline_file)], named)
+    return Gate([Budget(Path(), (), options, limits, baseline_file, reference=against)], named)
 
 
 def verdicts(gate: Gate, update: bool, jobs: int, progress: Progress | None = None) -> Iterator[Verdict | NetcapError]:
     """One by one, with an error in the place of a model that cannot be checked."""
-    return gate.verdicts(run_jobs(gate.jobs(), jobs, progress), update)
+    return gate.verdicts(run_jobs(gate.jobs(), jobs, progress), update, report_of)

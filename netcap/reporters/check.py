@@ -15,7 +15,7 @@ from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell
 from netcap.reporters.records import Row, csv_lines, error_row, quantity_cells, with_logs
-from netcap.reporters.series import moved_text, shared_notes
+from netcap.reporters.series import drift_text, moved_text, shared_notes
 
 Verdicts = Iterator[Verdict | NetcapError]
 
@@ -36,7 +36,9 @@ class VerdictsView(View[Verdicts]):
 
     def csv(self, verdicts: Verdicts) -> Iterator[str]:
         header = ["model", "p", "q", "name", "kind", *with_logs("value", "limit"), "passed", "error"]
-        return csv_lines([*header, "layer", "warnings"], (row for verdict in verdicts for row in _rows(verdict)))
+        return csv_lines(
+            [*header, "layer", "warnings", "tensor", "output"], (row for verdict in verdicts for row in _rows(verdict))
+        )
 
     def annotations(self, verdicts: Verdicts) -> Iterator[str]:
         counts = Counter[str]()
@@ -62,7 +64,7 @@ def _miss(finding: Finding) -> str:
         amount = f"{100 * abs(factor.value - 1):.3g}% {way}"
     else:
         amount = f"x{Quantity(abs(factor.ln)).text(3)} {way}"
-    return amount if finding.layer is None else f"{amount}, in {finding.layer}"
+    return ", in ".join([amount, *finding.places.values()])
 
 
 def _status(verdict: Verdict | NetcapError) -> str:
@@ -94,6 +96,8 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
     yield from (Paragraph(f"Warning: {text}", "warning") for text in verdict.warnings)
     if verdict.moved and not verdict.passed:
         yield Bullets("Layers whose norm moved most since the baseline", [moved_text([m]) for m in verdict.moved])
+    if verdict.moved_tensors and not verdict.passed:
+        yield Bullets("Tensors with the largest drift", [drift_text([move]) for move in verdict.moved_tensors])
 
 
 def _rows(verdict: Verdict | NetcapError) -> Iterator[Row]:
@@ -110,6 +114,7 @@ def _annotations(verdict: Verdict | NetcapError) -> Iterator[str]:
         yield annotation("error", str(verdict), verdict.file)
         return
     moved = f" Layers that moved most: {moved_text(verdict.moved)}." if verdict.moved else ""
+    moved += f" Tensors with the largest drift: {drift_text(verdict.moved_tensors)}." if verdict.moved_tensors else ""
     for finding in verdict.findings:
         if not finding.passed:
             limit = f"the {'lower ' * finding.limit.is_lower}limit is {cell(finding.limit.value)}"

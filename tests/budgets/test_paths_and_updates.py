@@ -5,12 +5,15 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import netcap
 from netcap.budgets import baseline
 from netcap.commands import models
 from tests.support.commands import ROOT, command, json_of, refusal
+from tests.support.nets import chain
 
 RATIO = 'baseline = "baselines.jsonl"', "max_ratio = { phi = 1.2 }"
 
@@ -95,3 +98,54 @@ def test_a_model_that_is_saved_between_two_budgets_does_not_pass(project, monkey
 def test_the_hook_runs_whatever_files_a_commit_holds():
     hook = (ROOT / ".pre-commit-hooks.yaml").read_text().splitlines()
     assert {"  always_run: true", "  pass_filenames: false"} <= set(hook)
+
+
+@pytest.mark.parametrize(
+    ("actor", "critic"), [(("--prefix", "actor"), ("--prefix", "critic")), (("--ignore", "c*"), ("--ignore", "a*"))]
+)
+def test_two_networks_of_one_file_each_keep_their_line(project, actor, critic):
+    def check(choice, *more):
+        arguments = "--arch", "chain", "--baseline", project.baseline, "--max-ratio", "phi=1.1"
+        return command("check", "ac.safetensors", *arguments, *choice, *more).exit_code
+
+    def save(actors_weight):
+        weights = {"actor.0.weight": np.full((1, 2), actors_weight), "critic.0.weight": np.full((1, 2), 9.0)}
+        save_file(weights, "ac.safetensors")
+
+    save(1.0)
+    assert (check(critic, "--update-baseline"), check(actor)) == (0, 2)
+    assert (check(actor, "--update-baseline"), check(critic, "--update-baseline")) == (0, 0)
+    save(5.0)
+    assert (check(actor), check(critic)) == (1, 0)
+
+
+@pytest.mark.parametrize("other", [("--p", "2"), ("--q", "2"), ("--output", "t1"), ("--input-bound", "3")])
+def test_an_update_keeps_the_lines_of_other_settings(project, other):
+    arguments = "check", "models/a.onnx", "--baseline", project.baseline, "--max-ratio", "mu=1"
+    for scale in (1, 2):
+        project.train("models/a.onnx", scale)
+        assert [command(*arguments, *own, "--update-baseline").exit_code for own in ((), other)] == [0, 0]
+    assert [command(*arguments, *own).exit_code for own in ((), other)] == [0, 0]
+    assert len(project.baseline.read_text().splitlines()) == 2
+
+
+def test_a_model_that_was_just_recorded_gets_a_warning(project):
+    project.configure('baseline = "baselines.jsonl"', "max_ratio.phi = 1.1")
+    command("check", "models/a.onnx", "--update-baseline")
+    assert "reference" in refusal("check", "models/b.onnx").splitlines()[1].partition("--update-baseline")[0]
+    known, new = json_of("check", "--update-baseline")
+    assert (known["warnings"], "compared with itself" in new["warnings"][0]) == ([], True)
+
+
+def test_two_models_in_memory_of_one_type_are_not_recorded(project):
+    with pytest.raises(netcap.NetcapError, match="cannot tell them apart"):
+        netcap.check([chain([[1]]), chain([[2]])], max_ratio={"phi": 1}, baseline="b.json", update_baseline=True)
+    assert not (project.root / "b.json").exists()
+
+
+@pytest.mark.parametrize("keyword", ["baseline", "config", "reference"])
+def test_a_path_of_another_type_is_refused(project, keyword):
+    limits = {} if keyword == "config" else {"max_ratio": {"phi": 1}}
+    with pytest.raises(netcap.NetcapError) as refused:
+        netcap.check(["models/a.onnx"], **limits, **{keyword: 1})
+    assert "internal error" not in str(refused.value)

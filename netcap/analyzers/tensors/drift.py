@@ -9,18 +9,34 @@ from netcap.analyzers.tensors.matching import Matching
 from netcap.engine.sketch import distance, norm_of
 from netcap.errors import NetcapError, listed
 from netcap.quantity import Quantity, ln
-from netcap.report import ComparableTensor, OutputSketch, TensorMove
+from netcap.report import ComparableTensor, Drift, OutputSketch, TensorMove
 
+RUNNING_STATISTICS = "*running_*"
 # Biases start at 0, so their drift is taken as if their entries had at least this size.
 _LEAST_ENTRY = 0.01
 
 
-def tensor_moves(matching: Matching) -> tuple[TensorMove, ...]:
+def checked_sketch(saved: str | None) -> str | None:
+    """Raises ValueError or TypeError if a stored sketch is damaged."""
+    if saved is not None:
+        norm_of(saved)
+    return saved
+
+
+def drift_of(matching: Matching) -> Drift:
     """A tied weight has the largest drift from the tensors that it stands for."""
     drifts: dict[str, Quantity] = {}
     for own, old in matching.pairs:
         drifts[own.name] = max(_drift(own, old), drifts.get(own.name, Quantity(-math.inf)))
-    return tuple(TensorMove(*each) for each in drifts.items())
+    return Drift(tuple(TensorMove(*each) for each in drifts.items()))
+
+
+def matrix_norms(matching: Matching) -> list[tuple[str, Quantity, Quantity]]:
+    """Each matrix's name, its norm, and the norm that it had."""
+    pairs = [(own, old) for own, old in matching.pairs if own.is_matrix or old.is_matrix]
+    if not pairs:
+        raise NetcapError("the model has no matrix to compare", "Limit drift, which takes every stored tensor.")
+    return [(own.name, own.norm, old.norm) for own, old in pairs if own.norm and old.norm]
 
 
 def _drift(own: ComparableTensor, old: ComparableTensor) -> Quantity:

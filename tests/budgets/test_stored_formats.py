@@ -1,8 +1,11 @@
 """Files in each released format must keep working. They are never regenerated."""
 
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.support.commands import FIXTURES, json_of, saved
 from tests.support.nets import Net
@@ -19,6 +22,22 @@ def test_lower_limits_layers_data_init_and_output_of_version_2():
     result = json_of("check", "--config", Path(__file__).parent / "version_2" / "netcap.toml")
     ratios = [each["value"]["value"] for each in result["budgets"] if each["kind"].endswith("_ratio")]
     assert (ratios, len(result["budgets"]), result["warnings"]) == (pytest.approx([1] * 8), 11, [])
+
+
+def large_weights():
+    """From closed forms, since a generator's stream may change. The first spans several blocks of a sketch."""
+    wave = np.sin(np.arange(300_000) ** 2 % 1009).reshape(1000, 300)
+    mask = np.triu(np.full(6, -np.inf))[2]
+    return {"embed.weight": wave.astype(np.float32), "norm.gamma": np.arange(5000, dtype=np.float16), "mask": mask}
+
+
+def test_sketches_and_the_keys_of_version_3(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "version_3", tmp_path / "tests" / "budgets" / "version_3")
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    save_file({f"body.{name}": values for name, values in large_weights().items()}, folder / "tuned.safetensors")
+    results = json_of("check", "--config", folder / "netcap.toml")
+    ratios = [each["value"]["value"] for result in results for each in result["budgets"] if "ratio" in each["kind"]]
+    assert (ratios, [len(result["budgets"]) for result in results]) == (pytest.approx([1] * 3), [4, 2, 2])
 
 
 @pytest.fixture

@@ -8,10 +8,14 @@ from netcap.cli import options as shared
 from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
-Example:
+Examples:
   netcap budget 'good/*.onnx' --models 'models/*.onnx' \\
     --data validation.npz > netcap.toml
   netcap check
+
+\b
+  netcap budget tuned/ --reference base/ > netcap.toml
+  netcap check --update-baseline
 """
 
 
@@ -20,15 +24,19 @@ Example:
 @click.option(
     "--models", metavar="PATTERN", multiple=True, help="The models to check, in quotes. Default: the first good one."
 )
+@click.option("--reference", metavar="MODEL", help="Future models descend from this one, as fine-tunings do.")
 @shared.data_option
 @shared.model_options
 @shared.input_options
 @shared.jobs_option
 @debug_option
-def command(good_models: tuple[str, ...], models: tuple[str, ...], jobs: int, **flags: Any) -> None:
+def command(
+    good_models: tuple[str, ...], models: tuple[str, ...], reference: str | None, jobs: int, **flags: Any
+) -> None:
     """Print a starter netcap.toml from good models.
 
-    Its limits are a band around their path norms and, with --data, a limit on the error. Paths stand as typed, so
+    Its limits are a band around their path norms or, with --reference or without a graph, a limit on how far each
+    tensor may drift. --data adds one on the error or, without labels, on the outputs' drift. Paths stand as typed, so
     save it in the current folder.
     """
     from netcap.cli.output import Output
@@ -38,11 +46,13 @@ def command(good_models: tuple[str, ...], models: tuple[str, ...], jobs: int, **
     from netcap.reporters.budget import configuration
 
     with Output("toml") as output:
-        starter = budget(good_models, Options.parse(**flags), jobs, output.progress)
+        starter = budget(good_models, reference, Options.parse(**flags), jobs, output.progress)
         output.lines(configuration(starter, {"models": models or starter.reports[0].path, **flags}))
         for report in starter.reports:
             for text in report.warnings:
                 output.warning(f"{report.path}: {text}")
+        if starter.has_reference:
+            output.warning("save this as netcap.toml, then record the reference: netcap check --update-baseline")
         for pattern in models:
             if not matches(pattern):
                 output.warning(f"{pattern} matches no file yet, and `netcap check` fails until it does")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from netcap.budgets.starter import BAND_FACTOR, LEAST_ERROR_ROOM, STANDARD_ERRORS, Band, ErrorLimit, Starter
+from netcap.commands.budget import Starter
 from netcap.errors import listed
 from netcap.reporters.pages import counted
 
@@ -21,36 +21,17 @@ def configuration(starter: Starter, settings: Mapping[str, Any]) -> Iterator[str
     paths = [report.path for report in starter.reports]
     yield from _comment(f"From {counted(len(paths), 'good model')}: {listed(paths)}.")
     yield "[[budget]]"
-    yield from (f"{key} = {_value(key, typed)}" for key, typed in settings.items() if typed not in (None, ()))
-    yield ""
-    yield from _band(starter.band)
-    yield ""
-    if starter.error:
-        yield from _error_limit(starter.error)
-    else:
-        yield from _comment(
-            "Flipped signs, permuted units and wrong labels move no norm. To stop those too, run `netcap budget` "
-            "again with --data FILE.npz."
-        )
+    replaced = {key for section in starter.sections for key in section.entries}
+    given = {key: typed for key, typed in settings.items() if typed not in (None, ()) and key not in replaced}
+    yield from _lines(given)
+    for section in starter.sections:
+        yield ""
+        yield from _comment(section.comment)
+        yield from _lines(section.entries)
 
 
-def _band(band: Band) -> Iterator[str]:
-    seen = " to ".join(dict.fromkeys([band.lowest.text(4), band.highest.text(4)]))
-    yield from _comment(
-        f"The path norm was {seen}. A factor of {BAND_FACTOR} each way leaves room for other seeds and longer "
-        "training. A zeroed or untrained layer falls below that, and diverged training rises above it."
-    )
-    yield f"min.phi_with_bias = {_number(band.min)}"
-    yield f"max.phi_with_bias = {_number(band.max)}"
-
-
-def _error_limit(error: ErrorLimit) -> Iterator[str]:
-    yield from _comment(
-        f"The worst error was {error.worst:.3g}, on {counted(error.examples, 'example')}. The limit adds half of it "
-        f"(at least {LEAST_ERROR_ROOM}) for training again and {STANDARD_ERRORS} standard errors for chance, but goes "
-        "at most halfway to guessing. It stops what moves no norm, such as flipped signs."
-    )
-    yield f"max.sample_error = {_number(error.max)}"
+def _lines(entries: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{key} = {_value(key, value)}" for key, value in entries.items())
 
 
 def _comment(text: str) -> list[str]:
@@ -61,7 +42,9 @@ def _number(number: Decimal) -> str:
     return f"{number:f}" if -4 <= number.adjusted() < 6 else f"{number:e}"
 
 
-def _value(key: str, typed: str | Sequence[str]) -> str:
+def _value(key: str, typed: Decimal | str | Sequence[str]) -> str:
+    if isinstance(typed, Decimal):
+        return _number(typed)
     if not isinstance(typed, str):
         values = [_value(key, each) for each in typed]
         return values[0] if len(values) == 1 else f"[{', '.join(values)}]"

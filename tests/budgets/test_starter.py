@@ -3,10 +3,12 @@ import tomllib
 from decimal import Decimal
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from tests.support.commands import FIXTURES, command, refusal, saved
 from tests.support.nets import chain
+from tests.support.transformers import attention, fine_tuned, saved_weights, weights
 
 
 def started(project, *arguments):
@@ -15,6 +17,18 @@ def started(project, *arguments):
     (project.root / "netcap.toml").write_text(result.stdout, encoding="ascii")
     (budget,) = tomllib.loads(result.stdout, parse_float=Decimal)["budget"]
     return budget
+
+
+def labelled(path, examples, wrong):
+    x = np.where(np.arange(examples) < examples // 2, 1.0, -1.0)[:, None] * np.ones(2)
+    y = (x[:, 0] > 0).astype(int)
+    y[:wrong] = 0
+    np.savez(path, x=x, y=y)
+
+
+def classifier(offset, sign=1):
+    """Its class is 1 where both inputs are 1, and 0 where they are -1, if the offset is small."""
+    return chain([[1, 2]], ([[2 * sign]], [offset * sign]))
 
 
 def status(*arguments):
@@ -36,12 +50,14 @@ def test_one_good_model_is_enough_and_is_the_default_pattern(project):
 def test_limits_beyond_float64(project, weight):
     started(project, saved(".", chain(*[[[weight]]] * 20)))
     assert status() == 0
-    assert status(saved(".", chain(*[[[weight]]] * 19, [[2 * weight]]))) == 1
+    # Twenty matrices widen the band to 1.5^5, which is 7.6.
+    assert [status(saved(".", chain(*[[[weight]]] * 19, [[factor * weight]]))) for factor in (7, 8)] == [0, 1]
 
 
 def test_only_data_stops_flipped_signs(project):
-    np.savez("data.npz", x=np.ones((100, 2)), y=[1] * 96 + [0] * 4)
-    saved(".", chain([[1, 2]], [[-2]]), "flipped.onnx")
+    labelled("data.npz", 100, wrong=4)
+    saved(".", classifier(-1), "models/a.onnx")
+    saved(".", classifier(-1, sign=-1), "flipped.onnx")
     started(project, "models/a.onnx", "--models", "flipped.onnx")
     assert status() == 0
     budget = started(
@@ -50,11 +66,33 @@ def test_only_data_stops_flipped_signs(project):
     # 0.04 + 0.03 + 3 · √(0.04 · 0.96 / 100), rounded up.
     assert budget["max"]["sample_error"] == Decimal("0.129")
     assert (status("models/a.onnx"), status("flipped.onnx")) == (0, 1)
+    # 7 · 10 · 1.5⁴, rounded up.
+    assert budget["max"]["phi_with_bias"] == 355
 
 
 def test_the_limit_on_the_error_stays_below_guessing(project):
-    np.savez("data.npz", x=np.ones((10, 2)), y=[1] * 6 + [0] * 4)
-    assert started(project, "models/a.onnx", "--data", "data.npz")["max"]["sample_error"] == Decimal("0.45")
+    labelled("data.npz", 20, wrong=2)
+    saved(".", classifier(-1), "models/a.onnx")
+    # 2 of 20 are wrong, and the rarer class has 8.
+    assert started(project, "models/a.onnx", "--data", "data.npz")["max"]["sample_error"] == Decimal("0.25")
+
+
+def test_with_a_rare_class_a_constant_model_is_neither_good_nor_passed(project):
+    np.savez("data.npz", x=[[1.0, 1.0]] * 3 + [[-1.0, -1.0]] * 97, y=[1] * 3 + [0] * 97)
+    good, constant = (saved(".", classifier(offset), f"at{offset}.onnx") for offset in (-1, -100))
+    assert started(project, good, "--models", "*.onnx", "--data", "data.npz")["max"]["sample_error"] == Decimal("0.015")
+    assert (status(good), status(constant)) == (0, 1)
+    assert "no better than guessing" in refusal("budget", constant, "--data", "data.npz")
+
+
+@pytest.mark.parametrize(("noise", "limit"), [(0.1, "0.15"), (2.5, "2.95")])
+def test_a_regression_gets_a_limit_on_its_rmse(project, noise, limit):
+    x = np.array([[0.25, 0.0], [0.25, 0.0], [2.65, 0.0], [2.65, 0.0]])
+    # The model gives 2 · x, whose spread is 2.4.
+    np.savez("data.npz", x=x, y=2 * x[:, 0] + noise * np.array([1, -1, 1, -1]))
+    found = started(project, "models/a.onnx", "--data", "data.npz")["max"]["rmse"]
+    assert float(found) == pytest.approx(float(limit), rel=0.02)
+    assert (status(), status(project.train("models/a.onnx", 2))) == (0, 1)
 
 
 def test_options_and_odd_names_stand_as_typed(project):
@@ -73,10 +111,69 @@ def test_a_pattern_without_a_file_is_pointed_out(project):
 
 
 def test_a_model_that_cannot_be_good_is_refused(project):
-    np.savez("wrong.npz", x=np.ones((10, 2)), y=[0] * 10)
+    np.savez("wrong.npz", x=np.ones((10, 2)), y=[0] * 9 + [1])
+    np.savez("one_class.npz", x=np.ones((10, 2)), y=[1] * 10)
     np.savez("scores.npz", x=[[1.0, 1.0]], scores=[[6.0]])
     assert "zero.onnx: this is no good model" in refusal("budget", "models/*", project.train("zero.onnx", 0))
     assert "no better than guessing" in refusal("budget", "models/*", "--data", "wrong.npz")
+    assert "only one class" in refusal("budget", "models/*", "--data", "one_class.npz")
     assert "no labels" in refusal("budget", "models/a.onnx", "--data", "scores.npz")
     assert "only assumed" in refusal("budget", FIXTURES / "chain.safetensors")
     assert "no such file" in refusal("budget", "models/*", "gone.onnx")
+
+
+def test_without_a_graph_the_first_good_model_is_the_reference(project):
+    saved_weights("model", weights())
+    budget = started(project, "model")
+    expected = {"arch": "none", "reference": "model", "baseline": "baselines.jsonl", "max": {"drift": Decimal("0.3")}}
+    assert budget == {"models": "model", **expected}
+    assert "--update-baseline" in refusal("check")
+    assert (status("--update-baseline"), status()) == (0, 0)
+    saved_weights("model", weights() | {"encoder.0.query.weight": weights()["encoder.0.query.weight"].T})
+    assert status() == 1
+
+
+def test_models_that_were_trained_apart_get_a_band_on_their_tensors(project):
+    paths = [saved_weights(f"seed{seed}", weights(seed)) for seed in range(3)]
+    budget = started(project, *paths, "--models", "seed*")
+    assert 1.5 <= budget["max_ratio"]["tensors"] < 2
+    assert (0.5 < budget["min_ratio"]["tensors"] < 0.67, status()) == (True, 0)
+    saved_weights("seed2", weights(2) | {"encoder.0.key.weight": np.zeros((16, 16))})
+    assert status() == 1
+    assert "does not descend" in refusal("budget", "seed1", "--reference", "seed0")
+
+
+def test_a_reference_gets_the_lines_that_its_fine_tunings_need(project):
+    statistics = {"norm.running_mean": np.ones(16)}
+    saved_weights("base", weights() | statistics | {"mlm.weight": np.ones((3, 16))})
+    tuned = fine_tuned(weights(), 0.3) | {"norm.running_mean": np.full(16, 3.0), "head.weight": np.ones((2, 16))}
+    budget = started(project, saved_weights("tuned", tuned), "--reference", "base")
+    assert budget["ignore"] == ["head.*", "mlm.*", "*running_*"]
+    assert 0.45 < budget["max"]["drift"] < 0.7
+    assert status("--update-baseline") == 0
+    shutil.rmtree("base")
+    assert status() == 0
+
+
+def test_a_reference_needs_no_more_than_a_guess_of_the_graph(project):
+    budget = started(project, FIXTURES / "chain.safetensors", "--reference", FIXTURES / "chain.safetensors")
+    assert budget["arch"] == "none"
+
+
+def test_data_without_labels_gives_a_limit_on_the_outputs_and_labels_one_on_the_error(project):
+    x = np.random.default_rng(0).normal(size=(200, 5, 16)).astype(np.float32)
+    good = saved(".", attention(weights()), "good.onnx")
+    np.savez("inputs.npz", x=x)
+    assert started(project, good, "--data", "inputs.npz")["max"] == {
+        "drift": Decimal("0.3"),
+        "output_drift": Decimal("0.25"),
+    }
+    session = onnxruntime.InferenceSession(good)
+    np.savez("data.npz", x=x, y=session.run(None, {"x": x})[0].argmax(axis=1))
+    budget = started(project, good, "--data", "data.npz")
+    assert (set(budget), set(budget["max"]), status()) == ({"models", "data", "arch", "max"}, {"sample_error"}, 0)
+
+
+def test_with_a_graph_a_reference_takes_the_place_of_the_band(project):
+    budget = started(project, project.train("tuned.onnx", 1.1), "--reference", "models/a.onnx")
+    assert ("arch" in budget, budget["max"], status()) == (False, {"drift": Decimal("0.3")}, 0)

@@ -9,10 +9,10 @@ run: .venv/.runtime
 	$(BIN)/netcap analyze fixtures/chain.onnx
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --may-lack=torch,onnxscript
 
 test-pytorch: .venv/.dev .venv/.pytorch
-	$(BIN)/pytest -q $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)
+	$(BIN)/pytest -q --may-lack= $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

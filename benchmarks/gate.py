@@ -1,6 +1,6 @@
 """Trains good and broken classifiers from fixed seeds, and counts those that each kind of budget stops.
 
-    python benchmarks/gate.py [FOLDER]      keeps the models in FOLDER, if one is given
+    python benchmarks/gate.py [FOLDER [FAMILY...]]      keeps the models in FOLDER, if one is given
 
 It needs PyTorch and scikit-learn. The data is scikit-learn's copy of the 8 x 8 digits of Alpaydin and Kaynak (1998).
 """
@@ -41,6 +41,43 @@ def convolutional():
     return nn.Sequential(*block(1, 8), *block(8, 16), nn.Flatten(), nn.Linear(64, 10))
 
 
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return torch.relu(x + super().forward(x))
+
+
+def deep():
+    """Fourteen convolutions with batch norm, twelve of them in residual blocks."""
+
+    def normalized(inputs, outputs, stride=1):
+        return nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+
+    def stage(inputs, width, stride):
+        blocks = (Residual(*normalized(width, width), nn.ReLU(), *normalized(width, width)) for _ in range(3))
+        return *normalized(inputs, width, stride), nn.ReLU(), *blocks
+
+    return nn.Sequential(*stage(1, 8, 1), *stage(8, 16, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10))
+
+
+class Encoder(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.positions = nn.Parameter(0.1 * torch.randn(8, width))
+        self.layers = nn.Sequential(
+            *(nn.TransformerEncoderLayer(width, 2, 64, 0.0, batch_first=True) for _ in range(2))
+        )
+
+    def forward(self, x):
+        return self.layers(x + self.positions).mean(dim=1)
+
+
+def transformer():
+    """Each row of an image is a token."""
+    return nn.Sequential(
+        nn.Flatten(1, 2), nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 32), Encoder(32), nn.Linear(32, 10)
+    )
+
+
 def train(model, x=X, y=Y, epochs=EPOCHS, rate=RATE, batch=64, decay=0.0):
     optimizer = torch.optim.AdamW(model.train().parameters(), rate, weight_decay=decay)
     for _ in range(epochs):
@@ -64,6 +101,19 @@ def good_models(build):
         "weight decay": train(fresh(0), decay=0.05),
         "fine-tuned": train(copy.deepcopy(models["seed 0"]), epochs=5),
     }
+
+
+def descendants(base):
+    """The good models that a budget with a reference is meant for. The starter sees the first."""
+    models = {}
+    for name, epochs, share in (("fine-tuned gently", 3, 0.1), ("for one epoch", 1, 0.1), ("for longer", 8, 0.1)):
+        models[name] = train(copy.deepcopy(base), epochs=epochs, rate=share * RATE)
+    models["on a third of the data"] = train(copy.deepcopy(base), X[:400], Y[:400], epochs=5, rate=0.1 * RATE)
+    models["rounded to bfloat16"] = copy.deepcopy(base).bfloat16().float()
+    models["a fifth pruned"] = pruned = copy.deepcopy(base)
+    for weight in (each.data for each in pruned.parameters() if each.ndim > 1):
+        weight[weight.abs() < weight.abs().quantile(0.2)] = 0
+    return models
 
 
 def broken_models(build, base):
@@ -92,7 +142,7 @@ def broken_models(build, base):
         "classes in another order": edited(-1, lambda w: w.roll(1, 0)),
     }
     reset = copy.deepcopy(base)
-    for norm in (each for each in reset if isinstance(each, nn.BatchNorm2d)):
+    for norm in (each for each in reset.modules() if isinstance(each, nn.BatchNorm2d)):
         norm.reset_running_stats()
         models["batch norm reset"] = reset
     return models
@@ -109,21 +159,24 @@ def exported(models, folder):
 
 def starter(folder, good, name, *options):
     arguments = [sys.executable, "-m", "netcap", "budget", *good, "--models", folder / "*" / "*.onnx", *options]
-    (folder / name).write_bytes(subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout)
-    return {"config": folder / name}
+    config = folder / name / "netcap.toml"
+    config.parent.mkdir(exist_ok=True)
+    config.write_bytes(subprocess.run(arguments, capture_output=True, check=True).stdout)
+    return {"config": config}
 
 
-def budgets(folder, good):
-    """Keywords for `netcap.check`. The baseline is the first good model."""
+def budgets(folder, good, descendant, options):
+    """Keywords for `netcap.check`. The baseline and the reference are the first good model."""
     np.savez(folder / "validation.npz", x=VALIDATION_X, y=VALIDATION_Y)
     baseline = folder / "baseline.json"
     baseline.unlink(missing_ok=True)
-    upper = {"baseline": baseline, "max_ratio": {"phi_with_bias": 1.2}}
+    upper = {"baseline": baseline, "max_ratio": {"frobenius" if options else "phi_with_bias": 1.2}, **options}
     netcap.check(good[:1], update_baseline=True, **upper)
     return {
         "ratio 1.2": upper,
-        "starter": starter(folder, good, "norms.toml"),
-        "with data": starter(folder, good, "data.toml", "--data", folder / "validation.npz"),
+        "starter": starter(folder, good, "norms"),
+        "with data": starter(folder, good, "data", "--data", folder / "validation.npz"),
+        "reference": starter(folder, [descendant], "reference", "--reference", good[0]),
     }
 
 
@@ -134,12 +187,14 @@ def stopped(path, budget):
         return True
 
 
-def describe(path, base_phi):
+def describe(path, base, options):
     try:
-        measures = netcap.analyze(path, data=(VALIDATION_X, VALIDATION_Y)).measures
+        error = netcap.analyze(path, data=(VALIDATION_X, VALIDATION_Y), **options).measures["sample_error"]
+        phi = netcap.compare([base, path], **options)[1].ratios["phi_with_bias"]
+        drift = netcap.compare([base, path], arch="none")[1].drifts["drift"]
     except netcap.NetcapError:
-        return ["-", "-"]
-    return [f"{measures['sample_error']:.3f}", f"{float(measures['phi_with_bias']) / base_phi:.3g}"]
+        return ["-"] * 3
+    return [f"{error:.3f}", "-" if phi is None else f"{phi:.3g}", f"{drift:.3g}"]
 
 
 def print_row(name, cells):
@@ -150,22 +205,29 @@ def run_family(build, folder):
     models = good_models(build)
     groups = {
         "good": exported(models, folder / "good"),
+        "descendant": exported(descendants(models["seed 0"]), folder / "descendant"),
         "broken": exported(broken_models(build, models["seed 0"]), folder / "broken"),
     }
     known = list(groups["good"].values())[:STARTER_SEEDS]
-    gates, base_phi = budgets(folder, known), float(netcap.analyze(known[0]).measures["phi_with_bias"])
+    options = {"arch": "none"} if build is transformer else {}
+    gates = budgets(folder, known, next(iter(groups["descendant"].values())), options)
     for group, paths in groups.items():
-        print_row(f"{build.__name__}, {group}", ["error", "phi ratio", *gates])
+        print_row(f"{build.__name__}, {group}", ["error", "phi ratio", "drift", *gates])
         stops = {name: [stopped(path, budget) for budget in gates.values()] for name, path in paths.items()}
         for name, path in paths.items():
-            print_row(f"  {name}", [*describe(path, base_phi), *("stopped" if each else "" for each in stops[name])])
-        print_row(f"  stopped, of {len(paths)}", ["", "", *map(sum, zip(*stops.values(), strict=True))])
+            print_row(
+                f"  {name}", [*describe(path, known[0], options), *("stopped" if each else "" for each in stops[name])]
+            )
+        print_row(f"  stopped, of {len(paths)}", ["", "", "", *map(sum, zip(*stops.values(), strict=True))])
         print()
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    # The fused kernel for attention cannot be exported.
+    torch.backends.mha.set_fastpath_enabled(False)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(sys.argv[1] if sys.argv[1:] else scratch).absolute()
-        for family in (dense, convolutional):
-            run_family(family, root / family.__name__)
+        families = {family.__name__: family for family in (dense, convolutional, deep, transformer)}
+        for name in sys.argv[2:] or families:
+            run_family(families[name], root / name)

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from huggingface_hub import snapshot_download
@@ -19,19 +20,19 @@ def weights(*shape):
     return (RANDOM.random(shape, np.float32) - 0.5) * np.float32(4 / shape[-1])
 
 
-def dense_chain(path, width, layers=16):
+def dense_chain(path, width, layers=16, dtype=np.float32):
     """Written tensor by tensor, because the whole may not fit in memory."""
     shapes = {f"{2 * i}.{leaf}": [width] * n for i in range(layers) for leaf, n in (("weight", 2), ("bias", 1))}
     header, end = {}, 0
     for name, shape in shapes.items():
-        start, end = end, end + 4 * width ** len(shape)
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+        start, end = end, end + np.dtype(dtype).itemsize * width ** len(shape)
+        header[name] = {"dtype": "F32" if dtype is np.float32 else "BF16", "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for shape in shapes.values():
-            file.write(weights(*shape))
+            file.write(weights(*shape).astype(dtype).tobytes())
 
 
 class OnnxGraph:
@@ -47,8 +48,8 @@ class OnnxGraph:
         self.tensors.append(numpy_helper.from_array(values, f"w{len(self.tensors)}"))
         return self.tensors[-1].name
 
-    def save(self, path, shape, output):
-        inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)]
+    def save(self, path, shape, output, input_type=onnx.TensorProto.FLOAT):
+        inputs = [helper.make_tensor_value_info("x", input_type, shape)]
         graph = helper.make_graph(self.nodes, "g", inputs, [onnx.ValueInfoProto(name=output)], self.tensors)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
         onnx.save(model, path, "protobuf")
@@ -66,6 +67,23 @@ def mlp(path):
     for outputs, inputs in ((256, 784), (256, 256)):
         x = graph.add("Relu", graph.add("Gemm", x, kernel(outputs, inputs), weights(outputs), transB=1))
     graph.save(path, [1, 784], graph.add("Gemm", x, kernel(10, 256), weights(10), transB=1))
+
+
+def many_classes(path):
+    graph = OnnxGraph()
+    hidden = graph.add("Relu", graph.add("Gemm", "x", kernel(16, 8), transB=1))
+    graph.save(path, ["n", 8], graph.add("Gemm", hidden, kernel(10_000, 16), transB=1))
+
+
+def lookup(path, vocabulary):
+    graph = OnnxGraph()
+    embedded = graph.add("Relu", graph.add("Flatten", graph.add("Gather", kernel(vocabulary, 16), "x")))
+    graph.save(path, ["n", 20], graph.add("Gemm", embedded, kernel(10, 320), transB=1), onnx.TensorProto.INT64)
+
+
+def tokens(path):
+    with path.open("wb") as file:
+        np.savez(file, x=RANDOM.integers(1000, size=(20_000, 20)), y=RANDOM.integers(10, size=20_000))
 
 
 def checkpoint(path, name):
@@ -139,13 +157,19 @@ MODELS = {
     "resnet50.int8.onnx": lambda path: int8_onnx(path.parent / "resnet50.onnx", path),
     "dense.safetensors": lambda path: dense_chain(path, 8192),
     "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
+    "bfloat16.safetensors": lambda path: dense_chain(path, 4096, 64, ml_dtypes.bfloat16),
     "deep_5000.onnx": lambda path: deep_chain(path, 5000),
     "mlp.onnx": mlp,
     "deep_2000.onnx": lambda path: deep_chain(path, 2000),
     "small_cnn.onnx": small_cnn,
-    "small_cnn.npz": lambda path: images(path, 10_000, 1, 28, 28),
+    "small_cnn_60000.npz": lambda path: images(path, 60_000, 1, 28, 28),
     "resnet20.onnx": resnet20,
-    "resnet20.npz": lambda path: images(path, 1000, 3, 32, 32),
+    "resnet20_5000.npz": lambda path: images(path, 5000, 3, 32, 32),
+    "classes.onnx": many_classes,
+    "classes.npz": lambda path: images(path, 20_000, 8),
+    "lookup_1000.onnx": lambda path: lookup(path, 1000),
+    "lookup_100000.onnx": lambda path: lookup(path, 100_000),
+    "tokens.npz": tokens,
     "deep_500.onnx": lambda path: deep_chain(path, 500),
 }
 

@@ -1,6 +1,6 @@
-"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 5 GiB in .bench/.
+"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 7 GiB in .bench/.
 
-Name some of the parts (resnet, dense, deep, data, slopes, start) to run only those.
+Name some of the parts (resnet, dense, tensors, deep, data, slopes, penalty, start) to run only those.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
@@ -17,7 +17,8 @@ from statistics import median
 HERE = Path(__file__).parent
 FOLDER = HERE.parent / ".bench"
 NETCAP = str(Path(sys.executable).with_name("netcap"))
-FIRST_RELEASE = "563e826"
+# Version 0.2.0. Nothing may be slower than it by more than noise.
+RELEASE, NOISE = "a54d261", 1.15
 REPEATS = 7
 # The report's seconds, in a process that has imported what it needs and has the command line's one BLAS thread.
 AFTER_START_UP = """
@@ -55,9 +56,9 @@ def analyze(name, *options):
     return netcap("analyze", name, *options)
 
 
-def released(name, *options):
-    """The same command in the first release."""
-    return ["env", f"PYTHONPATH={FOLDER / FIRST_RELEASE}", sys.executable, "-P", *analyze(name, *options)[1:]]
+def released(command):
+    """The same command in the last release."""
+    return ["env", f"PYTHONPATH={FOLDER / RELEASE}", sys.executable, "-P", *command[1:]]
 
 
 def printed(command):
@@ -75,8 +76,13 @@ def require_close(work, own, expected, **tolerance):
 
 def row(work, own, baseline, unit, most=None):
     verdict = "" if most is None else f"at most {most:.3g}: {'met' if own / baseline <= most else 'MISSED'}"
-    print(f"{work:<46}{own:8.2f}{baseline:8.2f} {unit:<4}{own / baseline:6.2f}  {verdict}", flush=True)
+    print(f"{work:<52}{own:8.2f}{baseline:8.2f} {unit:<4}{own / baseline:6.2f}  {verdict}", flush=True)
     return most is None or own / baseline <= most
+
+
+def against_release(work, command):
+    own, old = medians(command, released(command))
+    return row(f"{work} / 0.2.0", own[0], old[0], "s", NOISE)
 
 
 def resnet():
@@ -84,10 +90,10 @@ def resnet():
     for name in ("resnet50", "resnet50.onnx"):
         require_close(name, reported(analyze(name), "phi_with_bias"), printed(pytorch)[0], rel_tol=1e-6)
     own, first, base, shares = medians(
-        analyze("resnet50"), released("resnet50"), pytorch, netcap("explain", "resnet50")
+        analyze("resnet50"), released(analyze("resnet50")), pytorch, netcap("explain", "resnet50")
     )
-    yield row("ResNet-50 / first release", own[0], first[0], "s", 0.8)
-    yield row("ResNet-50 / first release", own[1], first[1], "MiB", 1)
+    yield row("ResNet-50 / 0.2.0", own[0], first[0], "s", NOISE)
+    yield row("ResNet-50 / 0.2.0", own[1], first[1], "MiB", NOISE)
     yield row("ResNet-50 / PyTorch", own[0], base[0], "s", 1 / 3)
     yield row("ResNet-50 / PyTorch", own[1], base[1], "MiB", 1 / 3)
     started = [sys.executable, "-c", AFTER_START_UP, FOLDER / "resnet50"]
@@ -95,8 +101,8 @@ def resnet():
     yield row("ResNet-50 / PyTorch, both after start-up", *map(median, zip(*seconds, strict=True)), "s")
     yield row("explain ResNet-50 / analyze", shares[0], own[0], "s", 3)
 
-    own, first = medians(analyze("resnet50", "--p", "inf"), released("resnet50", "--p", "inf"))
-    yield row("ResNet-50 at p = inf / first release", own[0], first[0], "s", 0.6)
+    yield against_release("ResNet-50 at p = inf", analyze("resnet50", "--p", "inf"))
+    yield against_release("ResNet-50 from ONNX", analyze("resnet50.onnx"))
     int8, floats = medians(analyze("resnet50.int8.onnx"), analyze("resnet50.onnx"))
     yield row("ResNet-50 from ONNX, int8 / float", int8[0], floats[0], "s", 1.5)
     yield row("ResNet-50 from ONNX, int8 / float", int8[1], floats[1], "MiB", 1)
@@ -112,25 +118,52 @@ def dense():
     yield row("4 GiB dense chain / a tenth the size", own[0], tenth[0], "s", 12)
 
 
+def tensors():
+    name, baseline = "bfloat16.safetensors", FOLDER / "bfloat16.jsonl"
+    listing, check = netcap("tensors", name), netcap("check", name, "--arch", "none", "--max", "drift=0.3")
+    check += ["--baseline", baseline]
+    measure([*check, "--update-baseline"])
+    *own, cat = medians(listing, check, ["cat", FOLDER / name])
+    old = measure(released(listing))
+    pytorch = median(printed([sys.executable, HERE / "torch_norms.py", FOLDER / name])[0] for _ in range(3))
+    for work, (seconds, memory) in zip(("tensors", "check drift"), own, strict=True):
+        yield row(f"2 GiB bfloat16, {work} / 0.2.0's tensors", seconds, old[0], "s", 1 / 6)
+        yield row(f"2 GiB bfloat16, {work} / 150 MiB", memory, 150, "MiB", 1)
+        yield row(f"2 GiB bfloat16, {work} / cat", seconds, cat[0], "s")
+        yield row(f"2 GiB bfloat16, {work} / PyTorch's loop", seconds, pytorch, "s")
+
+
 def deep():
-    own, first = medians(analyze("deep_2000.onnx"), released("deep_2000.onnx"))
-    yield row("2,000 layers / first release", own[0], first[0], "s", 0.5)
+    yield against_release("2,000 layers", analyze("deep_2000.onnx"))
     own, base = medians(analyze("deep_5000.onnx"), analyze("deep_500.onnx"), repeats=3)
     yield row("5,000 layers / 500 layers", own[0], base[0], "s", 12)
 
 
 def data():
-    for name, work in (("small_cnn", "small CNN, 10,000 images"), ("resnet20", "ResNet-20, 1,000 images")):
-        model, images = FOLDER / f"{name}.onnx", FOLDER / f"{name}.npz"
+    for name, count, title in (("small_cnn", 60_000, "small CNN"), ("resnet20", 5000, "ResNet-20")):
+        model, images, work = FOLDER / f"{name}.onnx", FOLDER / f"{name}_{count}.npz", f"{title}, {count:,} images"
         commands = analyze(model, "--data", images), [sys.executable, HERE / "onnxruntime_baseline.py", model, images]
         require_close(work, reported(commands[0], "sample_error"), *printed(commands[1]), abs_tol=1e-3)
         own, base = medians(*commands)
-        yield row(f"{work} / onnxruntime", own[0], base[0], "s", 4)
+        yield row(f"{work} / onnxruntime", own[0], base[0], "s", 1.3)
+    limited = ["bash", "-c", 'ulimit -v 2097152 && exec "$@"', "-", *analyze("classes.onnx")]
+    memory = measure([*limited, "--data", FOLDER / "classes.npz"])[1]
+    yield row("20,000 examples of 10,000 classes / 2 GiB", memory, 2048, "MiB", 1)
+    # The norms take longer for a larger table, so only what the data adds is compared.
+    added = []
+    for name in ("lookup_100000.onnx", "lookup_1000.onnx"):
+        with_data, without = medians(analyze(name, "--data", FOLDER / "tokens.npz"), analyze(name))
+        added.append(with_data[0] - without[0])
+    yield row("--data with a table of 100,000 / of 1,000", *added, "s", 2)
 
 
 def slopes():
     for name, work, most in (("mlp.onnx", "784-256-256-10", 30), ("resnet18", "ResNet-18", 60)):
         yield row(f"lipschitz {work} / {most} s", measure(netcap("lipschitz", name))[0], most, "s", 1)
+
+
+def penalty():
+    yield subprocess.run([sys.executable, HERE / "penalty.py"], check=False).returncode == 0
 
 
 def start():
@@ -139,15 +172,15 @@ def start():
 
 
 def main(names):
-    parts = {part.__name__: part for part in (resnet, dense, deep, data, slopes, start)}
+    parts = {part.__name__: part for part in (resnet, dense, tensors, deep, data, slopes, penalty, start)}
     subprocess.run([sys.executable, HERE / "models.py", FOLDER], check=True)
-    (FOLDER / FIRST_RELEASE).mkdir(exist_ok=True)
-    sources = subprocess.check_output(["git", "archive", FIRST_RELEASE, "netcap"], cwd=HERE.parent)
-    subprocess.run(["tar", "-x"], input=sources, cwd=FOLDER / FIRST_RELEASE, check=True)
+    (FOLDER / RELEASE).mkdir(exist_ok=True)
+    sources = subprocess.check_output(["git", "archive", RELEASE, "netcap"], cwd=HERE.parent)
+    subprocess.run(["tar", "-x"], input=sources, cwd=FOLDER / RELEASE, check=True)
     # An installed package has its bytecode; an editable one may not.
-    for package in (HERE.parent / "netcap", FOLDER / FIRST_RELEASE):
+    for package in (HERE.parent / "netcap", FOLDER / RELEASE):
         compileall.compile_dir(package, quiet=1)
-    print(f"{'work / baseline':<46}{'netcap':>8}{'base':>8}{'ratio':>11}")
+    print(f"{'work / baseline':<52}{'netcap':>8}{'base':>8}{'ratio':>11}")
     met = [verdict for name in names or parts for verdict in parts[name]()]
     return int(not all(met))
 

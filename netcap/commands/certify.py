@@ -32,9 +32,31 @@ def certify(
     progress: Progress | None = None,
     **keywords: Unpack[ModelKeywords],
 ) -> Report:
-    """The report, with a `certificate`. The other keywords are those of `analyze`.
+    """Bound a classifier's true error.
 
-    `data` is a path or a pair (x, y): the training sample or, with `held_out`, examples that had no part in training.
+    Args:
+        model: As for `analyze`.
+        data: An .npz file or a pair (x, y): the training sample, unless `held_out` is true.
+        delta: The chance that the bound fails.
+        method: "cell", "path_norm", or "best" for the lower of the two.
+        held_out: The examples had no part in training or choosing the model. That gives a far tighter bound.
+        p: The norm of a unit's weights, for the measures of the report. It does not change the certificate.
+        q: The norm across units, likewise.
+        progress: Is called with the share of the work that is done.
+        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `input_bound` and `input_norm`, as for
+            `analyze`.
+
+    Returns:
+        The report. Its `certificate` has the `error_bound`, and says whether that is `vacuous`.
+
+    Raises:
+        NetcapError: If the model or the data cannot be read, the graph is only assumed, or no method applies.
+
+    Example:
+        >>> import netcap
+        >>> certificate = netcap.certify("fixtures/xor.onnx", "fixtures/xor.npz", method="path_norm").certificate
+        >>> round(certificate.error_bound, 2), certificate.vacuous
+        (0.19, False)
     """
     if not (isinstance(delta, Real) and 0 < delta < 1):
         raise NetcapError(f"delta must lie between 0 and 1, not {delta!r}", "Give one like --delta 0.05.")

@@ -40,9 +40,34 @@ def check(
     jobs: int = 1,
     **keywords: Unpack[AnalysisKeywords],
 ) -> list[Verdict]:
-    """A verdict for each model. An exceeded budget is a verdict; what cannot be checked raises.
+    """Hold models against budgets. With no limit given, the budgets come from the configuration.
 
-    With no limit given, the budgets come from the configuration. The other keywords are those of `analyze`.
+    Args:
+        models: Each as for `analyze`. Patterns are expanded. Without any, those of the configuration are checked.
+        p: The norm of a unit's weights.
+        q: The norm across units.
+        max: Upper limits, by the name of a measure or a bound, or "drift" or "output_drift".
+        min: Lower limits.
+        max_ratio: Upper limits on the ratio to the baseline or the reference, also for "layers" and "tensors".
+        min_ratio: Lower limits on that ratio.
+        baseline: A file of saved reports.
+        reference: The one model that all others are held against.
+        update_baseline: First record the models, or the reference, in the baseline.
+        config: The file of budgets. The default is the nearest netcap.toml or pyproject.toml.
+        jobs: The number of processes.
+        **keywords: Those of `analyze`.
+
+    Returns:
+        A verdict for each model, which is true if it passed. An exceeded budget is a verdict, and no error.
+
+    Raises:
+        NetcapError: If anything cannot be checked.
+
+    Example:
+        >>> import netcap
+        >>> (verdict,) = netcap.check(["fixtures/chain.onnx"], min={"phi": 1000}, max={"mu": 10})
+        >>> verdict.passed, [finding.limit.name for finding in verdict.findings if not finding.passed]
+        (False, ['mu'])
     """
     tables = {"max": max, "min": min, "max_ratio": max_ratio, "min_ratio": min_ratio}
     limits = limits_from_tables({kind: table for kind, table in tables.items() if table is not None})

@@ -23,7 +23,28 @@ def compare(
     jobs: int = 1,
     **keywords: Unpack[AnalysisKeywords],
 ) -> list[Report]:
-    """Each model's report, with its `ratios` to the first. The keywords are those of `analyze`."""
+    """Hold each of several models against the first.
+
+    Args:
+        models: Two or more, each as for `analyze`. Patterns are expanded.
+        p: The norm of a unit's weights.
+        q: The norm across units.
+        jobs: The number of processes.
+        **keywords: Those of `analyze`.
+
+    Returns:
+        Each model's report, with its `ratios` to the first and the layers that `moved` most. With `arch="none"`, its
+        `drifts` has the largest drift of a tensor, and `drift.tensors` that of each.
+
+    Raises:
+        NetcapError: If any model fails or, with `arch="none"`, has other tensors than the first.
+
+    Example:
+        >>> import netcap, numpy
+        >>> before, after = {"weight": numpy.ones((2, 2))}, {"weight": numpy.zeros((2, 2))}
+        >>> netcap.compare([before, after], arch="none")[1].drifts["drift"].value
+        1.0
+    """
     return all_or_raise(comparisons(expanded(models), parse_keywords(AnalysisKeywords, keywords, p=p, q=q), jobs))
 
 

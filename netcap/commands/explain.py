@@ -37,7 +37,28 @@ def explain(
     progress: Progress | None = None,
     **keywords: Unpack[ModelKeywords],
 ) -> Explanation:
-    """The report, with each layer's share of φ with bias. `save` names an .npz file for each unit's share."""
+    """Find the share of φ with bias that passes through each layer and unit.
+
+    Args:
+        model: As for `analyze`.
+        p: The norm of a unit's weights. It must be finite.
+        q: The norm across units, for the measures of the report.
+        save: An .npz file to write, with each unit's share.
+        progress: Is called with the share of the work that is done.
+        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `samples`, `input_bound` and `input_norm`,
+            as for `analyze`.
+
+    Returns:
+        The `report`, each layer's `shares`, the `top_inputs`, and `arrays()` with the share of each unit.
+
+    Raises:
+        NetcapError: If the model cannot be measured, an option is wrong, or `save` cannot be written.
+
+    Example:
+        >>> import netcap
+        >>> {name: shares.shape for name, shares in netcap.explain("fixtures/chain.onnx").arrays().items()}
+        {'x': (1, 2), 'relu1': (1, 16), 'relu2': (1, 16), 'fc3': (1, 3)}
+    """
     options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q), only_match(model)
     require_finite(options.p)
     if not isinstance(save, str | os.PathLike | None):

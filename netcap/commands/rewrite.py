@@ -34,7 +34,30 @@ def rewrite(
     hidden_layers: int | None = None,
     **keywords: Unpack[ModelKeywords],
 ) -> ModelProto:
-    """The same function in one of the papers' normal forms. The other keywords are those of `analyze`."""
+    """Write the same function in one of the papers' normal forms.
+
+    Args:
+        model: As for `analyze`.
+        to: The form: "layered", "unit", "balanced", "tree", "normalized" or "deep".
+        p: The norm of a unit's weights that the form is for.
+        q: The norm across units.
+        c: For "normalized": the norm of each hidden layer. The default is 1.
+        hidden_layers: For "deep": the number of hidden layers.
+        **keywords: `input_shape`, `arch`, `prefix`, `ignore` and `output`, as for `analyze`.
+
+    Returns:
+        The new model, which was checked against the old on seeded inputs. A Python warning tells of an assumed graph or
+        a dropped tail.
+
+    Raises:
+        NetcapError: If the model cannot be measured, or does not have that form.
+
+    Example:
+        >>> import netcap
+        >>> measures = netcap.analyze(netcap.rewrite("fixtures/chain.onnx", "unit")).measures
+        >>> print(f"{measures['gamma_with_bias']:.4g} {measures['phi_max_with_bias']:.4g}")
+        762 762
+    """
     options = parse_keywords(ModelKeywords, keywords, p=p, q=q)
     request = Request.parse(to, options.p, options.q, c, hidden_layers)
     with concerning(label(model)):

@@ -1,14 +1,13 @@
 """--box in `netcap lipschitz`, in the measures and in a gate."""
 
 import csv
-import doctest
 
 import numpy as np
 import pytest
 
 import netcap
 from netcap.analyzers.sensitivity.box import bound
-from tests.support.commands import FIXTURES, ROOT, command, json_of, refusal, saved
+from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, chain, random_layers
 from tests.support.slopes import assert_confirmed
 
@@ -125,9 +124,3 @@ def test_a_budget_holds_a_model_to_its_box(tmp_path):
     box.write_text("(assert (<= 0 X_0 0.5))")
     result = command("check", "--config", config)
     assert (result.exit_code, "on another box" in result.stderr) == (2, True)
-
-
-def test_the_example_in_the_docstring(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    (example,) = doctest.DocTestFinder().find(netcap.lipschitz)
-    assert doctest.DocTestRunner().run(example) == (0, len(example.examples))

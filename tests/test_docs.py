@@ -13,8 +13,8 @@ import pytest
 
 from tests.support.commands import FIXTURES, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r'^```(?:console|toml title="(.*?)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FENCE = re.compile(r'^```(?:console|\w+ title="(.*?)")\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 def shell(command, folder):

@@ -129,6 +129,9 @@ class Subject:
 
     @cached_property
     def runtime(self) -> Runtime | None:
+        if self.model_if_any is None:
+            # The runtime opens the files again. Opening them first is what shows if they change meanwhile.
+            self.stored.require_unchanged()
         return self.origin.runtime() if self.origin else None
 
     @cached_property

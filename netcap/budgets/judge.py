@@ -40,6 +40,8 @@ def _require_possible_without_graph(name: str, report: Report) -> None:
             f"{name} needs a graph, and --arch none reads none",
             "Limit drift, a ratio of tensors, or a measure from the matrices or from data.",
         )
+    if measure and "matrices" in measure.rests_on and not report.matrices:
+        raise NetcapError(f"{name} is over the matrices, and the model stores none", "Check --prefix and --ignore.")
     if measure and (doubtful := doubtful_tensors(report)):
         raise NetcapError(
             f"{name} cannot be held to a limit, since {listed(map(repr, doubtful))} cannot be read or holds entries "

@@ -210,6 +210,7 @@ def test_a_reference_with_nothing_under_the_prefix_is_taken_whole():
         ({"max_ratio": {"output_drift": 1}}, "only from above"),
         ({"max": {"tensors": 2}}, "only in a ratio"),
         ({"max": {"output_drift": 1}}, "needs --data"),
+        ({"max": {"frobenius": 1}, "ignore": "*.weight"}, "stores none"),
         ({"max": {"phi": 1}}, "needs a graph"),
         ({"max": {"path_norm": 1}}, "needs a graph"),
         ({"max_ratio": {"layers": 1}}, "needs a graph"),

@@ -1,12 +1,14 @@
 """A file that is saved again while it is measured gives no number, because that would belong to neither version."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 from safetensors.numpy import save
 
 import netcap
+from netcap.runtimes.onnx.session import OnnxRuntime
 from netcap.weights.tensors import FileTensor
 from tests.support.commands import command
 from tests.support.nets import chain
@@ -54,3 +56,17 @@ def test_two_failing_versions_do_not_pass_together(name, change, tmp_path, monke
     result = command("check", path, "--arch", "chain", "--max", "phi_max=10")
     assert result.exit_code == 2
     assert "changed while it was read" in result.stderr
+
+
+@pytest.mark.parametrize("run", [netcap.analyze, partial(netcap.certify, held_out=True)])
+def test_without_a_graph_the_tensors_and_the_outputs_are_of_one_version(run, tmp_path, monkeypatch):
+    path, started = tmp_path / "model.onnx", OnnxRuntime.input_forms
+    path.write_bytes(chain([[1]]).SerializeToString())
+
+    def change_then_go_on(runtime):
+        replace(path, chain([[-1]]).SerializeToString())
+        return started(runtime)
+
+    monkeypatch.setattr(OnnxRuntime, "input_forms", change_then_go_on)
+    with pytest.raises(netcap.NetcapError, match="changed while it was read"):
+        run(path, data=([[2.0], [-2.0]], [1, 0]), arch="none")

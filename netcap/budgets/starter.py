@@ -41,7 +41,9 @@ def limit_sections(good: Sequence[Report], reference: Report | None, is_named: b
         with concerning(report.path):
             _require_good(report)
     has_labels = is_labelled(good[0])
-    if reference:
+    if reference and good[0].examples and not has_labels and _is_converted(good, reference):
+        yield Section("The good models store other tensors than the reference, so only their outputs are compared.")
+    elif reference:
         yield _against_reference(good, reference, is_named)
     elif good[0].options.has_graph:
         yield _band_on_phi(good, has_labels)
@@ -83,6 +85,11 @@ def _statistics_if_alone_far(matching: Matching) -> list[str]:
 
 def _matching(report: Report, reference: Report) -> Matching:
     return Matching(report.tensors or (), reference.tensors or (), (report.format, reference.format))
+
+
+def _is_converted(good: Sequence[Report], reference: Report) -> bool:
+    matchings = [_matching(report, reference) for report in good]
+    return any(matching.is_another_model() and not matching.prefix() for matching in matchings)
 
 
 def _require_good(report: Report) -> None:

@@ -59,7 +59,7 @@ def _of_onnx(source: Any, options: Options, listing: bool) -> StoredTensors:
     from netcap.loaders.onnx.listing import listed_tensors, tensors_in_attributes
 
     file = open_model(source)
-    tensors, own_notes = listed_tensors(file)
+    tensors, own_notes = listed_tensors(file, through_moves=not listing)
     if not listing:
         tensors += tensors_in_attributes(file, {tensor.name for tensor in tensors})
         file.require_distinct_names()

@@ -132,6 +132,20 @@ def test_weights_in_an_operators_attributes_count():
     assert not verdict(linear(2.0, 1.0), linear(1.0, 2.0)).passed
 
 
+def test_quantized_weights_count_as_what_they_stand_for_even_behind_a_slice():
+    integers = np.random.default_rng(0).integers(120, 137, size=(8, 16)).astype(np.uint8)
+
+    def positions(table):
+        net = Net()
+        x = net.input("n", "length", 16)
+        rows = net.Slice(table, np.array([0]), net.Shape(x, start=1, end=2))
+        net.Add(x, net.DequantizeLinear(rows, np.array(0.1, np.float32), np.array(128, np.uint8)))
+        return net.model()
+
+    assert drift(positions(integers[::-1]), positions(integers)) > 1
+    assert "offset makes a drift look smaller" in verdict({"w": integers[::-1]}, {"w": integers}).warnings[0]
+
+
 def test_running_statistics_alone_get_the_line_that_allows_them(project):
     norm = {f"1.{part}": np.ones(2) for part in ("weight", "bias", "running_mean", "running_var")}
     state = {"0.weight": np.eye(2), **norm, "3.weight": np.ones((1, 2))}
@@ -222,6 +236,8 @@ def test_a_limit_that_cannot_be_checked_is_refused(limits, cause):
 
 
 def test_a_baseline_serves_only_for_what_it_holds(project):
+    saved(".", chain(np.eye(2), np.eye(2)), "models/a.onnx")
+
     def refused(options, *limit):
         project.baseline.write_text(command("analyze", "models/a.onnx", "--format", "json", *options).stdout)
         return refusal("check", "models/a.onnx", "--baseline", project.baseline, *limit)

@@ -177,3 +177,12 @@ def test_data_without_labels_gives_a_limit_on_the_outputs_and_labels_one_on_the_
 def test_with_a_graph_a_reference_takes_the_place_of_the_band(project):
     budget = started(project, project.train("tuned.onnx", 1.1), "--reference", "models/a.onnx")
     assert ("arch" in budget, budget["max"], status()) == (False, {"drift": Decimal("0.3")}, 0)
+
+
+def test_a_converted_copy_is_held_to_its_outputs_and_never_to_its_biases_alone(project):
+    copy = attention(weights(), rename=lambda name: name if "norm" in name else f"{name}_converted")
+    copy.graph.initializer.reverse()
+    models = saved(".", copy, "copy.onnx"), "--reference", saved(".", attention(weights()), "float.onnx")
+    assert "For a converted copy" in refusal("budget", *models)
+    np.savez("inputs.npz", x=np.random.default_rng(0).normal(size=(20, 5, 16)))
+    assert (set(started(project, *models, "--data", "inputs.npz")["max"]), status()) == ({"output_drift"}, 0)

@@ -75,5 +75,11 @@ def _text_digest(tensor: Tensor) -> str | None:
 def warnings_about(tensors: Sequence[ComparableTensor]) -> Iterator[str]:
     if masked := [repr(tensor.name) for tensor in tensors if tensor.is_masked]:
         yield f"Entries beyond ±{MASKED_FROM:g} were taken for a mask, and count as 0: in {listed(masked)}."
+    integers = [each for each in tensors if not each.is_matrix and sum(size > 1 for size in each.shape) >= 2]
+    if raw := [repr(each.name) for each in integers if each.dtype.startswith("uint")]:
+        yield (
+            f"These unsigned integers count as they are stored: {listed(raw)}. If they are quantized weights, their "
+            "offset makes a drift look smaller than it is."
+        )
     if unread := [f"{tensor.name!r} ({tensor.dtype})" for tensor in tensors if tensor.is_unread]:
         yield f"netcap cannot read these tensors, so no measure counts them: {listed(unread)}."

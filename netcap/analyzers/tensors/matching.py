@@ -63,7 +63,9 @@ class Matching:
     def is_another_model(self) -> bool:
         """Whether too little matches for --ignore to be a remedy."""
         faulty = {each for tensors in self.faults().values() for each in tensors}
-        return 2 * sum(own not in faulty for own, _ in self.pairs) < min(len(self.own), len(self.old))
+        # A converted copy may share all its biases, so the matrices decide if there are any.
+        own, old = ([each for each in tensors if each.is_matrix] or tensors for tensors in (self.own, self.old))
+        return 2 * sum(each not in faulty for each in own) < min(len(own), len(old))
 
     def ignore_patterns(self) -> list[str]:
         """Few patterns that leave out the faulty tensors, and no others."""

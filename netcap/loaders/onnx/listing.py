@@ -8,10 +8,11 @@ import numpy as np
 from onnx import NodeProto
 
 from netcap.errors import NetcapError, listed
+from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.file import OnnxFile, is_float, open_model, text
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize import plain_calls
-from netcap.loaders.onnx.operators.grid import ConvertedOnGrid
+from netcap.loaders.onnx.operators.grid import ConvertedOnGrid, IntegerGrid, dequantized
 from netcap.options import Options
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
@@ -30,8 +31,11 @@ class _Dequantized(Tensor):
         return self.real.read(start, stop)
 
 
-def listed_tensors(source: object) -> tuple[list[Tensor], list[str]]:
-    """The tensors, and notes on what their norms are of."""
+def listed_tensors(source: object, through_moves: bool) -> tuple[list[Tensor], list[str]]:
+    """The tensors, and notes on what their norms are of.
+
+    With `through_moves`, integers also count as dequantized if the graph first takes a slice of them, or moves them.
+    """
     file = open_model(source)
     initializers, constants = file.stored_initializers(), file.node_constants()
     # From here on, each read checks its own file.
@@ -40,7 +44,8 @@ def listed_tensors(source: object) -> tuple[list[Tensor], list[str]]:
     candidates = {tensor.name for tensor in (*initializers, *constants) if _may_be_quantized(tensor)}
     notes = []
     try:
-        real = {name: tensor for name, tensor in _dequantized(file).items() if name in candidates} if candidates else {}
+        found = _dequantized(file, through_moves) if candidates else {}
+        real = {name: tensor for name, tensor in found.items() if name in candidates}
     except NetcapError as error:
         real, notes = {}, [f"Integers are listed as they are stored, not dequantized: {error.cause}."]
     if real:
@@ -88,12 +93,20 @@ def _may_be_quantized(tensor: Tensor) -> bool:
     return tensor.dtype.itemsize == 1 or ("int" in tensor.dtype.name and tensor.dtype.itemsize <= 4)
 
 
-def _dequantized(file: OnnxFile) -> dict[str, Tensor]:
+def _dequantized(file: OnnxFile, through_moves: bool) -> dict[str, Tensor]:
     calls = plain_calls(file, Options())
     known, real = KnownValues(file, calls), dict[str, Tensor]()
-    for call in calls:
-        tensor = known.get(call.writes[0]) if call.name == "DequantizeLinear" and call.writes else None
+    moved_from = {call.writes[0]: call.inputs[0] for call in calls if Trait.COMMUTES in call.traits and call.inputs}
+    for call in (call for call in calls if call.name == "DequantizeLinear" and call.writes):
+        tensor = known.get(call.writes[0])
         # Integers that are rearranged first have other rows than the stored ones.
         if isinstance(tensor, ConvertedOnGrid) and not isinstance(tensor.base, RearrangedTensor):
             real.setdefault(tensor.name, tensor)
+        name = call.inputs[0]
+        if through_moves and name in moved_from:
+            while name in moved_from:
+                name = moved_from[name]
+            stored, scale, zero_point = (known.get(each) for each in (name, *call.inputs[1:], "")[:3])
+            if stored and scale and (grid := IntegerGrid.of(call, scale, zero_point, stored.dtype)).is_uniform:
+                real.setdefault(stored.name, dequantized(stored, grid, np.dtype(np.float32)))
     return real

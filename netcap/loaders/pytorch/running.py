@@ -78,12 +78,16 @@ class _Runner:
             return False
         if any(y.shape[:1] != (len(arrays[0]),) for y in together.values()):
             return False
-        for name, alone in self._one(arrays, 0).items():
-            if largest_gap(together[name][0], alone) > tolerance_of(self.module) * largest_finite(together[name]):
-                raise NetcapError(
-                    "the module's output for an example is random, or depends on the other examples in its batch",
-                    "In inference mode, use stored statistics in place of the batch's, and draw no random numbers.",
-                )
+        # In a causal layer, the first example would see no other.
+        for example in (0, -1):
+            for name, alone in self._one(arrays, example).items():
+                rounding = tolerance_of(self.module) * largest_finite(together[name])
+                if largest_gap(together[name][example], alone) > rounding:
+                    raise NetcapError(
+                        "the module's output for an example is random, or depends on the other examples in its batch",
+                        "In inference mode, use stored statistics in place of the batch's, and draw no random numbers. "
+                        "Give attention and recurrent layers batch_first=True.",
+                    )
         return True
 
 

@@ -23,6 +23,11 @@ class Wrapped(nn.Linear):
         return self.function(super().forward, x)
 
 
+class LastState(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0][:, -1]
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_it_runs_in_its_own_type_and_is_left_as_it_was(dtype):
     model = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout()).to(dtype)
@@ -64,6 +69,8 @@ def test_any_way_to_take_a_batch_gives_a_row_for_each_example(function, shapes):
         (nn.Embedding(3, 2), np.array([[0], [7]]), "the module fails on the examples"),
         (nn.Embedding(3, 2), np.array([[0], [1.5]]), "fractions"),
         (Wrapped(lambda layer, x: layer(x - x.mean(0))), X, "depends on the other examples"),
+        (LastState(2, 3), X.reshape(6, 2, 2), "depends on the other examples.*batch_first"),
+        (Wrapped(lambda layer, x: layer(x.cumsum(0))), X, "depends on the other examples"),
         (Wrapped(lambda layer, x: None), X, "returns no tensor"),
     ],
 )

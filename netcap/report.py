@@ -102,10 +102,6 @@ class ComparableTensor(TensorReport):
     def is_masked(self) -> bool:
         return bool(self.sketch and self.digest)
 
-    @property
-    def is_unread(self) -> bool:
-        return not (self.sketch or self.digest)
-
     def to_dict(self) -> Json:
         rare = {"key": self.key != self.name and self.key, "tied": list(self.tied), "digest": self.digest}
         usual = super().to_dict() | {"matrix": self.is_matrix, "sketch": self.sketch}

@@ -42,17 +42,16 @@ def _require_possible_without_graph(name: str, report: Report) -> None:
         )
     if measure and "matrices" in measure.rests_on and not report.matrices:
         raise NetcapError(f"{name} is over the matrices, and the model stores none", "Check --prefix and --ignore.")
-    if measure and (doubtful := doubtful_tensors(report)):
+    if measure and (masked := masked_matrices(report)):
         raise NetcapError(
-            f"{name} cannot be held to a limit, since {listed(map(repr, doubtful))} cannot be read or holds entries "
-            "beyond ±1e30, which may come from training that diverged",
-            "If that is a mask, or no weight, leave it out with --ignore.",
+            f"{name} cannot be held to a limit, since entries beyond ±1e30 may come from training that diverged: "
+            f"{listed(map(repr, masked))}",
+            "If that is a mask, leave it out with --ignore.",
         )
 
 
-def doubtful_tensors(report: Report) -> list[str]:
-    """Those that the measures without a graph do not count as they are stored."""
-    return [each.name for each in report.tensors or () if each.is_unread or (each.is_masked and each.is_matrix)]
+def masked_matrices(report: Report) -> list[str]:
+    return [each.name for each in report.tensors or () if each.is_masked and each.is_matrix]
 
 
 def judge(checks: Sequence[tuple[Budget, Report, Reference | None]], gate_warnings: Sequence[str]) -> Verdict:

@@ -223,7 +223,7 @@ def _tensor(saved: Json) -> ComparableTensor:
     name, shape = str(saved["name"]), tuple(map(int, saved["shape"]))
     described = name, str(saved["dtype"]), shape, saved["sketch"] and _quantity(saved["norm"])
     keys = str(saved.get("key", name)), tuple(map(str, saved.get("tied", ())))
-    digest = str(saved["digest"]) if "digest" in saved else None
+    digest = str(saved["digest"]) if "digest" in saved or not saved["sketch"] else None
     return ComparableTensor(*described, *keys, bool(saved["matrix"]), checked_sketch(saved["sketch"]), digest)
 
 

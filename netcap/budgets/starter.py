@@ -10,7 +10,7 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Dec
 from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
 from netcap.analyzers.tensors.matching import Matching
 from netcap.budgets.budget import TOLERANCE
-from netcap.budgets.judge import doubtful_tensors
+from netcap.budgets.judge import masked_matrices
 from netcap.errors import NetcapError, concerning, listed, refuse_assumption
 from netcap.options import is_ignored
 from netcap.quantity import Quantity, ln
@@ -72,7 +72,7 @@ def patterns_to_ignore(good: Sequence[Report], reference: Report | None) -> list
     patterns = []
     for report in good:
         if is_labelled(report) and not report.options.has_graph:
-            patterns += doubtful_tensors(report)
+            patterns += masked_matrices(report)
         if reference and not (matching := _matching(report, reference)).is_another_model():
             patterns += matching.ignore_patterns() or _statistics_if_alone_far(matching)
     return list(dict.fromkeys(patterns))

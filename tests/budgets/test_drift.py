@@ -79,7 +79,8 @@ def test_an_exporters_numbered_names_are_matched_by_order_with_a_warning():
         ({QUERY: weights()[QUERY].reshape(8, 32)}, f"another shape: '{QUERY}'"),
         ({QUERY: weights()[QUERY] * np.nan}, f"'{QUERY}' holds NaN"),
         ({QUERY: weights()[QUERY] * 1e35}, f"±1e30: '{QUERY}'"),
-        ({QUERY: np.full((16, 16), "text")}, f"cannot read: '{QUERY}'"),
+        ({QUERY: np.full((16, 16), "text")}, f"other text.*'{QUERY}'"),
+        ({QUERY: object()}, f"cannot read tensor '{QUERY}'"),
     ],
 )
 def test_what_cannot_be_compared_is_named_and_never_passes(changed, named):

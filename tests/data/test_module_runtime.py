@@ -43,3 +43,20 @@ def test_the_margin_is_that_of_the_scores_before_a_softmax():
     data = x, scores(x).argmax(dim=1)
     plain, headed = (netcap.analyze(each, data=data) for each in (scores, nn.Sequential(scores, nn.Softmax(dim=1))))
     assert headed.measures["margin"].value == pytest.approx(plain.measures["margin"].value, rel=1e-4)
+
+
+def test_without_a_graph_a_module_with_attention_runs_itself():
+    torch.manual_seed(0)
+    encoder = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    module, x = torch.nn.Sequential(encoder, torch.nn.Flatten(), torch.nn.Linear(32, 3)).eval(), torch.randn(50, 4, 8)
+    y = module(x).argmax(dim=1)
+    y[:5] = (y[:5] + 1) % 3
+    report = netcap.analyze(module, arch="none", data=(x, y))
+    entries = sum(each.numel() for each in module.parameters() if each.ndim == 2)
+    assert (report.measures["sample_error"], report.measures["parameters"], report.runtime) == (0.1, entries, "torch")
+
+
+@pytest.mark.parametrize("build", [lambda: torch.nn.LazyLinear(2), lambda: torch.nn.Linear(2, 2, device="meta")])
+def test_without_a_graph_weights_that_hold_no_values_are_refused(build):
+    with pytest.raises(netcap.NetcapError, match="cannot read tensor"):
+        netcap.analyze(build(), arch="none")

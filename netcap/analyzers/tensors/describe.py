@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from netcap.analyzers.tensors.scan import MASKED_FROM, scanned
 from netcap.errors import NetcapError, listed
@@ -60,14 +61,15 @@ def comparable_tensors(stored: StoredTensors, options: Options, progress: Progre
         yield ComparableTensor(*described, entry.key, entry.tied, entry.is_matrix, sketch, digest)
 
 
-def _text_digest(tensor: Tensor) -> str | None:
-    """None if it holds something else, which netcap cannot read."""
-    try:
+def _text_digest(tensor: Tensor) -> str:
+    entries: list[object] | None = None
+    with suppress(NetcapError):
         entries = tensor.whole().ravel().tolist()
-    except NetcapError:
-        return None
-    if not all(isinstance(entry, str | bytes | None) for entry in entries):
-        return None
+    if entries is None or not all(isinstance(entry, str | bytes | None) for entry in entries):
+        raise NetcapError(
+            f"netcap cannot read tensor {tensor.name!r} of type {tensor.type_name}",
+            "Give the weights as dense floats that hold their values. If it is no weight, leave it out with --ignore.",
+        )
     texts = [entry.decode(errors="surrogateescape") if isinstance(entry, bytes) else entry for entry in entries]
     return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
 
@@ -81,5 +83,3 @@ def warnings_about(tensors: Sequence[ComparableTensor]) -> Iterator[str]:
             f"These unsigned integers count as they are stored: {listed(raw)}. If they are quantized weights, their "
             "offset makes a drift look smaller than it is."
         )
-    if unread := [f"{tensor.name!r} ({tensor.dtype})" for tensor in tensors if tensor.is_unread]:
-        yield f"netcap cannot read these tensors, so no measure counts them: {listed(unread)}."

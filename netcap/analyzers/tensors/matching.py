@@ -43,9 +43,8 @@ class Matching:
             "new": [each for each in self.own if each not in ours],
             "missing": [each for each in self.old if each not in theirs],
             "of another shape": [each for pair in self.pairs if pair[0].shape != pair[1].shape for each in pair],
-            "of a type that netcap cannot read": [each for pair in alike if _is_unread(*pair) for each in pair],
             "with other text, or other entries beyond ±1e30": [
-                each for pair in alike if pair[0].digest != pair[1].digest and not _is_unread(*pair) for each in pair
+                each for pair in alike if pair[0].digest != pair[1].digest for each in pair
             ],
         }
         return {reason: tensors for reason, tensors in found.items() if tensors}
@@ -108,10 +107,6 @@ def ignore_line(options: Options, model_format: str, patterns: Sequence[str]) ->
 def ignoring_breaks_graph(options: Options, model_format: str) -> bool:
     """A checkpoint's graph is built from the tensors that are not ignored."""
     return options.has_graph and model_format in ("safetensors", "state_dict")
-
-
-def _is_unread(own: ComparableTensor, old: ComparableTensor) -> bool:
-    return own.is_unread or old.is_unread or (own.sketch is None) != (old.sketch is None)
 
 
 def _by_key(tensors: Tensors) -> dict[str, ComparableTensor]:

@@ -193,7 +193,7 @@ def _entries(state: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]
 
 def _memory_of(value: Any) -> Hashable:
     """PyTorch's state dict has a new object for each name of a tied weight."""
-    with suppress(AttributeError, RuntimeError):
+    with suppress(AttributeError, RuntimeError, ValueError):
         return value.device, value.data_ptr(), value.shape, value.stride()
     return id(value)
 

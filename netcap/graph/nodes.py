@@ -162,16 +162,9 @@ class Graph:
         """`rewrite` gets each node with its rewritten inputs, and gives its successor, which may read new nodes."""
         successor: dict[Node, Node] = {}
         nodes: dict[Node, None] = {}
-
-        def enter(node: Node) -> None:
-            for source in node.inputs:
-                if source not in nodes:
-                    enter(source)
-            nodes[node] = None
-
         for node in self.nodes:
             successor[node] = rewrite(node, tuple(successor[source] for source in node.inputs))
-            enter(successor[node])
+            _enter(successor[node], nodes)
         return self._with_nodes(tuple(nodes), successor)
 
     def pruned(self) -> Graph:
@@ -224,3 +217,11 @@ class Model:
     @property
     def all_notes(self) -> tuple[str, ...]:
         return (self.assumption, *self.notes) if self.assumption else self.notes
+
+
+def _enter(node: Node, nodes: dict[Node, None]) -> None:
+    """Adds the node after its inputs. As a closure this would be a cycle, and keep every graph's arrays alive."""
+    for source in node.inputs:
+        if source not in nodes:
+            _enter(source, nodes)
+    nodes[node] = None

@@ -66,7 +66,9 @@ def plot_brackets(result: SlopeReport, path: Path) -> None:
                 logs = [math.nan if log is None else log for log in logs]
                 axes.plot(boxes, logs, label=label, drawstyle="steps-post", marker="o", markevery=[-1])
             title = f"l{name}: {_shown(bracket.lower, math.floor)} to {_shown(bracket.upper, math.ceil)}"
-            axes.set(title=title, xlabel="boxes bounded", xscale="log")
+            axes.set(title=title, xlabel="boxes bounded", xscale="log", xlim=(0.8, max(10, 1.25 * boxes[-1])))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.tick_params(axis="x", which="minor", labelbottom=False)
             logarithmic_ticks(axes)
             axes.legend()
 

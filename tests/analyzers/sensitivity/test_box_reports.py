@@ -54,6 +54,18 @@ def test_a_wide_bracket_says_what_would_help():
     assert "A higher --max-boxes" in warning
 
 
+def test_the_advice_follows_the_splitting_while_another_bound_is_the_best():
+    result = netcap.lipschitz(chain(*random_layers(0, 2, *[12] * 7, 2)), box="-1:1", max_boxes=32)
+    assert "splitting" not in result.slopes["2"].method
+    assert "A higher --max-boxes" in result.report.warnings[0]
+
+
+def test_more_boxes_are_not_advised_where_units_share_a_kink():
+    """relu(x) - relu(x) is 0, but round the kink the two units are bounded apart."""
+    model = chain([[1.0, 1.0], [1.0, 1.0]], [[1.0, -1.0]])
+    assert "may not help" in netcap.lipschitz(model, box="-1:1", max_boxes=64).report.warnings[0]
+
+
 def test_the_default_stops_by_a_count_of_operations(monkeypatch):
     monkeypatch.setattr(bound, "_DEFAULT_WORK", 1)
     assert [netcap.lipschitz(MODEL, box="-1:1", max_boxes=most).slopes["2"].boxes for most in (None, 5)] == [1, 5]
@@ -95,7 +107,9 @@ def test_progress_shows_the_bracket_closing():
 def test_the_plot_names_both_ends(model, tmp_path):
     flags = ("--box", "0:1", "--max-boxes", 20, "--plot", tmp_path / "bracket.svg")
     assert command("lipschitz", FIXTURES / model, *flags).exit_code == 0
-    assert all(text in (tmp_path / "bracket.svg").read_text() for text in ("upper, proved", "lower, seen", "linf"))
+    picture = (tmp_path / "bracket.svg").read_text()
+    assert all(text in picture for text in ("upper, proved", "lower, seen", "linf", ">10<"))
+    assert "mathdefault" not in picture
 
 
 def test_flags_that_need_a_box_say_so(tmp_path):

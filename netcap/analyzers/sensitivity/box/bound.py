@@ -39,6 +39,8 @@ class Stage:
     boxes: int
     lower: Mapping[str, Quantity]
     upper: Mapping[str, Quantity]
+    # What the splitting alone proves. It may fall for a long time before it is the best bound.
+    by_splitting: tuple[float, ...]
 
     def __str__(self) -> str:
         return ", ".join(f"l{name} {self.lower[name].text(4)} to {self.upper[name].text(4)}" for name in self.upper)
@@ -103,13 +105,14 @@ def bound_on_boxes(
     while True:
         upper = with_splitting(proved)
         seen = {name: Quantity(ln(each)) for name, each in zip(NORMS, splitting.seen, strict=True)}
-        stages.append(Stage(splitting.bounded, seen, {name: Quantity(each.ln) for name, each in upper.items()}))
+        best = {name: Quantity(each.ln) for name, each in upper.items()}
+        stages.append(Stage(splitting.bounded, seen, best, tuple(splitting.upper)))
         done = max(splitting.bounded / most_boxes, network.work / most_work)
         describe(str(stages[-1]))
         progress(0.25 + 0.75 * min(done, 1.0))
         # Each split bounds two boxes, which take about as much work as those before.
         affordable = int(min(most_boxes, splitting.bounded * most_work / max(network.work, 1)) - splitting.bounded) // 2
-        if affordable < 1 or not splitting.split(affordable, np.array([Quantity(upper[n].ln).value for n in NORMS])):
+        if affordable < 1 or not splitting.split(affordable, np.array([best[name].value for name in NORMS])):
             return BoxBound(upper, splitting.steepest, tuple(stages), _advice(stages, affordable < 1))
 
 
@@ -139,9 +142,9 @@ def _advice(stages: list[Stage], at_limit: bool) -> str | None:
     if not at_limit:
         return f"The bracket on the box is wider than 5%, and splitting cannot close it further. {narrower}"
     halfway = next(stage for stage in stages if 2 * stage.boxes >= last.boxes - 1)
-    falls = halfway is last or any(halfway.upper[name].ln > last.upper[name].ln + math.log(1.01) for name in NORMS)
+    falls = halfway is last or np.greater(halfway.by_splitting, np.multiply(1.01, last.by_splitting)).any()
     remedy = (
-        "A higher --max-boxes or a smaller box would narrow it."
+        "A higher --max-boxes or a smaller box may narrow it."
         if falls
         else f"The later half of them gained less than 1%, so a higher --max-boxes may not help. {narrower}"
     )

@@ -34,6 +34,9 @@ class Ends(NamedTuple):
         """The same intervals, up to the rounding of float64."""
         return Intervals(self.low / 2 + self.high / 2, self.high / 2 - self.low / 2)
 
+    def columns(self, chosen: Array | slice) -> Ends:
+        return Ends(self.low[:, chosen], self.high[:, chosen])
+
     def within(self, other: Ends) -> Ends:
         """The intersection. An end that is NaN says nothing."""
         return Ends(np.fmax(self.low, other.low), np.fmin(self.high, other.high))

@@ -9,7 +9,7 @@ import pytest
 
 import netcap
 from netcap.analyzers.analysis import analyze_model
-from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds
+from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds, norms_at_corners
 from netcap.analyzers.sensitivity.lower.function import VectorFunction
 from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.graph.primitives import Role
@@ -70,12 +70,13 @@ def points_in(low, high, random, count):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_jacobian_is_above_the_bound_of_its_own_small_box(function, seed):
     """The bound for a whole box is that of its worst part, which would hide a fault in any other."""
-    net, random = SkipNet(seed, inputs=3), np.random.default_rng(seed)
+    net, random = SkipNet(seed, inputs=3, units=2), np.random.default_rng(seed)
     network = BoxNetwork(with_activation(graph_of(net.model), function))
     centres, radii = random.normal(size=(3, 60)), 10 ** random.uniform(-3, 0.5, 60) * (random.random((3, 60)) < 0.8)
     boxes = Ends(centres - radii, centres + radii)
     slopes = {node: Ends(*function.slopes_on(*ends)) for node, ends in network.ranges(boxes, {}).items()}
-    for low, high, bounds in zip(*(e.T for e in boxes), jacobian_bounds(network, boxes, slopes).norms(), strict=True):
+    norms = np.minimum(jacobian_bounds(network, boxes, slopes).norms(), norms_at_corners(network, boxes, slopes))
+    for low, high, bounds in zip(boxes.low.T, boxes.high.T, norms, strict=True):
         assert (steepest(net.jacobians(function, points_in(low, high, random, 200)) * (low < high)) <= bounds).all()
 
 
@@ -154,10 +155,10 @@ def test_relu_networks_are_bounded_by_their_exact_constant(seed):
     layers = random_layers(seed, 2, 4, 4, 3, 2)
     square = [np.array([Fraction(x), Fraction(y)]) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
     exact = exact_constants(layers, square, np.eye(2, dtype=object), np.zeros(2, object)) * (1 - 1e-14)
-    for max_boxes in (1, 9, 300):
+    for max_boxes in (1, 9, 1000):
         bounds = uppers(chain(*layers, dtype=np.float64), "-1:1", max_boxes)
         assert (exact <= bounds).all()
-    assert (bounds <= 1.5 * exact + 1e-100).all()
+    assert (bounds <= 1.05 * exact + 1e-100).all()
 
 
 @pytest.mark.parametrize("seed", range(40))

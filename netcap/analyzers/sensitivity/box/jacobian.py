@@ -132,6 +132,23 @@ def jacobian_bounds(network: BoxNetwork, boxes: Ends, slopes: ByUnit) -> Jacobia
     return JacobianBounds(middle, open_units, np.where(in_range[:, None], 4 * network.rounding * sizes, np.inf))
 
 
+def norms_at_corners(network: BoxNetwork, boxes: Ends, slopes: ByUnit) -> Array:
+    """The largest norms with each open unit at its least or largest slope. The work doubles with each open unit.
+
+    The matrix is affine in each unit's slope and a norm is convex, so no slopes in between give more.
+    """
+    ranks, earlier = {}, np.zeros(boxes.low.shape[1], np.intp)
+    for node, (least, largest) in slopes.items():
+        is_open = least < largest
+        ranks[node] = earlier + is_open.cumsum(0) - is_open
+        earlier = earlier + is_open.sum(0)
+    norms = []
+    for pattern in range(2 ** int(earlier.max())):
+        corner = {node: np.where((pattern >> ranks[node]) & 1, *ends) for node, ends in slopes.items()}
+        norms.append(jacobian_bounds(network, boxes, {node: Ends(each, each) for node, each in corner.items()}).norms())
+    return np.asarray(np.max(norms, axis=0))
+
+
 def _path_sums(network: BoxNetwork, is_free: Array, slopes: ByUnit) -> dict[Node, Array]:
     """No entry changes by more than this times the largest change of an input."""
     sums = {network.input: is_free.astype(np.float64)}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds
+from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds, norms_at_corners
 from netcap.analyzers.sensitivity.lower.search import FINALISTS, NORMS, Points
 from netcap.graph.nodes import Node
 from netcap.relaxation.boxes import BoxNetwork, ByUnit
@@ -16,6 +16,8 @@ from netcap.weights.tensors import Array
 # A little below 1.05, since a witness may show a hundredth less than the Jacobian at its centre.
 _CLOSE = 1.035
 _MOST_SPLITS_AT_ONCE = 64
+# Where kinks cross, no split makes their units stable. With at most so many open, every pattern of them is tried.
+_FEW_OPEN_UNITS = 4
 _ENTRIES_AT_ONCE = 2**23
 
 
@@ -41,7 +43,7 @@ class Splitting:
         # For each unit, the range of its slopes on all boxes together.
         self.slopes: dict[Node, Ends] = {}
         for first in range(0, boxes.low.shape[1], self._batch):
-            some = Ends(*(each[:, first : first + self._batch] for each in boxes))
+            some = boxes.columns(slice(first, first + self._batch))
             for node, (least, largest) in self._add(some, {}, np.full(2, np.inf)).items():
                 hull = self.slopes.get(node, Ends(least[:, 0], largest[:, 0]))
                 self.slopes[node] = Ends(np.minimum(hull.low, least.min(1)), np.maximum(hull.high, largest.max(1)))
@@ -89,6 +91,11 @@ class Splitting:
         jacobians = jacobian_bounds(self.network, boxes, slopes)
         self._sample(boxes, jacobians.random_directions(self._random).T)
         bounds = np.minimum(jacobians.norms(), inherited)
+        open_units = sum((np.less(*ends).sum(0) for ends in slopes.values()), np.zeros(len(bounds), np.intp))
+        few = (open_units <= _FEW_OPEN_UNITS) & (bounds > _CLOSE * self.seen).any(1)
+        if few.any():
+            own_slopes = {node: ends.columns(few) for node, ends in slopes.items()}
+            bounds[few] = np.minimum(bounds[few], norms_at_corners(self.network, boxes.columns(few), own_slopes))
         middle = boxes.centred().centre
         blame = np.where(
             ((boxes.low < middle) & (middle < boxes.high)).T, jacobians.blame((boxes.high - boxes.low).T), 0.0

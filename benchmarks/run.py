@@ -160,6 +160,15 @@ def data():
 def slopes():
     for name, work, most in (("mlp.onnx", "784-256-256-10", 30), ("resnet18", "ResNet-18", 60)):
         yield row(f"lipschitz {work} / {most} s", measure(netcap("lipschitz", name))[0], most, "s", 1)
+    # The network and its property belong to another project, and lie beside the clone if at all.
+    acas_xu = [
+        HERE.parents[1] / "shared/models/real/vnncomp2021" / name
+        for name in ("acasxu_1_1.onnx", "acasxu_prop_3.vnnlib")
+    ]
+    if all(path.exists() for path in acas_xu):
+        yield subprocess.run([sys.executable, HERE / "box.py", *acas_xu], check=False).returncode == 0
+    else:
+        print("ACAS Xu on a box is left out. benchmarks/box.py says where to get its files.")
 
 
 def penalty():

@@ -303,7 +303,7 @@ class Report:
         if self.init_identity:
             result["init"] = {"identity": self.init_identity}
         if self.box_identity:
-            result["box"] = {"identity": self.box_identity}
+            result |= {"box": {"identity": self.box_identity}, "max_boxes": options.max_boxes}
         if self.ratios is not None:
             result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
             result["moved_layers"] = [move.to_dict() for move in self.moved]

@@ -103,6 +103,8 @@ class Reference:
             return "on other data"
         if "box" in find(name).needs and saved.get("box") != self.current.get("box"):
             return "on another box"
+        if "box" in find(name).needs and saved.get("max_boxes") != self.current.get("max_boxes"):
+            return "with another max_boxes, which makes the bound tighter or looser"
         # Some measures that do not need --init use it if it is there.
         return "with another --init" if saved.get("init") != self.current.get("init") else None
 

@@ -138,3 +138,10 @@ def test_a_budget_holds_a_model_to_its_box(tmp_path):
     box.write_text("(assert (<= 0 X_0 0.5))")
     result = command("check", "--config", config)
     assert (result.exit_code, "on another box" in result.stderr) == (2, True)
+
+
+def test_a_baseline_with_another_max_boxes_is_not_compared(tmp_path):
+    budget = {"box": "0:1", "max_ratio": {"lipschitz_on_box": 1.1}, "baseline": tmp_path / "baseline.json"}
+    assert netcap.check([FIXTURES / "xor.onnx"], max_boxes=1, update_baseline=True, **budget)[0].passed
+    with pytest.raises(netcap.NetcapError, match="another max_boxes"):
+        netcap.check([FIXTURES / "xor.onnx"], max_boxes=20, **budget)

@@ -135,7 +135,8 @@ class _FromUnknownScore(_FromScores):
         self.leaves_unit_range = False
 
     def predicted(self, batch: Batch) -> Array:
-        if not ((batch[self.name] >= 0) & (batch[self.name] <= 1)).all():
+        finite = batch[self.name][np.isfinite(batch[self.name])]
+        if ((finite < 0) | (finite > 1)).any():
             self.leaves_unit_range = True
         return super().predicted(batch)
 

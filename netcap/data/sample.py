@@ -48,6 +48,8 @@ class Sample:
     identity: str
     # The file, for messages.
     label: str
+    # The examples were saved without a batch axis, so netcap put one in front of each.
+    batch_axis_was_added: bool
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -80,7 +82,8 @@ def read_sample(source: DataSource, forms: Sequence[InputForm], classes: bool, m
         inputs = _numbers(given, forms)
     identified = y if y is None or not classes else without_signs(y)
     identity = _identity([*(saved[name] for name in sorted(saved)), identified])
-    return Sample(given, inputs, y, scores, identity, label_of(source))
+    added = any(fitted.ndim > x.ndim for fitted, x in zip(given.values(), saved.values(), strict=True))
+    return Sample(given, inputs, y, scores, identity, label_of(source), added)
 
 
 def read_inputs(source: DataSource, graph: Graph) -> list[Array]:

@@ -26,7 +26,7 @@ class ModuleRuntime(Runtime):
     def __init__(self, module: Any, options: Options, model: Model | None) -> None:
         self.module, self.chosen, self.model = module, options.outputs, model
         self.shapes = input_shapes(module, options)
-        self.tolerance = tolerance_of(module)
+        self.tolerance, self.batch_axis_is_guessed = tolerance_of(module), not (model or options.input_shapes)
         version = sys.modules["torch"].__version__
         self.description = f"The module ran the examples itself, in PyTorch {version} and in inference mode."
 
@@ -38,7 +38,7 @@ class ModuleRuntime(Runtime):
         model = self.model
         if model and (inner := [name for name in self.chosen if name not in model.declared_outputs]):
             raise CannotRun(f"the module does not return {inner[0]!r}")
-        with running(self.module, self.shapes) as call:
+        with running(self.module, self.shapes, self.batch_axis_is_guessed) as call:
 
             def run(chosen: slice | Array) -> Batch:
                 count = len(sample.inputs[0][chosen])
@@ -56,7 +56,9 @@ class ModuleRuntime(Runtime):
                 first = run(slice(0, 1))
             if unknown := [name for name in self.chosen if name not in first]:
                 raise NetcapError(f"the module returns nothing called {unknown[0]!r}", suggestion(unknown[0], first))
-            self.outputs = [_described(name, first[name], squashed) for name in self.chosen or first]
+            # What TorchScript computes cannot be watched.
+            is_hidden = any(isinstance(each, sys.modules["torch"].jit.ScriptModule) for each in self.module.modules())
+            self.outputs = [_described(name, first[name], squashed, is_hidden) for name in self.chosen or first]
             if model and len(model.graph.outputs) == 1 and model.graph.output_ports[0].name in first:
                 self.scores = model.graph.output_ports[0].name
             yield run
@@ -80,6 +82,7 @@ def _squashed_results() -> Iterator[list[tuple[str, Array]]]:
         yield results
 
 
-def _described(name: str, values: Array, squashed: list[tuple[str, Array]]) -> ModelOutput:
+def _described(name: str, values: Array, squashed: list[tuple[str, Array]], is_hidden: bool) -> ModelOutput:
     makers = [function for function, result in squashed if np.isin(values, result).all()]
-    return ModelOutput(name, squashed=bool(makers), is_sigmoid=bool(makers) and "softmax" not in makers)
+    may_be_squashed = bool(makers) or (is_hidden and bool(((values >= 0) & (values <= 1)).all()))
+    return ModelOutput(name, squashed=may_be_squashed, is_sigmoid=bool(makers) and "softmax" not in makers)

@@ -60,3 +60,22 @@ def test_without_a_graph_a_module_with_attention_runs_itself():
 def test_without_a_graph_weights_that_hold_no_values_are_refused(build):
     with pytest.raises(netcap.NetcapError, match="cannot read tensor"):
         netcap.analyze(build(), arch="none")
+
+
+def test_time_is_never_taken_for_the_batch():
+    class Recurrent(torch.nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0][-1]
+
+    torch.manual_seed(0)
+    module, x = Recurrent(4, 3), torch.randn(40, 5, 4)
+    data = x, module(x.transpose(0, 1)).argmax(dim=1)
+    with pytest.raises(netcap.NetcapError, match="is no batch"):
+        netcap.analyze(module, arch="none", data=data)
+    assert netcap.analyze(module, arch="none", data=data, input_shape=(5, 1, 4)).measures["sample_error"] == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_probabilities_from_torchscript_have_no_margin():
+    module = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Softmax(1)))
+    assert netcap.analyze(module, arch="none", data=(torch.ones(4, 2), [0, 1, 2, 0])).measures["margin"] is None

@@ -26,21 +26,23 @@ class ModuleFailure(NetcapError):
 
 
 @contextmanager
-def running(module: Any, shapes: Mapping[str, Shape] | None = None) -> Iterator[Callable[[Sequence[Array]], Outputs]]:
+def running(
+    module: Any, shapes: Mapping[str, Shape] | None = None, batch_axis_is_guessed: bool = False
+) -> Iterator[Callable[[Sequence[Array]], Outputs]]:
     """Yields a function from arrays, one for each input, to the module's outputs. Examples are on each first axis.
 
     The module runs in inference mode, in its own type and on its own device, and is left as it was. `shapes` are those
     of `input_shapes`. Without them, each array has the shape that the module takes.
     """
     with borrowed(module) as lent:
-        yield _Runner(lent, shapes)
+        yield _Runner(lent, shapes, batch_axis_is_guessed)
 
 
 class _Runner:
     """Gives a module whole batches if it takes them, and else one example at a time."""
 
-    def __init__(self, module: Any, shapes: Mapping[str, Shape] | None) -> None:
-        self.module, self.shapes = module, shapes
+    def __init__(self, module: Any, shapes: Mapping[str, Shape] | None, batch_axis_is_guessed: bool) -> None:
+        self.module, self.shapes, self.batch_axis_is_guessed = module, shapes, batch_axis_is_guessed
         self.zeros: list[Any] = []
         self.takes_batches: bool | None = None
 
@@ -76,7 +78,14 @@ class _Runner:
             together = self._batch(arrays)
         except ModuleFailure:
             return False
-        if any(y.shape[:1] != (len(arrays[0]),) for y in together.values()):
+        batched = [y.shape[:1] == (len(arrays[0]),) for y in together.values()]
+        if self.batch_axis_is_guessed and not any(batched):
+            raise NetcapError(
+                "the first axis of the module's input is no batch: no output has an entry for each example",
+                "Give input_shape, with 1 for the batch. For a recurrent layer without batch_first, that is "
+                "(time, 1, features).",
+            )
+        if not all(batched):
             return False
         # In a causal layer, the first example would see no other.
         for example in (0, -1):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnx import ValueInfoProto
 from netcap.data.passes import batches
 from netcap.data.runtime import Batch, CannotRun
 from netcap.data.sample import Sample
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import element_type
 from netcap.options import Shape
@@ -20,6 +21,10 @@ from netcap.weights.tensors import Array
 
 # In a fixed batch, a tensor may have this many entries.
 _MOST_ENTRIES = 2**26
+
+
+class _NotABatch(CannotRun):
+    """The model ran on several examples, but its outputs cannot be split among them."""
 
 
 @contextmanager
@@ -55,6 +60,9 @@ class Feeder:
         firsts = {size for name in self.given for size in declared_axes(inputs[name])[:1] if size}
         # The batch size that the file takes, and the different examples that go into one batch. None is any number.
         self.fixed = self.step = max(firsts, default=None) if self.has_batch_axis else 1
+        # Without a graph, it is a guess that the first free axis is the batch. Recurrent layers put time there.
+        has_choice = any(None in axes[1:] or not axes for axes in (declared_axes(inputs[name]) for name in self.given))
+        self.batch_axis_is_guessed = not (model or self.fixed) and sample.batch_axis_was_added and has_choice
         sizes = [node.size for node in model.graph.nodes] if model else [x[0].size for x in self.given.values()]
         if self.fixed and self.fixed > 1 and self.fixed * max(sizes) > _MOST_ENTRIES:
             raise CannotRun(f"its fixed batch of {self.fixed:,} examples is too large for onnxruntime")
@@ -66,12 +74,26 @@ class Feeder:
         alone = [self._call(np.full(self.fixed or 1, example)) for example in some]
         if not all(_close(rows[0], rows, tolerance) for each in alone for rows in each.values()):
             raise CannotRun("its outputs do not hold the examples of its fixed batch along their first axis")
-        with suppress(CannotRun):
+        try:
             mixed = self.run(some)
-            pairs = [(each[name][0], mixed[name][i : i + 1]) for i, each in enumerate(alone) for name in mixed]
-            if may_mix and all(_close(row, rows, tolerance) for row, rows in pairs):
-                return alone[0]
-        self.step = 1
+        except CannotRun as reason:
+            # onnxruntime itself fails on a batch if the export has built in a batch of 1.
+            agrees = [False] if isinstance(reason, _NotABatch) else None
+        else:
+            # With a scale from the whole batch, only the shapes can be expected to agree.
+            slack = tolerance if may_mix else None
+            agrees = [
+                all(_close(each[name][0], mixed[name][i : i + 1], slack) for i, each in enumerate(alone))
+                for name in mixed
+            ]
+        if agrees and not any(agrees) and self.batch_axis_is_guessed:
+            raise NetcapError(
+                "the first axis of the model's input is no batch: the entries along it affect each other's outputs",
+                "Save each example with all axes of the input, and 1 for the batch. For a recurrent layer, which takes "
+                "time first, that is [m, time, 1, features].",
+            )
+        if not (may_mix and agrees and all(agrees)):
+            self.step = 1
         return alone[0]
 
     def run(self, chosen: slice | Array) -> Batch:
@@ -93,15 +115,18 @@ class Feeder:
         with failing_to("run"):
             for session, (inputs, names) in zip(self.sessions, self.names, strict=True):
                 results = session.run(names, {name: feeds[name] for name in inputs}, self.settings)
-                for name, y in zip(names, results, strict=True):
-                    self.example_shapes.setdefault(name, y.shape[1:] if len(positions) > 1 else y.shape)
-                    outputs[name] = y.reshape(len(positions), -1)
-        return outputs
+                outputs |= zip(names, results, strict=True)
+            for name, y in outputs.items():
+                self.example_shapes.setdefault(name, y.shape[1:] if len(positions) > 1 else y.shape)
+        if uneven := [name for name, y in outputs.items() if y.size % len(positions)]:
+            raise _NotABatch(f"its output {uneven[0]!r} does not hold a part for each example of a batch")
+        return {name: y.reshape(len(positions), -1) for name, y in outputs.items()}
 
 
-def _close(row: Array, rows: Array, tolerance: float) -> bool:
-    if row.shape != rows.shape[1:]:
-        return False
+def _close(row: Array, rows: Array, tolerance: float | None) -> bool:
+    """Without a tolerance, whether the shapes agree."""
+    if row.shape != rows.shape[1:] or tolerance is None:
+        return row.shape == rows.shape[1:]
     if row.dtype.kind != "f":
         return bool((rows == row).all())
     largest = np.abs(row[np.isfinite(row)]).max(initial=0)

@@ -51,6 +51,13 @@ class OnnxRuntime(Runtime):
     def _has(self, operators: re.Pattern[str]) -> bool:
         return any(map(operators.search, self.operators))
 
+    def _scales_by_batch(self) -> bool:
+        """Whether it quantizes with a scale that it computes from its input."""
+        scales = [
+            text(name) for n in self.file.proto.graph.node if n.op_type == "QuantizeLinear" for name in n.input[1:]
+        ]
+        return self._has(_DYNAMIC) or not self.producers.needed_for(scales).isdisjoint(self.inputs)
+
     def input_forms(self) -> list[InputForm]:
         needed = self.producers.needed_for(self.wanted)
         if not needed & self.inputs.keys():
@@ -88,7 +95,7 @@ class OnnxRuntime(Runtime):
             try:
                 sessions = [aside.submit(self._session, names).result() for names in groups]
                 feeder = Feeder(sessions, settings, self.inputs, sample, self.model)
-                first = aside.submit(feeder.choose_batch_size, not self._has(_DYNAMIC), self.tolerance).result()
+                first = aside.submit(feeder.choose_batch_size, not self._scales_by_batch(), self.tolerance).result()
                 self.example_shapes = feeder.example_shapes
                 if feeder.step != feeder.fixed:
                     self.description += " It took one at a time, since a batch would fail or change the results."

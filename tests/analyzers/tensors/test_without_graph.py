@@ -159,3 +159,30 @@ def test_one_model_or_several_print_in_every_format(output_format, tmp_path):
         result = command(*arguments, "--arch", "none", "--format", output_format)
         assert (result.exit_code, frobenius in result.stdout) == (0, True)
     assert (tmp_path / "a.png").stat().st_size
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_time_is_never_taken_for_the_batch(classes):
+    net = Net()
+    _, last = net.RNN(net.input("time", "n", 16), net.weights(1, 6, 16), net.weights(1, 6, 6), hidden_size=6, outputs=2)
+    net.dense(net.Squeeze(last, np.array([0])), net.weights(classes, 6))
+    y = session(net.model()).run(None, {"x": X.transpose(1, 0, 2)})[0].argmax(axis=1)
+    with pytest.raises(netcap.NetcapError, match=r"\[m, time, 1, features\]"):
+        netcap.analyze(net.model(), arch="none", data=(X, y))
+    assert netcap.analyze(net.model(), arch="none", data=(X[:, :, None], y)).measures["sample_error"] == 0
+
+
+def test_a_scale_that_the_graph_computes_never_comes_from_other_examples():
+    net, x = Net(), np.tile(np.array([[1.0, 2.0]], np.float32), (50, 1))
+    given = net.input("n", 2)
+    scale = net.Div(net.ReduceMax(given, keepdims=0), np.array(200, np.float32))
+    net.DequantizeLinear(net.QuantizeLinear(given, scale), scale)
+    x[7] *= 1e4
+    assert netcap.analyze(net.model(), arch="none", data=(x, np.ones(50))).measures["sample_error"] == 0
+
+
+def test_one_nan_does_not_make_a_probability_a_score():
+    net = Net()
+    net.Sqrt(net.input("n", 1))
+    with pytest.raises(netcap.NetcapError, match="ambiguous"):
+        netcap.analyze(net.model(), arch="none", data=([[0.01], [0.9], [-1.0]], [0, 1, 1]))

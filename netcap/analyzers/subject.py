@@ -110,7 +110,7 @@ class Subject:
         tensors = tuple(comparable_tensors(self.stored, self.options, self.progress))
         for text in (*self.stored.notes, ESTIMATED):
             self.note(text)
-        for text in warnings_about(tensors):
+        for text in (*self.stored.warnings, *warnings_about(tensors)):
             self.warn(text)
         return tensors
 

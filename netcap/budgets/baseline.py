@@ -52,7 +52,23 @@ def _ignored(saved: Json) -> set[str]:
 
 def _is_of(saved: Json, options: Options) -> bool:
     """One file may hold several networks. Ignoring more tensors than before does not make another."""
-    return plain_prefix(saved.get("prefix")) == plain_prefix(options.prefix) and _ignored(saved) <= set(options.ignore)
+    return _fits_prefix(saved, options) and _ignored(saved) <= set(options.ignore)
+
+
+def _fits_prefix(saved: Json, options: Options) -> bool:
+    """A model that had no tensor under the prefix is taken whole."""
+    prefix, tensors = plain_prefix(options.prefix), saved.get("tensors")
+    if prefix and not saved.get("prefix") and isinstance(tensors, list):
+        names = [str(each.get(key)) for each in tensors if isinstance(each, dict) for key in ("name", "key")]
+        return not any(plain_prefix(name).startswith(f"{prefix}.") for name in names)
+    return plain_prefix(saved.get("prefix")) == prefix
+
+
+def _is_outdated(saved: Json, report: Report, content: Json) -> bool:
+    """Whether it is an earlier report on the same network, with the same settings."""
+    ours, theirs = set(report.options.ignore), _ignored(saved)
+    is_same = _fits_prefix(saved, report.options) and (theirs <= ours or ours <= theirs)
+    return is_same and not other_setting(saved, content)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -104,7 +120,7 @@ def _updated(file: Path, root: Path, reports: Sequence[Report]) -> tuple[bytes, 
     for report in reports:
         path, content = relative_path(report.path, root), report.to_dict()
         content["model"]["path"] = path
-        outdated += [old for old in lines[path] if _is_of(old, report.options) and not other_setting(old, content)]
+        outdated += [old for old in lines[path] if _is_outdated(old, report, content)]
         version = {"netcap_version": content["netcap_version"]}
         kept = next((old for old in lines[path] if _agree(old | version, content)), content)
         if kept not in fresh[path]:

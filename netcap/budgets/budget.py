@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -65,6 +66,10 @@ class NamedModel:
 
     name: str
     source: Any
+
+    @property
+    def is_file(self) -> bool:
+        return isinstance(self.source, str | os.PathLike)
 
 
 @dataclass(frozen=True, eq=False)

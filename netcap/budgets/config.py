@@ -87,7 +87,7 @@ def _budget(
     own |= {key: str(root / _path(key, own[key])) for key in ("data", "init") if key in own}
     if "box" in own:
         box = _path("box", own["box"])
-        own["box"] = str(root / box) if box.lower().endswith(_BOX_FILES) or os.path.isfile(root / box) else box
+        own["box"] = str(root / box) if box.lower().endswith(_BOX_FILES) else box
     options = Options.parse(**{**flags, **own})
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")

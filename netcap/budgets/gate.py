@@ -23,6 +23,7 @@ Checks = list[tuple[Budget, Report]]
 class Gate:
     def __init__(self, budgets: Sequence[Budget], named: Sequence[NamedModel]) -> None:
         """With no model named, every model that a budget's pattern matches is checked."""
+        self.budgets = budgets
         self.updated: list[Path] = []
         self.warnings: list[str] = []
         here = Path()
@@ -83,15 +84,16 @@ class Gate:
         if must_wait:
             yield from (each for each in checked if isinstance(each, NetcapError))
             raise NetcapError("the baseline was left as it is", "It is written only if every model can be checked.")
-        used = dict.fromkeys(budget for budgets in self.models.values() for budget in budgets)
-        self.updated = records.update(recorded, [budget for budget in used if budget.reference])
+        # Budgets that share a reference also share its lines, so none is recorded without the others.
+        used = {_reference_of(budget) for budgets in self.models.values() for budget in budgets if budget.reference}
+        self.updated = records.update(recorded, [budget for budget in self.budgets if _reference_of(budget) in used])
 
     def _checks(self, candidate: NamedModel, reports: list[Report] | NetcapError) -> Checks | NetcapError:
         path, budgets = candidate.name, self.models[candidate]
         if isinstance(reports, NetcapError):
             return reports
         if not budgets:
-            missing = isinstance(candidate.source, str | os.PathLike) and not os.path.exists(path)
+            missing = candidate.is_file and not os.path.exists(path)
             cause = "no such file" if missing else "no budget's pattern matches this model"
             return NetcapError(cause, "Check the path, and the `models` of the budgets.", path)
         options = _distinct_options(budgets)
@@ -102,6 +104,10 @@ class Gate:
         except NetcapError as error:
             return as_netcap_error(error, path)
         return checks
+
+
+def _reference_of(budget: Budget) -> str | None:
+    return os.path.realpath(budget.reference.name) if budget.reference else None
 
 
 def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:

@@ -58,7 +58,8 @@ class Records:
         assert budget.reference
         title, any_graph = f"the reference {budget.reference.name}", budget.compares_sketches_only
         if saved := self._recorded(budget):
-            reference = Reference(f"{title} in {budget.baseline}", UPDATE, saved, report, any_graph)
+            remedy = UPDATE if os.path.exists(budget.reference.name) else f"Restore the reference's file. {UPDATE}"
+            reference = Reference(f"{title} in {budget.baseline}", remedy, saved, report, any_graph)
             if any(each is self.references.get(budget) and each.files == report.files for each in self.changed):
                 reference.warn(_JUST_RECORDED)
             return reference
@@ -72,8 +73,9 @@ class Records:
         return reference
 
     def _recorded(self, budget: Budget) -> list[Json]:
+        """The lines of its reference. One that is in memory has no name to know it by, and serves itself."""
         assert budget.reference
-        if budget.baseline is None or not os.path.lexists(budget.baseline):
+        if budget.baseline is None or not os.path.lexists(budget.baseline) or not budget.reference.is_file:
             return []
         return self.baseline(budget.baseline, budget.root).reports_for(budget.reference.name, budget.options)
 
@@ -105,9 +107,7 @@ class Records:
         checks = [(budget, report) for _, budget, report in models]
         for budget in with_reference:
             assert budget.reference
-            is_gone = isinstance(budget.reference.source, str | os.PathLike) and not os.path.exists(
-                budget.reference.name
-            )
+            is_gone = not os.path.exists(budget.reference.name)
             if budget.baseline and not (is_gone and self._recorded(budget)):
                 checks.append((budget, self._report_of_reference(budget)))
         reports: dict[tuple[Path, Path], list[Report]] = defaultdict(list)
@@ -125,7 +125,7 @@ class Records:
 def _require_distinct_names(models: Sequence[NamedModel]) -> None:
     first_named: dict[str, NamedModel] = {}
     for model in models:
-        if first_named.setdefault(model.name, model).source is not model.source and model.name.startswith("<"):
+        if first_named.setdefault(model.name, model).source is not model.source and not model.is_file:
             raise NetcapError(
                 f"two models in memory are both called {model.name}, so a baseline cannot tell them apart",
                 "Record each in a baseline of its own, or save them as files.",

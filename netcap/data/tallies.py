@@ -154,12 +154,15 @@ class OutputSketches(Tally):
     def __init__(self, setup: Setup) -> None:
         self.entries = {output.name: setup.entries(output.name) for output in setup.outputs("f")}
         self.sketchers = {name: Sketcher(len(setup.sample) * entries) for name, entries in self.entries.items()}
+        # Scores under the keys of a dictionary are taken in the order of those keys.
+        keyed = [(output.name, output.columns) for output in setup.outputs("f") if output.columns is not None]
+        self.orders = {name: columns.argsort() for name, columns in keyed if len(columns) == self.entries[name]}
         self.lock = threading.Lock()
 
     def keep(self, batch: Batch, part: slice) -> list[Array]:
         norms = []
         for name, sketcher in self.sketchers.items():
-            values = batch[name].astype(np.float64, order="C").ravel()
+            values = batch[name][:, self.orders.get(name, slice(None))].astype(np.float64, order="C").ravel()
             norms.append(np.array([np.linalg.norm(values)]))
             with self.lock:
                 sketcher.add(part.start * self.entries[name], values)

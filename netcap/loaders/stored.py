@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from netcap.errors import listed
 from netcap.loaders import Source, is_checkpoint, located, pytorch
 from netcap.loaders.selection import select
 from netcap.options import Options
@@ -30,7 +32,18 @@ def stored_tensors(source: Source, options: Options, listing: bool = False) -> S
     # Two tensors with one plain name, such as a and module.a, go by their stored names.
     uses = Counter(entry.key for entry in entries)
     entries = [entry if uses[entry.key] == 1 else replace(entry, key=entry.tensor.name) for entry in entries]
-    return replace(stored, entries=entries)
+    return replace(stored, entries=entries, warnings=_about_subfolders(source, stored))
+
+
+def _about_subfolders(source: Source, stored: StoredTensors) -> list[str]:
+    """sentence-transformers keeps a model's last layers in subfolders."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    read = {file.path for file in stored.files}
+    others = sorted(path.relative_to(source) for path in Path(source).glob("*/*.safetensors") if path not in read)
+    return [f"Weights in subfolders were not read, so name each as a model of its own: {listed(others)}."] * bool(
+        others
+    )
 
 
 def _of_checkpoint(source: Any, options: Options, listing: bool) -> StoredTensors:

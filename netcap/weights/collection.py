@@ -30,6 +30,8 @@ class StoredTensors:
     entries: Sequence[KeyedTensor]
     notes: Sequence[str]
     files: Sequence[StoredFile]
+    # What a gate must point out.
+    warnings: Sequence[str] = ()
 
     def by_key(self) -> dict[str, Tensor]:
         return {key: entry.tensor for entry in self.entries for key in (*entry.tied, entry.key)}

@@ -4,6 +4,7 @@ import shutil
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from safetensors.numpy import save_file
 
 import netcap
@@ -78,8 +79,8 @@ def test_an_exporters_numbered_names_are_matched_by_order_with_a_warning():
         ({QUERY: None}, f"missing: '{QUERY}'"),
         ({QUERY: weights()[QUERY].reshape(8, 32)}, f"another shape: '{QUERY}'"),
         ({QUERY: weights()[QUERY] * np.nan}, f"'{QUERY}' holds NaN"),
-        ({QUERY: weights()[QUERY] * 1e35}, f"±1e30: '{QUERY}'"),
-        ({QUERY: np.full((16, 16), "text")}, f"other text.*'{QUERY}'"),
+        ({QUERY: weights()[QUERY] * 1e35}, f"±1e30, of '{QUERY}'.*diverged"),
+        ({QUERY: np.full((16, 16), "text")}, f"the text.*'{QUERY}'"),
         ({QUERY: object()}, f"cannot read tensor '{QUERY}'"),
     ],
 )
@@ -118,7 +119,7 @@ def test_text_must_be_equal_and_is_nothing_to_compare_by_itself():
         return weights() | {"labels": np.array(labels)}
 
     assert verdict(labelled("cat", "dog"), labelled("cat", "dog")).passed
-    with pytest.raises(netcap.NetcapError, match="other text"):
+    with pytest.raises(netcap.NetcapError, match="the text"):
         verdict(labelled("dog", "cat"), labelled("cat", "dog"))
     with pytest.raises(netcap.NetcapError, match="no stored tensor"):
         verdict({"labels": np.array(["a"])}, {"labels": np.array(["a"])})
@@ -251,3 +252,79 @@ def test_a_baseline_serves_only_for_what_it_holds(project):
     )
     project.baseline.write_text(project.baseline.read_text().replace('"sketch": "', '"sketch": "A', 1))
     assert "damaged" in refusal("check", "models/a.onnx", "--baseline", project.baseline, "--max", "drift=0.3")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.float8_e4m3fn])
+def test_the_small_scale_of_a_quantized_weight_counts_in_full(dtype):
+    state = {"weight": np.ones((4, 4), dtype), "weight_scale": np.full(4, 1e-4)}
+    assert drift(state | {"weight_scale": np.zeros(4)}, state) == 1
+
+
+def test_a_matrix_of_integers_in_a_constant_node_counts():
+    def model(sign):
+        net = Net()
+        codes = net.Constant(value=numpy_helper.from_array(sign * np.ones((2, 2), np.int8)))
+        net.MatMul(net.input("n", 2), net.Mul(net.Cast(codes, to=1), [0.5]))
+        return net.model()
+
+    assert not verdict(model(-1), model(1)).passed
+
+
+def test_classes_in_another_order_never_pass():
+    def model(*classes):
+        net = Net()
+        scores = net.dense(net.input("n", 2), [[1, 0], [0, 5]])
+        net.ZipMap(scores, classlabels_strings=classes, domain="ai.onnx.ml")
+        return net.model()
+
+    models = model("dog", "cat"), model("cat", "dog")
+    assert not verdict(*models, max={"output_drift": 0.25}, data={"x": np.ones((4, 2))}).passed
+    with pytest.raises(netcap.NetcapError, match="classlabels_strings"):
+        verdict(*models)
+
+
+def test_a_new_head_in_place_of_a_tied_one_leaves_the_embedding_checked():
+    table = np.ones((4, 3))
+    reference = {"embed.weight": table, "head.weight": table, "body.weight": np.eye(3)}
+    with pytest.raises(netcap.NetcapError, match=r'ignore = \["head.\*"\]'):
+        verdict(reference | {"head.weight": np.ones((2, 3))}, reference)
+
+
+def test_weights_in_a_subfolder_get_a_warning(project):
+    saved_weights("model/2_Dense", {"linear.weight": np.eye(2)})
+    assert "2_Dense" in verdict(saved_weights("model", weights()), weights()).warnings[0]
+
+
+def test_an_update_records_a_reference_for_all_the_budgets_that_share_it(project):
+    shared = ['arch = "none"', 'reference = "base"', 'baseline = "baselines.jsonl"', "max.drift = 0.3"]
+    project.configure(*shared, "[[budget]]", 'models = "other"', 'ignore = "output.*"', *shared, models='"tuned"')
+    for name in ("base", "tuned", "other"):
+        saved_weights(name, weights())
+    assert status("other", "--update-baseline") == 0
+    shutil.rmtree("base")
+    assert status() == 0
+
+
+@pytest.mark.parametrize("reference", [[], ['reference = "model"']])
+def test_a_record_still_serves_after_the_model_moved_under_a_prefix(project, reference):
+    lines = ['arch = "none"', 'baseline = "baselines.jsonl"', "max.drift = 0.3", *reference]
+    project.configure(*lines, models='"model"')
+    saved_weights("model", weights())
+    assert status("--update-baseline") == 0
+    saved_weights("model", {f"bert.{name}": -w for name, w in weights().items()})
+    assert 'prefix = "bert"' in refusal("check")
+    project.configure(*lines, 'prefix = "bert"', models='"model"')
+    assert status() == 1
+
+
+def test_an_update_with_fewer_ignored_tensors_leaves_no_stale_line(project):
+    arguments = "model", "--arch", "none", "--baseline", project.baseline, "--max", "drift=0.3"
+    for seed, ignored in ((0, ["--ignore", "output.*"]), (1, [])):
+        saved_weights("model", weights(seed))
+        assert status(*arguments, *ignored, "--update-baseline") == 0
+    assert status(*arguments, "--ignore", "output.*") == 0
+
+
+def test_a_reference_in_memory_is_never_replaced_by_a_recorded_one(project):
+    assert verdict(weights(0), weights(0), baseline=project.baseline, update_baseline=True).passed
+    assert not verdict(weights(0), weights(1), baseline=project.baseline).passed

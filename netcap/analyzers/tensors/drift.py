@@ -26,8 +26,11 @@ def checked_sketch(saved: str | None) -> str | None:
 def drift_of(matching: Matching) -> Drift:
     """A tied weight has the largest drift from the tensors that it stands for."""
     drifts: dict[str, Quantity] = {}
+    has_codes = any(map(_holds_codes, matching.old))
     for own, old in matching.pairs:
-        drifts[own.name] = max(_drift(own, old), drifts.get(own.name, Quantity(-math.inf)))
+        # Such weights are only as large as their scales, which are small, but never start at 0.
+        is_weight = old.is_matrix or (has_codes and "scale" in old.name.lower())
+        drifts[own.name] = max(_drift(own, old, is_weight), drifts.get(own.name, Quantity(-math.inf)))
     return Drift(tuple(TensorMove(*each) for each in drifts.items()))
 
 
@@ -39,12 +42,18 @@ def matrix_norms(matching: Matching) -> list[tuple[str, Quantity, Quantity]]:
     return [(own.name, own.norm, old.norm) for own, old in pairs if own.norm and old.norm]
 
 
-def _drift(own: ComparableTensor, old: ComparableTensor) -> Quantity:
+def _holds_codes(tensor: ComparableTensor) -> bool:
+    """Whether it may be a quantized weight whose scales netcap has not applied."""
+    is_code = tensor.dtype.startswith("float8") or ("int" in tensor.dtype and not tensor.is_matrix)
+    return is_code and tensor.dtype != "int64" and sum(size > 1 for size in tensor.shape) >= 2
+
+
+def _drift(own: ComparableTensor, old: ComparableTensor, is_weight: bool) -> Quantity:
     entries = math.prod(old.shape)
     if not (own.sketch and old.sketch and entries):
         return Quantity(-math.inf)
     divisor = norm_of(old.sketch)
-    if not (old.is_matrix and divisor):
+    if not (is_weight and divisor):
         divisor = max(divisor, _LEAST_ENTRY * math.sqrt(entries))
     return Quantity(ln(distance(own.sketch, old.sketch)) - ln(divisor))
 

@@ -38,14 +38,13 @@ class Matching:
     def faults(self) -> dict[str, list[ComparableTensor]]:
         """The tensors that cannot be compared, under the reason."""
         ours, theirs = {pair[0] for pair in self.pairs}, {pair[1] for pair in self.pairs}
-        alike = [(own, old) for own, old in self.pairs if own.shape == old.shape]
+        # A tied weight is not at fault for one of its names, if it has a partner under another.
+        sound = {each for pair in self.pairs if pair[0].shape == pair[1].shape for each in pair}
+        unlike = [pair for pair in self.pairs if pair[0].shape != pair[1].shape]
         found = {
             "new": [each for each in self.own if each not in ours],
             "missing": [each for each in self.old if each not in theirs],
-            "of another shape": [each for pair in self.pairs if pair[0].shape != pair[1].shape for each in pair],
-            "with other text, or other entries beyond ±1e30": [
-                each for pair in alike if pair[0].digest != pair[1].digest for each in pair
-            ],
+            "of another shape": [each for pair in unlike for each in [t for t in pair if t not in sound] or pair],
         }
         return {reason: tensors for reason, tensors in found.items() if tensors}
 
@@ -54,6 +53,12 @@ class Matching:
         if faults := self.faults():
             named = [f"{why}: {listed(dict.fromkeys(repr(t.name) for t in each))}" for why, each in faults.items()]
             raise NetcapError(f"its tensors do not match those of {other} ({'; '.join(named)})", self._remedy(options))
+        if other_digest := [repr(own.name) for own, old in self.pairs if own.digest != old.digest]:
+            raise NetcapError(
+                f"the text, or the entries beyond ±1e30, of {listed(other_digest)} differ from those of {other}",
+                "In a weight, such entries mean that training has diverged. If it is a mask or a table of labels, and "
+                "the change is meant, record the model anew, or leave the tensor out with --ignore.",
+            )
         if not any(own.sketch for own, _ in self.pairs):
             raise NetcapError(
                 "the model has no stored tensor to compare", "Check --prefix and --ignore, or limit output_drift."

@@ -62,7 +62,7 @@ def listed_tensors(source: object, through_moves: bool) -> tuple[list[Tensor], l
 
 def tensors_in_attributes(file: OnnxFile, taken: set[str]) -> list[Tensor]:
     """The weights that `listed_tensors` leaves out: those of scikit-learn's operators, subgraphs and functions."""
-    top = [node for node in file.proto.graph.node if node.op_type != "Constant" or _lists_floats(node)]
+    top = [node for node in file.proto.graph.node if not _is_listed_or_small(node, taken)]
     tensors = list(_in_nodes(file, [*top, *(node for function in file.proto.functions for node in function.node)]))
     for tensor in tensors:
         # The branches of an If may use the same names.
@@ -72,8 +72,14 @@ def tensors_in_attributes(file: OnnxFile, taken: set[str]) -> list[Tensor]:
     return tensors
 
 
-def _lists_floats(node: NodeProto) -> bool:
-    return any(len(attribute.floats) > 1 for attribute in node.attribute)
+def _is_listed_or_small(node: NodeProto, listed_names: set[str]) -> bool:
+    """Whether it is a Constant that is in the listing, or holds whole numbers that are no matrix, such as a shape."""
+    if node.op_type != "Constant" or any(len(attribute.floats) > 1 for attribute in node.attribute):
+        return False
+    if not listed_names.isdisjoint(map(text, node.output)):
+        return True
+    tensors = [attribute.t for attribute in node.attribute]
+    return not any(sum(size > 1 for size in each.dims) >= 2 or each.data_type == each.STRING for each in tensors)
 
 
 def _in_nodes(file: OnnxFile, nodes: Iterable[NodeProto]) -> Iterator[Tensor]:
@@ -82,6 +88,9 @@ def _in_nodes(file: OnnxFile, nodes: Iterable[NodeProto]) -> Iterator[Tensor]:
             name = f"{text(next(filter(None, node.output), node.name))}.{text(attribute.name)}"
             if attribute.floats:
                 yield ArrayTensor(name, np.array(attribute.floats, np.float32))
+            elif node.domain == "ai.onnx.ml" and (table := attribute.ints or attribute.strings):
+                # Classes, categories and the wiring of trees have no size, so they are kept as text.
+                yield ArrayTensor(name, np.array([text(e) if isinstance(e, bytes) else str(e) for e in table], object))
             elif attribute.HasField("t") and (tensor := file.tensor(attribute.t, name)).size > 1:
                 yield tensor
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:

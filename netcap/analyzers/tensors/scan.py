@@ -20,12 +20,15 @@ from netcap.weights.tensors import Array, Tensor
 
 # An entry beyond this size may belong to a mask.
 MASKED_FROM = 1e30
-# A chunk stays in the processor's cache through all its steps. A thread takes several chunks at a time.
-_CHUNK_ENTRIES, _CHUNKS_AT_A_TIME = 2**17, 64
+# A chunk stays in the processor's cache, and is large enough that threads rarely wait for the interpreter.
+# A thread takes several at a time.
+_CHUNK_ENTRIES, _CHUNKS_AT_A_TIME = 2**19, 16
 # While a chunk's sum of squares lies between these, no square overflows float32, and none that underflows counts.
 _FEWEST_SQUARES, _MOST_SQUARES = 1e-12, 1e36
 # A sum in float32 has at most this many terms, which keeps its error near 1e-7.
 _MOST_TERMS = 4096
+# Up to this size, nothing repays a short cut.
+_FEW_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class _Plan:
         self.parts = [chunks[i : i + _CHUNKS_AT_A_TIME] for i in range(0, len(chunks), _CHUNKS_AT_A_TIME)]
         # float32 is twice as quick, and far more exact than such entries are. Long rows must split into equal sums.
         splits = self.width <= _MOST_TERMS or self.width % 32 == 0
-        is_narrow = tensor.dtype.itemsize <= 2 and len(chunks) > 1 and splits
+        is_narrow = tensor.dtype.itemsize <= 2 and size > _FEW_ENTRIES and splits
         self.working_type = "float32" if is_narrow else "float64"
 
     @np.errstate(all="ignore")
@@ -151,7 +154,7 @@ def _mask_digest(start: int, places: Array, positive: Array) -> int:
 
 def _widened(rows: Array, buffer: Array) -> Array:
     result = buffer[: rows.size].reshape(rows.shape)
-    if rows.size > 2**16 and rows.dtype.itemsize <= 2 and rows.dtype.name.startswith("float"):
+    if rows.size > _FEW_ENTRIES and rows.dtype.itemsize <= 2 and rows.dtype.name.startswith("float"):
         # Looking these types up is several times as quick as converting them.
         return np.asarray(
             _all_values(rows.dtype, result.dtype).take(rows.view(f"u{rows.itemsize}"), None, result, "wrap")

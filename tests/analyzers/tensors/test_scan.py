@@ -10,7 +10,7 @@ from netcap.engine.sketch import distance, norm_of
 from netcap.weights.tensors import ArrayTensor
 from tests.support.commands import command
 
-SHAPES = [(), (7,), (300_000,), (1, 300_000), (2, 140_001), (70, 4100), (40, 8192), (100_000, 3), (30, 5, 3, 3)]
+SHAPES = [(), (7,), (600_000,), (2, 530_001), (130, 4100), (70, 8192), (200_000, 3), (30, 5, 3, 3)]
 TYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.int8, np.complex64]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import netcap
 from netcap import NetcapError
-from netcap.rewrites import affine
+from netcap.rewrites import extract
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, agree, chain, random_layers, session
 
@@ -128,8 +128,8 @@ def residual(blocks):
 
 @pytest.mark.parametrize("form", ["unit", "layered"])
 def test_a_residual_network_takes_work_in_proportion_to_its_blocks(form, monkeypatch):
-    probe, probed = affine.probe, []
-    monkeypatch.setattr(affine, "probe", lambda *arguments: probed.append(len(arguments[2])) or probe(*arguments))
+    probe, probed = extract.probe, []
+    monkeypatch.setattr(extract, "probe", lambda *arguments: probed.append(len(arguments[2])) or probe(*arguments))
     work = []
     for blocks in (6, 12):
         probed.clear()

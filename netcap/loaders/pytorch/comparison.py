@@ -15,14 +15,7 @@ from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Graph, Port
 from netcap.loaders.pytorch.export_outputs import NotComparable, comparable_outputs, export_outputs
 from netcap.loaders.pytorch.inputs import first_line
-from netcap.loaders.pytorch.running import (
-    ModuleFailure,
-    as_tensor,
-    call,
-    largest_finite,
-    largest_gap,
-    tolerance_of,
-)
+from netcap.loaders.pytorch.running import ModuleFailure, as_tensor, call, largest_finite, largest_gap, tolerance_of
 from netcap.loaders.pytorch.stand_ins import borrowed
 from netcap.weights.tensors import Array
 

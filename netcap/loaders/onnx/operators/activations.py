@@ -13,19 +13,8 @@ from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    LARGEST_FLOAT32,
-    number,
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    OperatorContext,
-    Value,
-    any_inputs,
-    define,
-    operator,
-)
+from netcap.loaders.onnx.operators.arguments import LARGEST_FLOAT32, number, one_of
+from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, Value, any_inputs, define, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor, compact
 

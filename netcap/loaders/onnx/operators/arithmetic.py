@@ -12,10 +12,7 @@ from netcap.errors import ShapeError
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    flag,
-    training_refusal,
-)
+from netcap.loaders.onnx.operators.arguments import flag, training_refusal
 from netcap.loaders.onnx.operators.entrywise import require_no_zero
 from netcap.loaders.onnx.operators.normalizations import EPSILON, fold_batch_norm
 from netcap.loaders.onnx.operators.table import (

@@ -10,12 +10,7 @@ import numpy as np
 from netcap.engine.special import normal_cdf
 from netcap.errors import ShapeError
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    define,
-    entrywise_fold,
-    folds,
-)
+from netcap.loaders.onnx.operators.table import FoldContext, define, entrywise_fold, folds
 from netcap.weights.tensors import Array
 
 _UNARY = Trait.KEEPS_SHAPE | Trait.IN_FORMULAS

@@ -9,14 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from netcap.errors import ShapeError
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    define,
-    folds,
-)
+from netcap.loaders.onnx.operators.arguments import one_of
+from netcap.loaders.onnx.operators.table import FoldContext, define, folds
 from netcap.weights.tensors import Array
 
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

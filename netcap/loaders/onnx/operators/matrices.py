@@ -12,13 +12,7 @@ from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.operators.arithmetic import weighted_sum
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    OperatorContext,
-    Value,
-    one_factor,
-    operator,
-)
+from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, Value, one_factor, operator
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 

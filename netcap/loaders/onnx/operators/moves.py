@@ -14,22 +14,8 @@ from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Taps
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    Integers,
-    axes_of,
-    axis_of,
-    integers,
-    number,
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    OperatorContext,
-    Value,
-    any_inputs,
-    one_factor,
-    operator,
-)
+from netcap.loaders.onnx.operators.arguments import Integers, axes_of, axis_of, integers, number, one_of
+from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, Value, any_inputs, one_factor, operator
 from netcap.loaders.onnx.operators.tabular import table_lookup
 from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape

@@ -16,18 +16,8 @@ from netcap.graph.nodes import Node
 from netcap.graph.primitives import Role, Take
 from netcap.graph.windows import Taps
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    Integers,
-    axes_of,
-    flag,
-    integers,
-)
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    OperatorContext,
-    define,
-    folds,
-)
+from netcap.loaders.onnx.operators.arguments import Integers, axes_of, flag, integers
+from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, define, folds
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array
 

@@ -13,16 +13,8 @@ from netcap.errors import ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import PADDING, Taps
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    axes_of,
-    flag,
-    integers,
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    OperatorContext,
-    operator,
-)
+from netcap.loaders.onnx.operators.arguments import axes_of, flag, integers, one_of
+from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 

@@ -10,14 +10,8 @@ from netcap.errors import NetcapError, ShapeError
 from netcap.graph.nodes import Node
 from netcap.graph.windows import Window
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    flag,
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    OperatorContext,
-    operator,
-)
+from netcap.loaders.onnx.operators.arguments import flag, one_of
+from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import RearrangedTensor, Tensor
 

@@ -13,19 +13,8 @@ from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Concat, Input, Reshape, Role, Take, Transpose
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import (
-    axis_of,
-    flag,
-    number,
-    one_of,
-)
-from netcap.loaders.onnx.operators.table import (
-    OperatorContext,
-    Value,
-    define,
-    one_factor,
-    operator,
-)
+from netcap.loaders.onnx.operators.arguments import axis_of, flag, number, one_of
+from netcap.loaders.onnx.operators.table import OperatorContext, Value, define, one_factor, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import ArrayTensor, RearrangedTensor, Tensor
 

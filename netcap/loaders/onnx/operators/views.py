@@ -20,13 +20,7 @@ from netcap.loaders.onnx.operators.arguments import (
     number,
     training_refusal,
 )
-from netcap.loaders.onnx.operators.table import (
-    FoldContext,
-    OperatorContext,
-    Value,
-    define,
-    operator,
-)
+from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, Value, define, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -70,6 +71,13 @@ def test_no_modules_import_each_other_in_a_circle():
     assert "netcap.analyzers.subject" in imports["netcap.analyzers.measures.entry"]
     # This raises an error that names the circle.
     TopologicalSorter(imports).prepare()
+
+
+def test_no_class_name_is_used_twice():
+    nodes = (node for path in (ROOT / "netcap").rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
+    uses = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert uses["Graph"] == 1
+    assert [name for name, count in uses.items() if count > 1] == []
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def _tangent(node: Node, inputs: Sequence[Runs]) -> Operation:
             return _Slopes([function.derivative(inputs[0].full())])
         case MaxPool():
             return _Winners(_winners(node.operation, inputs[0]))
-        case primitives.Gate():
+        case primitives.GatedProduct():
             return _Slopes([x.full() for x in reversed(inputs)])
         case Maximum(least):
             terms = np.stack(np.broadcast_arrays(*(x.full() for x in inputs)))

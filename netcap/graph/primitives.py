@@ -267,7 +267,7 @@ class Maximum(WithoutParameters, EntryByEntry):
 
 
 @dataclass(frozen=True, eq=False)
-class Gate(WithoutParameters, EntryByEntry):
+class GatedProduct(WithoutParameters, EntryByEntry):
     """u · g for the inputs (u, g), where g lies between low and high. A unit has one edge from u, and none from g."""
 
     low: float

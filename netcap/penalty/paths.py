@@ -75,7 +75,7 @@ class _PrimitiveRules:
                 return _Arriving(reduce(partial(step, torch.logaddexp), [x.mass for x in inputs]), bias)
             case primitives.Maximum():
                 return _Arriving(reduce(partial(step, torch.logaddexp), map(self.unit_mass, inputs)))
-            case primitives.Gate():
+            case primitives.GatedProduct():
                 weight = step(arithmetic.largest_size, self._ends(node.inputs[1]))
                 return _Arriving(step(arithmetic.weigh, self.unit_mass(inputs[0]), weight, p=self.p))
             case primitives.MaxPool():

@@ -97,7 +97,7 @@ def _sign(node: Node, sources: Sequence[int]) -> int:
             return scaled if shift is None or not shift.any() else _common([scaled, _sign_of(shift)])
         case primitives.Input():
             return _NEVER_NEGATIVE
-        case primitives.Gate(low, high):
+        case primitives.GatedProduct(low, high):
             return sources[0] if is_never_negative(low, high) else _ANY_SIGN
         case Convolution():
             return _ANY_SIGN

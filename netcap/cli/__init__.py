@@ -13,7 +13,7 @@ from netcap.version import __version__
 @click.group(
     cls=Program,
     commands=[
-        module.command
+        debug_option(module.command)
         for module in (analyze, arch, budget, certify, check, compare, explain, lipschitz, rewrite, tensors)
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

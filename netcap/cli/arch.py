@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
 Example:
@@ -17,7 +16,6 @@ Example:
 @click.command("arch", epilog=_EXAMPLES)
 @click.argument("model")
 @shared.selection_options
-@debug_option
 def command(model: str, **flags: Any) -> None:
     """Print a starter architecture file for a checkpoint.
 

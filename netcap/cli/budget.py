@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
 Examples:
@@ -29,7 +28,6 @@ Examples:
 @shared.model_options
 @shared.input_options
 @shared.jobs_option
-@debug_option
 def command(
     good_models: tuple[str, ...], models: tuple[str, ...], reference: str | None, jobs: int, **flags: Any
 ) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
 Examples:
@@ -29,7 +28,6 @@ Examples:
 @shared.model_options
 @shared.input_options
 @shared.format_option()
-@debug_option
 def command(model: str, data: Path, delta: float, output_format: str, **flags: Any) -> None:
     """Bound a classifier's true error.
 

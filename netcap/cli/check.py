@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 from netcap.errors import NetcapError, as_netcap_error
 
 _EXAMPLES = """\b
@@ -50,7 +49,6 @@ def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
 @shared.measure_options
 @shared.format_option("github")
 @shared.jobs_option
-@debug_option
 def command(models: tuple[str, ...], update_baseline: bool, output_format: str, jobs: int, **flags: Any) -> None:
     """Hold measures and bounds against budgets, for CI.
 

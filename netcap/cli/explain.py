@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
 Examples:
@@ -23,7 +22,6 @@ Examples:
 @shared.input_options
 @shared.samples_option
 @shared.format_option()
-@debug_option
 def command(model: str, plot: Path | None, output_format: str, **flags: Any) -> None:
     """Show which layers, units and inputs carry phi.
 

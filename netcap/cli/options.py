@@ -11,7 +11,6 @@ import click
 
 from netcap.analyzers.measures import ALWAYS, ENTRIES
 from netcap.analyzers.measures.margins import OVER_MARGIN
-from netcap.cli.program import debug_option
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
@@ -108,5 +107,4 @@ series_options = _together(
     format_option(),
     jobs_option,
     click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG or SVG."),
-    debug_option,
 )

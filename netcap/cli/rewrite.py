@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _FORMS = """\b
 Forms:
@@ -34,7 +33,6 @@ Example:
 @shared.input_options
 @shared.samples_option
 @shared.format_option()
-@debug_option
 def command(
     model: str,
     form: str,

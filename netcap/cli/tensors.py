@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from netcap.cli import options as shared
-from netcap.cli.program import debug_option
 
 _EXAMPLES = """\b
 Example:
@@ -18,7 +17,6 @@ Example:
 @shared.exponent_options
 @shared.selection_options
 @shared.format_option()
-@debug_option
 def command(model: str, output_format: str, **flags: Any) -> None:
     """List each stored tensor with its (p, q) norm.
 

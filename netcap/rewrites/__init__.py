@@ -20,7 +20,7 @@ from netcap.loaders.provenance import record_assumption
 from netcap.options import Options, positive
 from netcap.rewrites.balanced import balanced
 from netcap.rewrites.dense import Dense
-from netcap.rewrites.extract import extract
+from netcap.rewrites.extract import dense_network
 from netcap.rewrites.layered import layered
 from netcap.rewrites.scaling import normalized, unit
 from netcap.rewrites.spreading import deep, tree
@@ -81,7 +81,7 @@ class Rewritten:
 def rewrite_model(model: Model, request: Request, progress: Progress = lambda share: None) -> Rewritten:
     _require_same_on_data(model.graph)
     layering = find_layers(model.graph)
-    original = extract(layering)
+    original = dense_network(layering)
     if request.form not in _ANY_DAG and (reason := why_not_chain(layering)):
         raise NetcapError(
             f"the form {request.form} takes a chain, and this network is none: {reason}",

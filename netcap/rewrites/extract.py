@@ -26,7 +26,7 @@ _PROBED_ENTRIES = 2**20
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "uint32", "int64", "uint64")
 
 
-def extract(layering: Layering) -> Dense:
+def dense_network(layering: Layering) -> Dense:
     if obstacle := next(_obstacles(layering), None):
         raise NetcapError(
             f"rewrites take dense networks of ReLU and linear units, and this one has {obstacle}",

@@ -27,9 +27,9 @@ def layered(network: Dense) -> Dense:
     for index, layer in enumerate(layers):
         for source in layer.weights:
             needed_at[source] = max(needed_at.get(source, 0), levels[index])
-    stages = [_Stage(network, list(range(network.inputs)), are_inputs=True)]
+    stages = [_Level(network, list(range(network.inputs)), are_inputs=True)]
     stages += [
-        _Stage(network, [index for index, needed in sorted(needed_at.items()) if levels[index] <= level < needed])
+        _Level(network, [index for index, needed in sorted(needed_at.items()) if levels[index] <= level < needed])
         for level in range(1, top)
     ]
     widths = [*(stage.width for stage in stages), len(entries)]
@@ -50,7 +50,7 @@ def layered(network: Dense) -> Dense:
     return replace(network, layers=built, outputs=outputs).cleaned()
 
 
-class _Stage:
+class _Level:
     """One level of the result. It holds a signed layer x as relu(x), followed by relu(-x)."""
 
     def __init__(self, network: Dense, held: list[int], are_inputs: bool = False) -> None:
@@ -73,7 +73,7 @@ class _Stage:
             return self._reading({index: np.eye(len(layer))}, len(layer)), np.zeros(len(layer))
         return self._reading(layer.weights, len(layer)), layer.bias
 
-    def computed_from(self, below: _Stage) -> tuple[Array, Array]:
+    def computed_from(self, below: _Level) -> tuple[Array, Array]:
         matrix, bias = np.zeros((self.width, below.width)), np.zeros(self.width)
         for index, rows in self.columns.items():
             if index in below.paired:

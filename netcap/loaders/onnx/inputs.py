@@ -13,7 +13,7 @@ from netcap.errors import NetcapError, ShapeError, listed, suggestion
 from netcap.graph.nodes import Graph
 from netcap.loaders.batch import ExamplesMeet, one_example
 from netcap.loaders.onnx.lowering import Lowering, declared_axes
-from netcap.loaders.onnx.plan import Plan
+from netcap.loaders.onnx.plan import LoweringPlan
 from netcap.options import Shape
 
 # The size at which a free first axis is tried, to see whether it is a batch.
@@ -28,7 +28,7 @@ class FreeAxes(NetcapError):
     """The graph can be read once the user has given its input shapes."""
 
 
-def lower_one_example(lowering: Lowering, plan: Plan, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
+def lower_one_example(lowering: Lowering, plan: LoweringPlan, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
     given = _named(given, plan)
     axes = {name: _axes(name, plan, given.get(name)) for name in plan.read_inputs}
     fixed = {sizes[0] for sizes in axes.values() if sizes and isinstance(sizes[0], int)}
@@ -92,7 +92,7 @@ def _with_baked_batch(lowering: Lowering, shapes: ShapesAt, given: Mapping[str, 
     raise error
 
 
-def _named(given: Mapping[str, Shape], plan: Plan) -> dict[str, Shape]:
+def _named(given: Mapping[str, Shape], plan: LoweringPlan) -> dict[str, Shape]:
     shapes = dict(given)
     if "" in shapes:
         if len(plan.read_inputs) != 1 or len(shapes) > 1:
@@ -108,7 +108,7 @@ def _named(given: Mapping[str, Shape], plan: Plan) -> dict[str, Shape]:
     return shapes
 
 
-def _axes(name: str, plan: Plan, given: Shape | None) -> Axes:
+def _axes(name: str, plan: LoweringPlan, given: Shape | None) -> Axes:
     """The declared axes, with the user's sizes for all but the first."""
     value = plan.wiring.inputs[name]
     if not value.type.tensor_type.HasField("shape"):

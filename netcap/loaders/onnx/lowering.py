@@ -17,7 +17,7 @@ from netcap.loaders.onnx.calls import Call, text
 from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
 from netcap.loaders.onnx.operators.table import OperatorContext
-from netcap.loaders.onnx.plan import Plan, string_categories
+from netcap.loaders.onnx.plan import LoweringPlan, string_categories
 from netcap.loaders.unreadable import Unreadable
 from netcap.options import Shape
 from netcap.weights.tensors import Tensor
@@ -45,7 +45,7 @@ def _require_real(name: str, dtype: np.dtype[Any]) -> None:
 class Lowering:
     """Folds constants once, then builds a graph for each input shape that has to be tried."""
 
-    def __init__(self, file: OnnxFile, plan: Plan) -> None:
+    def __init__(self, file: OnnxFile, plan: LoweringPlan) -> None:
         self.file, self.plan = file, plan
         self.notes: dict[str, None] = {}
         self.strings = string_categories(plan.calls)

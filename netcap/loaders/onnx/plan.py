@@ -32,7 +32,7 @@ class Wiring:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoweringPlan:
     """The part of a wiring that is measured."""
 
     wiring: Wiring
@@ -71,7 +71,7 @@ def find_wiring(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) ->
     return Wiring(reaching(calls, outputs), computed, inputs, outputs, passed_inputs, notes)
 
 
-def make_plan(wiring: Wiring) -> Plan:
+def make_plan(wiring: Wiring) -> LoweringPlan:
     cut = find_heads(wiring.calls, wiring.outputs)
     live = reaching(wiring.calls, cut.outputs)
     valued = {name for call in feeding(live, cut.outputs) for name in call.sources} | set(cut.outputs)
@@ -79,7 +79,7 @@ def make_plan(wiring: Wiring) -> Plan:
         raise unsupported_operators(faults, feeding(wiring.calls, wiring.outputs))
     read = {name for call in live for name in call.reads} | valued
     categorical = only_looked_up(live, valued, cut.outputs)
-    return Plan(wiring, cut, live, valued, categorical, [name for name in wiring.inputs if name in read])
+    return LoweringPlan(wiring, cut, live, valued, categorical, [name for name in wiring.inputs if name in read])
 
 
 def _faults(call: Call, computed: Collection[str], valued: Collection[str]) -> Iterator[str]:

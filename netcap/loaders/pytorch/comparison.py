@@ -35,7 +35,7 @@ def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto
     try:
         for scale in _SCALES:
             drawn = [_seeded_inputs(graph, zeros, generator, scale) for _ in range(calls)]
-            _Comparison(proto, graph, drawn, tolerance_of(module)).require_agreement(module, zeros)
+            _ExportComparison(proto, graph, drawn, tolerance_of(module)).require_agreement(module, zeros)
     except ModuleFailure as failure:
         reason = f"it fails on random inputs: {first_line(failure.__cause__ or failure)}"
     except NotComparable as error:
@@ -45,7 +45,7 @@ def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto
     return [f"The module was not compared with its export, because {reason}."]
 
 
-class _Comparison:
+class _ExportComparison:
     """Holds a module against its export on the inputs of one or two calls."""
 
     def __init__(self, proto: ModelProto, graph: Graph, drawn: Sequence[Mapping[str, Array]], tolerance: float) -> None:

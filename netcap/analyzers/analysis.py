@@ -19,7 +19,6 @@ from netcap.analyzers.survey import LayerSurvey
 from netcap.errors import Undefined
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Model
-from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of
 from netcap.options import NO_GRAPH, Options
 from netcap.quantity import Quantity
@@ -171,8 +170,7 @@ def _box_warning(subject: Subject) -> str | None:
     """Where the model itself shows that its inputs do not lie in the box."""
     options = subject.options
     if options.input_bound or options.input_norm:
-        encoded = any(node.role is Role.INPUT and node.inputs for node in subject.model.graph.nodes)
-        if encoded and (options.box < 1 or options.input_norm):
+        if subject.model.graph.encodings and (options.box < 1 or options.input_norm):
             return (
                 "The bounds' inputs include the one-hot encodings, with a 1 for each lookup: B and R must cover those."
             )

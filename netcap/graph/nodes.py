@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -107,9 +107,24 @@ class Graph:
         return sum(node.size for node in self.inputs)
 
     @property
+    def presented_outputs(self) -> list[Node]:
+        """The node of each output port."""
+        return [port.node for port in self.output_ports if port.node]
+
+    @property
     def outputs(self) -> list[Node]:
-        """Views of one tensor count once."""
-        return list(dict.fromkeys(port.node.behind_views for port in self.output_ports if port.node))
+        """The tensors behind the output ports. Views of one tensor count once."""
+        return list(dict.fromkeys(node.behind_views for node in self.presented_outputs))
+
+    @property
+    def encodings(self) -> list[Node]:
+        """The one-hot encodings, which are measured as input layers."""
+        return [node for node in self.nodes if node.role is Role.INPUT and node.inputs]
+
+    @property
+    def data_nodes(self) -> list[Node]:
+        """The nodes whose operation acts only on data."""
+        return [node for node in self.nodes if isinstance(node.operation, DataOperation)]
 
     @cached_property
     def consumers(self) -> dict[Node, list[Node]]:
@@ -150,9 +165,9 @@ class Graph:
 
     def without_data_operations(self) -> Graph:
         """The network that is measured: nothing rounds or imputes, and a one-hot encoding is an input."""
-        if not any(isinstance(node.operation, DataOperation) for node in self.nodes):
+        if not self.data_nodes:
             return self
-        encodings = [Port(node.name, node) for node in self.nodes if node.role is Role.INPUT and node.inputs]
+        encodings = [Port(node.name, node) for node in self.encodings]
         graph = replace(self, input_ports=(*self.input_ports, *encodings))
         return graph.rewritten(
             lambda node, inputs: node.reading(() if node.role is Role.INPUT else inputs, node.measured_operation)
@@ -169,10 +184,7 @@ class Graph:
 
     def pruned(self) -> Graph:
         """Without the nodes that reach no output."""
-        live = {port.node for port in self.output_ports}
-        for node in reversed(self.nodes):
-            if node in live:
-                live.update(node.inputs)
+        live = upstream(self.nodes, self.presented_outputs)
         nodes = tuple(node for node in self.nodes if node in live)
         return self._with_nodes(nodes, {node: node for node in nodes})
 
@@ -217,6 +229,24 @@ class Model:
     @property
     def all_notes(self) -> tuple[str, ...]:
         return (self.assumption, *self.notes) if self.assumption else self.notes
+
+
+def upstream(nodes: Sequence[Node], ends: Iterable[Node]) -> set[Node]:
+    """The ends, and all that they read through these nodes."""
+    found = set(ends)
+    for node in reversed(nodes):
+        if node in found:
+            found.update(node.inputs)
+    return found
+
+
+def downstream(nodes: Sequence[Node], start: Node) -> set[Node]:
+    """The start, and those of the nodes that depend on it."""
+    found = {start}
+    for node in nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
 
 
 def _enter(node: Node, nodes: dict[Node, None]) -> None:

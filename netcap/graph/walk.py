@@ -80,7 +80,7 @@ def run(graph: Graph, inputs: Sequence[Array], visit: Visit | None = None) -> li
     """The network's outputs in float64. Every array has one more axis than its node, for the examples."""
     given = {node: [as_runs(x, node)] for node, x in zip(graph.inputs, inputs, strict=True)}
     examples = len(given[graph.inputs[0]][0].values)
-    outputs = [port.node for port in graph.output_ports if port.node]
+    outputs = graph.presented_outputs
     results = walk(graph.nodes, [Values()], outputs, given, visit)
     return [examples_of(results[node][0], examples) for node in outputs]
 

@@ -73,7 +73,7 @@ def _padded_pool(pool: MaxPool, padded: Node, kept: Kept) -> MaxPool:
 
 def _activations_before_pools(graph: Graph) -> Graph:
     """Reads an activation that is a max-pool's only consumer as coming before it."""
-    outputs = Counter(port.node for port in graph.output_ports)
+    outputs = Counter(graph.presented_outputs)
     # For a node that only one consumer reads: the first max-pool that an activation there could move before.
     first_pool: dict[Node, Node] = {}
     hoisted: dict[Node, list[Node]] = defaultdict(list)

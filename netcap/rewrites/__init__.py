@@ -11,7 +11,6 @@ from onnx import ModelProto
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Graph, Model
-from netcap.graph.on_data import DataOperation
 from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
@@ -117,7 +116,8 @@ def _require_same_on_data(graph: Graph) -> None:
         raise NetcapError(
             "the model is quantized, and a rewrite would not round as it does", "Rewrite the float model instead."
         )
-    if node := next((node for node in graph.nodes if isinstance(node.operation, DataOperation)), None):
+    if graph.data_nodes:
+        node = graph.data_nodes[0]
         raise NetcapError(
             f"the model looks up categories or fills in missing values at {node.name!r}, which a rewrite would not do",
             "Export the network without that step, so that it takes the encoded values.",

@@ -71,7 +71,7 @@ def _output_ids(layering: Layering, first_id: dict[Node, int]) -> Iterator[Array
         node: [Runs.of(first + 1.0 + np.arange(node.size).reshape(1, *node.shape), node.shape)]
         for node, first in first_id.items()
     }
-    outputs = [port.node for port in layering.graph.output_ports if port.node]
+    outputs = layering.graph.presented_outputs
     moves = [move for node in outputs if node not in numbered for move in layering.segment(node)[1]]
     results = walk(moves, [Linear()], outputs, numbered)
     for node in outputs:

@@ -12,7 +12,6 @@ from netcap.analyzers.certificates.problem import Problem
 from netcap.data.archive import label_of
 from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError
-from netcap.graph.on_data import DataOperation
 from netcap.report import Certificate
 
 # Past these scales the complexity term exceeds 1, or the confidence term only grows, for any sample that fits a file.
@@ -25,7 +24,7 @@ def objection(problem: Problem) -> NetcapError | None:
     if rounding := problem.objection_to_rounding():
         return rounding
     graph, options = problem.on_data.model.graph, problem.on_data.options
-    if any(isinstance(node.operation, DataOperation) for node in graph.nodes):
+    if graph.data_nodes:
         return NetcapError("the path norm does not cover values that the model fills in or looks up", _USE_CELL)
     if reason := why_not("path_norm", problem.bounded.survey):
         return NetcapError(f"the bound path_norm does not apply: {reason}", _USE_CELL)

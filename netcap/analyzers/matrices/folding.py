@@ -63,7 +63,7 @@ class FoldedMatrix(ScaledMatrix):
 def matrices_of(graph: Graph) -> list[FoldedMatrix]:
     """From the inputs up. The order of the nodes decides only between parallel ones that are alike."""
     consumers = graph.consumers
-    outputs = {port.node for port in graph.output_ports}
+    outputs = set(graph.presented_outputs)
     only_consumer = {node: own[0] for node, own in consumers.items() if len(own) == 1 and node not in outputs}
     before = _most_matrices(graph.nodes, {node: node.inputs for node in graph.nodes})
     after = _most_matrices(graph.nodes[::-1], consumers)

@@ -41,10 +41,8 @@ def slopes_everywhere(subject: Subject) -> dict[str, ProvedSlope]:
 
 
 def only_input(graph: Graph, purpose: str) -> Port:
-    from netcap.graph.primitives import Role
-
     remedy = "`netcap analyze --measure lipschitz_2` gives the upper bound for all inputs."
-    if any(node.role is Role.INPUT and node.inputs for node in graph.nodes):
+    if graph.encodings:
         raise NetcapError("the model looks its input up in a table, so it has no slope to search for", remedy)
     ports = [port for port in graph.input_ports if port.node]
     if len(ports) > 1:
@@ -87,7 +85,7 @@ def slopes_on_box(subject: Subject) -> BoxBound:
 @measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
 def lipschitz_2(subject: Subject) -> float:
     bound, graph = subject.shared(proved_slope), subject.layering.graph
-    if len(graph.inputs) > 1 or sum(port.node.size for port in graph.output_ports if port.node) > 1:
+    if len(graph.inputs) > 1 or sum(node.size for node in graph.presented_outputs) > 1:
         subject.note("lipschitz_2 takes all inputs as one vector, and all outputs as another.")
     return bound.ln
 

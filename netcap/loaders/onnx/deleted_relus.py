@@ -126,7 +126,7 @@ def _signed_inputs(graph: Graph) -> set[Node]:
 
 def _read_only_by_rectifiers(graph: Graph) -> set[Node]:
     """The tensors that nothing but a Relu or a Clip reads, directly or through views."""
-    outputs = {port.node for port in graph.output_ports}
+    outputs = set(graph.presented_outputs)
     rectified: set[Node] = set()
 
     def rectifies(reader: Node) -> bool:

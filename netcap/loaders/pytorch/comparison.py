@@ -12,7 +12,7 @@ from onnx import ModelProto
 from netcap.data.agreement import rounding_tolerance
 from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.columns import OneHot
-from netcap.graph.nodes import Graph, Port
+from netcap.graph.nodes import Graph, Node, downstream
 from netcap.loaders.pytorch.export_outputs import NotComparable, comparable_outputs, export_outputs
 from netcap.loaders.pytorch.inputs import first_line
 from netcap.loaders.pytorch.running import ModuleFailure, as_tensor, call, largest_finite, largest_gap, tolerance_of
@@ -136,9 +136,9 @@ def _seeded_inputs(
     for name, like in zeros.items():
         port = next((port for port in graph.input_ports if port.name == name and port.node), None)
         shape = (2, *like.shape[1:]) if port and port.batch else tuple(like.shape)
-        if port is None:
+        if port is None or port.node is None:
             values = np.zeros(shape)
-        elif categories := _fewest_categories(graph, port):
+        elif categories := _fewest_categories(graph, port.node):
             values = generator.integers(categories, size=shape)
         else:
             values = generator.normal(0, scale, shape)
@@ -148,11 +148,7 @@ def _seeded_inputs(
     return inputs
 
 
-def _fewest_categories(graph: Graph, port: Port) -> int:
+def _fewest_categories(graph: Graph, source: Node) -> int:
     """The size of the smallest table that an input is looked up in, or 0."""
-    reached = {port.node}
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.add(node)
-    lookups = [node.operation for node in reached if node and isinstance(node.operation, OneHot)]
+    lookups = [node.operation for node in downstream(graph.nodes, source) if isinstance(node.operation, OneHot)]
     return min((len(lookup.categories) for lookup in lookups), default=0)

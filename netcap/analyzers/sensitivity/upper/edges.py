@@ -14,7 +14,7 @@ from netcap.engine.logs import log_abs
 from netcap.engine.masses import LogMasses, OutOfRange, PlainMasses
 from netcap.engine.products import PowerProduct, Product
 from netcap.engine.runs import Runs
-from netcap.graph.nodes import Node
+from netcap.graph.nodes import Node, downstream, upstream
 from netcap.graph.walk import walk, walk_backward
 from netcap.weights.tensors import Array, Tensor
 
@@ -34,15 +34,8 @@ class Edges:
     @classmethod
     def between(cls, source: Node, end: Node, nodes: Sequence[Node]) -> Edges:
         """Only those of the nodes that lie on a way from the source to the end."""
-        reached = {source}
-        for node in nodes:
-            if not reached.isdisjoint(node.inputs):
-                reached.add(node)
-        needed = {end}
-        for node in reversed(nodes):
-            if node in needed:
-                needed.update(node.inputs)
-        return cls(source, [node for node in nodes if node in reached and node in needed and node is not source])
+        on_the_way = downstream(nodes, source) & upstream(nodes, [end])
+        return cls(source, [node for node in nodes if node in on_the_way and node is not source])
 
     @property
     def end(self) -> Node:

@@ -80,9 +80,6 @@ class Subject:
             self._shared[work] = work(self)
         return cast(Result, self._shared[work])
 
-    def measure(self, entry: Callable[[Subject], float]) -> float:
-        return entry(self)
-
     @property
     def model(self) -> Model:
         assert self.model_if_any

@@ -32,6 +32,14 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple(sizes.pop() if sizes else 1 for sizes in axes)
 
 
+def moved_order(rank: int, source: int, destination: int) -> list[int]:
+    """The order of the axes after one has moved. A vector stays as it is."""
+    order = list(range(rank))
+    if rank > 1:
+        order.insert(destination % rank, order.pop(source))
+    return order
+
+
 class Builder:
     def __init__(self, examples: int = 1) -> None:
         self.nodes: list[Node] = []
@@ -77,9 +85,7 @@ class Builder:
         return self.add(primitives.Transpose(tuple(order)), Role.VIEW, [x], tuple(x.shape[axis] for axis in order))
 
     def move_axis(self, x: Node, source: int, destination: int) -> Node:
-        order = list(range(len(x.shape)))
-        order.insert(destination % len(x.shape), order.pop(source))
-        return self.transpose(x, order)
+        return self.transpose(x, moved_order(len(x.shape), source, destination))
 
     def moved(self, x: Node) -> Node:
         """A tensor of its own with the same entries: unlike a view, it can be a layer when x is none."""
@@ -172,6 +178,12 @@ class Builder:
         if parameters and not np.isfinite(function(np.zeros(()))).all():
             raise NetcapError("the activation clips every value to infinity", "Correct its bounds, and save again.")
         return self.add(primitives.Activation(function), Role.ACTIVATION, [x], x.shape)
+
+    def sharpened(self, x: Node, function: ActivationFunction, factor: float) -> Node:
+        """function(factor · x) / factor. The factor folds into the weights on either side."""
+        if factor == 1:
+            return self.activation(x, function)
+        return self.affine(self.activation(self.affine(x, np.array(factor)), function), 1 / np.array(factor))
 
     def stencil(self, x: Node, axes: Mapping[int, Taps]) -> Node:
         return self.add(primitives.Stencil(axes), Role.MIX, [x], _resized(x.shape, axes))

@@ -19,7 +19,7 @@ from netcap.relaxation.entrywise import ActivationRelaxation
 from netcap.relaxation.intervals import Ends, Intervals
 from netcap.relaxation.lines import enclosing_lines
 from netcap.relaxation.lowering import entries_read, interval_step
-from netcap.relaxation.network import Tensors, hand_back, parameters_at, stacked_inputs
+from netcap.relaxation.network import FEWEST_TERMS, Tensors, hand_back, parameters_at, stacked_inputs
 from netcap.relaxation.parameters import as_matrix, parameters_of
 from netcap.relaxation.steps import LinearStep
 from netcap.weights.tensors import Array
@@ -29,8 +29,6 @@ ByUnit = Mapping[Node, Ends]
 
 # No size counts as smaller than the first, and one above the second is unbounded. So underflow loses nothing.
 TINY, HUGE = 1e-150, 1e100
-# The error of an activation, or of a short formula, is at most that of a sum of this many terms.
-_FEWEST_TERMS = 64
 # In multiplications of a matrix product: handling an entry of a tensor, and calling a step at all.
 _COST_OF_AN_ENTRY, COST_OF_A_CALL = 25, 300_000
 _ENTRIES_AT_ONCE = 2**19
@@ -67,7 +65,7 @@ class BoxNetwork:
         self._parameters = {node: parameters_at(cell, node) for node in self.steps}
         self._costs = {node: cost_of(node) for node in self.steps}
         self._columns = max(_ENTRIES_AT_ONCE // max(node.size + entries_read(node) for node in graph.nodes), 16)
-        terms = self.input.size + sum(_FEWEST_TERMS + step.terms + node.size for node, step in self.steps.items())
+        terms = self.input.size + sum(FEWEST_TERMS + step.terms + node.size for node, step in self.steps.items())
         # Relative to the sizes of the numbers that go into it, no result has a larger error.
         self.rounding = 2 * terms * 2.0**-52
         # The operations so far, which stand in for the time.

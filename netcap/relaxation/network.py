@@ -21,7 +21,7 @@ Tensors = dict[Node, Intervals]
 
 _ROUNDING = 2.0**-52
 # The error of an activation, or of a short formula, is at most that of a sum of this many terms.
-_FEWEST_TERMS = 64
+FEWEST_TERMS = 64
 # Added to each radius and to each weight on the way back, it covers numbers that are too small for float64.
 _UNDERFLOW = 2.0**-500
 # No step turns smaller numbers than this into NaN.
@@ -36,7 +36,7 @@ class IntervalNetwork:
         self.steps = {node: interval_step(node) for node in self.nodes if not isinstance(node.operation, Input)}
         self._imputes = any(isinstance(node.operation, Imputer) for node in self.nodes)
         # A sum of n terms errs by at most n roundings of their sizes, and those are at most a radius over WIDENING.
-        terms = _FEWEST_TERMS + max((step.terms for step in self.steps.values()), default=0)
+        terms = FEWEST_TERMS + max((step.terms for step in self.steps.values()), default=0)
         self.rounding = (terms + sum(len(node.inputs) for node in self.nodes)) * _ROUNDING / WIDENING
 
     @np.errstate(all="ignore")

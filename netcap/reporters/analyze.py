@@ -13,12 +13,11 @@ from netcap.quantity import Quantity
 from netcap.report import Report
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
-from netcap.reporters.pages import assumptions, cell, exponents, further_measures, opening
+from netcap.reporters.pages import assumptions, cell, exponents, further_measures, opening, shortened
 from netcap.reporters.records import report_csv, with_logs
 from netcap.reporters.series import DIGITS, SHOWN, Outcomes, series
 from netcap.reporters.tensors import tensor_table
 
-_MOST_ROWS = 80
 # Beyond this many examples, a bound is of no practical use.
 _LN_HUGE_SAMPLE = math.log(1e9)
 _AGAINST_THE_MARGIN = (
@@ -84,7 +83,7 @@ def _page_without_graph(report: Report) -> Iterator[Block]:
     yield from opening(report)
     yield from (Paragraph(f"Warning: {text}", "warning") for text in report.warnings)
     yield from _further_measures(report)
-    yield from _shortened(tensor_table(report.tensors or ()), "tensors")
+    yield from shortened(tensor_table(report.tensors or ()), "tensors", "json")
     yield Bullets("Assumptions", [note for note in report.notes if note not in report.warnings])
 
 
@@ -157,13 +156,4 @@ def _layers(report: Report) -> Iterator[Block]:
         for layer in report.layers
     ]
     columns = [Column("layer"), Column("kind"), *(Column(t, True) for t in ("level", "units", "norm", "with bias"))]
-    return _shortened(Table(columns, rows), "layers")
-
-
-def _shortened(table: Table, things: str) -> Iterator[Block]:
-    rows = list(table.rows)
-    if len(rows) <= _MOST_ROWS:
-        yield table
-        return
-    yield Table(table.columns, [*rows[:20], ["..."] + [""] * (len(table.columns) - 1), *rows[-20:]])
-    yield Paragraph(f"{len(rows) - 40:,} {things} are left out here; --format json lists all.")
+    return shortened(Table(columns, rows), "layers", "json")

@@ -9,10 +9,9 @@ from netcap.analyzers.sensitivity.shares import Explanation, InputShare, LayerSh
 from netcap.report import number_json
 from netcap.reporters.document import Block, Column, Paragraph, Table
 from netcap.reporters.formats import View
-from netcap.reporters.pages import assumptions, cell, counted, opening
+from netcap.reporters.pages import assumptions, cell, counted, opening, shortened
 from netcap.reporters.records import csv_lines
 
-_MOST_LAYERS = 80
 # A layer stands out if its effective units are below this part of its units.
 _FEW = 0.25
 
@@ -65,11 +64,7 @@ def _layers(explanation: Explanation) -> Iterator[Block]:
         for layer in explanation.shares
     ]
     columns = [Column("layer"), *(Column(title, True) for title in titles)]
-    if len(rows) <= _MOST_LAYERS:
-        yield Table(columns, rows)
-        return
-    yield Table(columns, [*rows[:20], ["..."] + [""] * len(titles), *rows[-20:]])
-    yield Paragraph(f"{len(rows) - 40:,} layers are left out here; --format csv lists all.")
+    return shortened(Table(columns, rows), "layers", "csv")
 
 
 def _findings(explanation: Explanation) -> Iterator[str]:

@@ -8,7 +8,9 @@ from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import Report
-from netcap.reporters.document import Block, Bullets, Heading, Paragraph
+from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table
+
+_MOST_ROWS = 80
 
 
 def cell(quantity: Quantity | None, digits: int = 6) -> str:
@@ -51,3 +53,13 @@ def opening(report: Report, with_exponents: bool = True) -> Iterator[Block]:
 
 def assumptions(report: Report) -> Block:
     return Bullets("Assumptions", [note for note in report.notes if note != report.assumption])
+
+
+def shortened(table: Table, things: str, full_format: str) -> Iterator[Block]:
+    """A long table without its middle."""
+    rows = list(table.rows)
+    if len(rows) <= _MOST_ROWS:
+        yield table
+        return
+    yield Table(table.columns, [*rows[:20], ["..."] + [""] * (len(table.columns) - 1), *rows[-20:]])
+    yield Paragraph(f"{len(rows) - 40:,} {things} are left out here; --format {full_format} lists all.")

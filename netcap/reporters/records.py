@@ -26,13 +26,9 @@ class Result(Protocol):
     def to_dict(self) -> Json: ...
 
 
-def json_line(content: Json) -> str:
-    return json.dumps(content, allow_nan=False)
-
-
 def json_lines(results: Iterable[Result | NetcapError]) -> Iterator[str]:
     for result in results:
-        yield json_line(error_json(result) if isinstance(result, NetcapError) else result.to_dict())
+        yield json.dumps(error_json(result) if isinstance(result, NetcapError) else result.to_dict(), allow_nan=False)
 
 
 def csv_lines(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -38,11 +38,7 @@ class LayerShares:
     effective_units: float
     idle_units: int
     _of_units: Runs = field(repr=False, compare=False)
-    _only_computes_gates: bool = field(repr=False, compare=False)
-
-    @property
-    def only_computes_gates(self) -> bool:
-        return self._only_computes_gates
+    only_computes_gates: bool = field(repr=False, compare=False)
 
     @property
     def of_units(self) -> Array:
@@ -50,7 +46,7 @@ class LayerShares:
         return np.asarray(self._of_units.full()[0])
 
     def to_dict(self) -> Json:
-        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
 
 
 @dataclass(frozen=True)
@@ -210,7 +206,7 @@ def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs, id
         effective_units=_rounded(total**2 / squares) if total else 0.0,
         idle_units=round(idle.total()) if idle else 0,
         _of_units=log_shares.with_values(shares),
-        _only_computes_gates=idle is None,
+        only_computes_gates=idle is None,
     )
 
 

@@ -141,7 +141,7 @@ def _notes(graph: Graph, region: Region, has_box: bool, examples: Array | None) 
 def _cautions(
     model: Model, port: Port, slopes: Mapping[str, Bracket], witnesses: Mapping[str, Witness], whole: bool
 ) -> Iterator[str]:
-    if any(note.startswith("The final ") and " was cut off" in note for note in model.notes):
+    if model.cut_off:
         yield "These slopes are not for the file's own output, but for the scores before the head that was cut off."
     if model.graph.rounds:
         yield "These slopes are for the network without rounding. The file itself jumps, so no slope bounds it."

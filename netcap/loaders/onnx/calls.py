@@ -12,7 +12,6 @@ from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 from netcap.errors import NetcapError
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.file import EXPORT_AGAIN
-from netcap.loaders.onnx.file import text as text
 from netcap.loaders.onnx.operators.table import OPERATORS, Operator, unknown
 
 # The domain of the operators that no file holds, and that netcap writes itself while it simplifies a graph.

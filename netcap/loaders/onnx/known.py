@@ -8,6 +8,7 @@ from dataclasses import replace
 from onnx import TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
 from netcap.errors import NetcapError
+from netcap.graph.builder import moved_order
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call
 from netcap.loaders.onnx.constants import INFERENCE_ERRORS, ConstantFolder, Placeholder
 from netcap.loaders.onnx.file import OnnxFile, element_type, text
@@ -129,11 +130,3 @@ class KnownValues:
             sizes = [axis.dim_value or None for axis in source.tensor_type.shape.dim]
             shape = [sizes[axis] for axis in moved_order(len(sizes), **call.settings)]
         self._types[call.outputs[0]] = helper.make_tensor_type_proto(source.tensor_type.elem_type, shape)
-
-
-def moved_order(rank: int, source: int, destination: int) -> list[int]:
-    """The order of the axes after one has moved. A vector stays as it is."""
-    order = list(range(rank))
-    if rank > 1:
-        order.insert(destination % rank, order.pop(source))
-    return order

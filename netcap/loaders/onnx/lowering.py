@@ -13,9 +13,9 @@ from netcap.graph.builder import Builder, broadcast_shape
 from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Graph, Node, Port
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.calls import Call, text
+from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.constants import ConstantFolder, Placeholder
-from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float
+from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile, element_type, is_float, text
 from netcap.loaders.onnx.operators.table import OperatorContext
 from netcap.loaders.onnx.plan import LoweringPlan, string_categories
 from netcap.loaders.unreadable import Unreadable

@@ -79,12 +79,7 @@ def gelu(context: StepContext, x: Node, *, approximate: Any = "none") -> Node:
 
 
 def softplus(context: StepContext, x: Node, *, beta: Any = 1.0) -> Node:
-    """softplus(beta · x) / beta, where beta folds into the weights on either side, as in an export."""
-    builder = context.builder
-    if real("beta", beta) == 1:
-        return builder.activation(x, activations.Softplus())
-    units = builder.activation(builder.affine(x, np.array(float(beta))), activations.Softplus())
-    return builder.affine(units, 1 / np.array(float(beta)))
+    return context.builder.sharpened(x, activations.Softplus(), real("beta", beta))
 
 
 ACTIVATION_STEPS: dict[str, Callable[..., Node]] = {

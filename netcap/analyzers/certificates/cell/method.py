@@ -18,7 +18,7 @@ from netcap.graph.walk import part_of
 from netcap.relaxation.lowering import entries_per_example
 from netcap.relaxation.parameters import parameters_of
 from netcap.report import Certificate
-from netcap.weights.tensors import BLOCK_ENTRIES, Array, Tensor
+from netcap.weights.tensors import Array, Tensor
 
 # Beyond these, intervals would need too much memory, or their steps would leave the range of float64.
 _MOST_PARAMETERS = 2**22
@@ -92,8 +92,8 @@ def code_length(fixed_bits: float, grids: Grids) -> int:
 
 def _sizes(tensor: Tensor) -> Iterator[Array]:
     """The absolute values, a block at a time."""
-    for first in range(0, tensor.size, BLOCK_ENTRIES):
-        sizes = np.abs(tensor.read(first, min(first + BLOCK_ENTRIES, tensor.size)).astype(np.float64))
+    for block in tensor.blocks():
+        sizes = np.abs(block.astype(np.float64))
         if not np.isfinite(sizes).all():
             raise tensor.not_finite()
         yield sizes

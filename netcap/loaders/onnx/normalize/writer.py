@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from netcap.graph.builder import moved_order
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import MOVE_AXIS, OWN_DOMAIN, Call, constant_call
 from netcap.loaders.onnx.file import OnnxFile
-from netcap.loaders.onnx.known import KnownValues, moved_order
+from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.operators.table import OperatorContext, operator
 from netcap.weights.tensors import ArrayTensor, Tensor
 
@@ -98,4 +99,4 @@ def unsupported(call: Call, why: object) -> Call:
 
 @operator(f"{OWN_DOMAIN}.{MOVE_AXIS}", Trait.VIEW | Trait.COMMUTES | Trait.ANY_TYPE)
 def move_axis(context: OperatorContext, x: Node, *, source: int, destination: int) -> Node:
-    return context.builder.transpose(x, moved_order(len(x.shape), source, destination))
+    return context.builder.move_axis(x, source, destination)

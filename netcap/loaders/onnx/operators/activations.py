@@ -142,11 +142,7 @@ def gelu(context: OperatorContext, x: Node, *, approximate: str = "none") -> Nod
 @operator("Swish", Trait.KEEPS_SHAPE)
 def swish(context: OperatorContext, x: Node, *, alpha: float = 1.0) -> Node:
     """x · sigmoid(alpha · x), which is silu(alpha · x) / alpha."""
-    builder = context.builder
-    if alpha == 1:
-        return builder.activation(x, activations.Silu())
-    units = builder.activation(builder.affine(x, np.array(alpha)), activations.Silu())
-    return builder.affine(units, 1 / np.array(alpha))
+    return context.builder.sharpened(x, activations.Silu(), alpha)
 
 
 @operator(

@@ -1,13 +1,20 @@
 """What each activation states about itself, against a fine grid."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from netcap.analyzers.analysis import analyze_model
 from netcap.engine.special import normal_cdf
 from netcap.graph import activations
-from tests.support.activations import FUNCTIONS
+from netcap.graph.linearization import Linearization
+from netcap.graph.primitives import Activation
+from netcap.loaders import load
+from netcap.options import Options
+from tests.support.activations import FUNCTIONS, Softsign
+from tests.support.nets import chain
 
 GRID = np.linspace(-12, 12, 240_001)
 
@@ -74,3 +81,17 @@ def test_an_activation_without_a_rule_cannot_be_made():
 
     with pytest.raises(TypeError, match="curvature, derivative, inflections, kinks, slopes, turning_points"):
         Square()
+
+
+def test_an_activation_is_one_class():
+    """2 · softsign(3x) gets its measures, bounds, gradient and slopes on a box, though netcap has no such function."""
+    model = load(chain([[3.0]], [[2.0]]), Options())
+    units = {node: Activation(Softsign()) for node in model.graph.nodes if isinstance(node.operation, Activation)}
+    model = replace(model, graph=model.graph.with_operations(units))
+    report = analyze_model("softsign", model, Options.parse(box="1:2"))
+    assert report.layers[0].kind == "softsign"
+    assert report.measures["phi"] == report.measures["lipschitz"] == 6
+    assert [name for name, bound in report.bounds.items() if bound.applies] == ["row_sums"]
+    at_1 = Linearization(model.graph, [np.ones((1, 1, 1))])
+    assert (at_1.outputs[0].item(), at_1.pull([np.ones((1, 1, 1))])[0].item()) == (1.5, 6 / 16)
+    assert 6 / 16 <= report.measures["lipschitz_2_on_box"] < 1.05 * 6 / 16

@@ -14,7 +14,7 @@ from netcap.engine.arithmetic import Linear
 from netcap.engine.runs import Runs, aligned
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Node
-from netcap.graph.primitives import Affine, Constant, Stencil, Sum, Take
+from netcap.graph.primitives import Activation, Affine, Concat, Constant, Reshape, Stencil, Sum, Take, Transpose
 from netcap.graph.windows import PADDING, Taps
 from netcap.layering.layers import Layering
 from netcap.weights.tensors import BLOCK_ENTRIES, Array
@@ -88,7 +88,7 @@ def why_parallel(source: Node, nodes: Sequence[Node]) -> str | None:
     The nodes lead from the source to the layer, which is the last. A path through them crosses at most one mix, and
     before that it only moves and scales.
     """
-    if not any(map(_may_copy, nodes)):
+    if not [node for node in nodes if _may_copy(node)]:
         return None
     branches = {source: [_Branch(None, _numbered(source.shape))]}
     for node in nodes:
@@ -99,9 +99,14 @@ def why_parallel(source: Node, nodes: Sequence[Node]) -> str | None:
 
 
 def _may_copy(node: Node) -> bool:
-    if isinstance(node.operation, Take):
-        return bool(np.bincount(node.operation.positions).max() > 1)
-    return sum(not isinstance(source.operation, Constant) for source in node.inputs) > 1
+    match node.operation:
+        case Take(_, positions):
+            return bool(np.bincount(positions).max() > 1)
+        case Sum() | Concat():
+            return sum(not isinstance(source.operation, Constant) for source in node.inputs) > 1
+        case Constant() | Reshape() | Transpose() | Affine() | Activation() | Stencil() | Convolution():
+            return False
+    raise TypeError(f"{type(node.operation).__name__} has no rule for chains")
 
 
 def _numbered(shape: tuple[int, ...]) -> Runs:

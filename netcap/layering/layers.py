@@ -14,6 +14,9 @@ from netcap.graph.primitives import Activation, Role, Take
 from netcap.layering.pools import with_plain_pools
 
 _LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL, Role.GATE)
+# An activation names its own kind.
+_KINDS = {Role.INPUT: "input", Role.MAX_POOL: "max_pool", Role.GATE: "gate"}
+_KINDS |= dict.fromkeys((Role.VIEW, Role.MOVE, Role.SCALE, Role.SUM, Role.MIX), "linear")
 
 
 class _State(IntEnum):
@@ -38,7 +41,9 @@ class Layer:
     def kind(self) -> str:
         if self.function:
             return self.function.kind
-        return {Role.INPUT: "input", Role.MAX_POOL: "max_pool", Role.GATE: "gate"}.get(self.node.role, "linear")
+        if self.node.role not in _KINDS:
+            raise TypeError(f"{type(self.node.operation).__name__} is no known kind of unit")
+        return _KINDS[self.node.role]
 
 
 @dataclass(frozen=True)

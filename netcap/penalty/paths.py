@@ -96,6 +96,8 @@ class _PrimitiveRules:
                 ends = step(torch.mul, ends, self.parameters.scale(factor, affine.scale))
             if affine.shift is not None:
                 ends = step(torch.add, ends, self.parameters.shift(factor, affine.shift))
+        elif not isinstance(factor.operation, primitives.Rearrangement | primitives.Stencil | primitives.Maximum):
+            raise TypeError(f"the penalty has no rule for {factor} before a gate")
         return ends
 
     def _uniform(self, value: float, node: Node) -> TorchStep:

@@ -15,10 +15,10 @@ from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
 from netcap.analyzers.sensitivity.upper.edges import WIDEST, Edges, Unrolled, unrolled
 from netcap.analyzers.sensitivity.upper.matrices import EPSILON
 from netcap.analyzers.sensitivity.upper.multipliers import chain_norm
-from netcap.analyzers.sensitivity.upper.operators import Contribution, contributions, norm_of_sum
+from netcap.analyzers.sensitivity.upper.operators import Contribution, contributions, norm_of_sum, require_rules
 from netcap.engine.logs import log_abs, log_sum
 from netcap.graph.nodes import Node
-from netcap.graph.primitives import Activation, Maximum, MaxPool, Role
+from netcap.graph.primitives import Activation, Constant, Input, Maximum, MaxPool, Role
 from netcap.graph.walk import Progress, part_of
 from netcap.layering.layers import Layering
 from netcap.quantity import ln
@@ -58,6 +58,8 @@ class UpperBound:
 @np.errstate(all="ignore")
 def upper_bound(layering: Layering, progress: Progress, slopes: Mapping[Node, Ends] | None = None) -> UpperBound:
     """The bound for all inputs or, with `slopes`, for a box on which those layers' units have no other slopes."""
+    # A small matrix is found by probing, which would take any other primitive for a linear one.
+    require_rules(layering.graph.nodes, Input, Constant, MaxPool, Maximum)
     nodes = [layer.node for layer in layering.computed]
     (top,) = with_one_output(layering.graph).outputs
     if top not in layering.layers:

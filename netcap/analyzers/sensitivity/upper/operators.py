@@ -51,10 +51,15 @@ def norm_of_sum(terms: Sequence[Contribution]) -> float:
     return float(log_sum(np.array([term.norm + totals[term.reaches].max() for term in terms]))) / 2
 
 
+def require_rules(nodes: Sequence[Node], *further: type) -> None:
+    """Each node must be one of the mixes or steps, or of the further primitives."""
+    if unknown := [node for node in nodes if type(node.operation) not in (*_MIXES, *_STEPS, *further)]:
+        raise TypeError(f"{type(unknown[0].operation).__name__} has no rule for its operator norm")
+
+
 def contributions(edges: Edges, log_gains: Array, progress: Progress) -> Iterator[Contribution]:
     """For a change of norm 1 in the source: a term for each mix, and one for the paths that cross none."""
-    if unknown := [node for node in edges.nodes if type(node.operation) not in (*_MIXES, *_STEPS)]:
-        raise TypeError(f"{type(unknown[0].operation).__name__} has no rule for its operator norm")
+    require_rules(edges.nodes)
     mixes = [node for node in edges.nodes if isinstance(node.operation, _MIXES)]
     steps = [node for node in edges.nodes if not isinstance(node.operation, _MIXES)]
     for position, start in enumerate((edges.source, *mixes)):

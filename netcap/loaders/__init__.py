@@ -50,6 +50,8 @@ def located(source: Any) -> Any:
     """The file or object to read."""
     if isinstance(source, str | os.PathLike):
         return locate(Path(source))
+    if pytorch.is_exported_program(source):
+        raise NetcapError("this is an exported program, not a module", "Call .module() on it, and give the result.")
     return source.model_proto if pytorch.is_export(source) else source
 
 

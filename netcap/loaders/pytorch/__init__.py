@@ -13,3 +13,8 @@ def is_module(source: object) -> bool:
 def is_export(source: object) -> bool:
     """Whether it is what torch.onnx.export returns."""
     return isinstance(source, getattr(sys.modules.get("torch.onnx"), "ONNXProgram", ()))
+
+
+def is_exported_program(source: object) -> bool:
+    """Whether it is what torch.export.export returns."""
+    return isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))

@@ -21,7 +21,7 @@ from netcap.loaders.safetensors.lowering import lower
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.loaders.unreadable import Unreadable
-from netcap.options import Options
+from netcap.options import NO_GRAPH, Options
 
 
 def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model:
@@ -69,7 +69,7 @@ def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Arc
         return families.NAMED[arch](store, checkpoint.read_config())
     if not Path(arch).is_file():
         raise NetcapError(
-            f"--arch {arch} is neither a file nor a known name", suggestion(arch, ["chain", *families.NAMED])
+            f"--arch {arch} is neither a file nor a known name", suggestion(arch, ["chain", NO_GRAPH, *families.NAMED])
         )
     return read_architecture(Path(arch))
 

@@ -278,6 +278,14 @@ def test_the_module_of_an_exported_program():
         exported.eval()
 
 
+@pytest.mark.parametrize("arch", [None, "none"])
+def test_an_exported_program_itself_is_refused_with_the_call_that_gives_its_module(arch):
+    program = torch.export.export(nn.Linear(2, 2), (torch.zeros(1, 2),))
+    with pytest.raises(NetcapError, match=r"Call \.module\(\)"):
+        netcap.analyze(program, arch=arch)
+    assert netcap.analyze(program.module(), arch=arch, input_shape=(1, 2)).matrices == 1
+
+
 @pytest.mark.usefixtures("each_exporter")
 def test_a_failed_export_names_the_operator_and_prints_nothing(capfd):
     class Spectrum(nn.Linear):

@@ -148,6 +148,7 @@ def test_a_mistake_is_reported_with_its_step(tmp_path, number, step, words):
 
 def test_mistakes_outside_the_steps(tmp_path):
     assert "Did you mean 'resnet18'?" in refusal("analyze", CNN, "--arch", "resnet-18")
+    assert "Choose from: chain, none, resnet18" in refusal("analyze", CNN, "--arch", "vgg")
     assert "Did you mean 'input_shape'?" in refusal("analyze", CNN, "--arch", arch_file(tmp_path, *STEPS, inputshape=1))
     assert "needs an input shape" in refusal("analyze", CNN, "--arch", arch_file(tmp_path, *STEPS))
     (tmp_path / "arch.toml").write_text("layers = [\n{ op = relu }]")

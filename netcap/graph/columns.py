@@ -24,7 +24,7 @@ class Imputer(DataOperation):
     def compute(self, values: Array) -> Array:
         return np.where(np.isnan(values), self.values, values)
 
-    def as_read(self) -> Operation:
+    def measured_as(self) -> Operation:
         return Reshape()
 
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
@@ -77,7 +77,7 @@ class OneHot(DataOperation):
         np.put_along_axis(encoded, units[..., None], known[..., None], axis=-1)
         return encoded
 
-    def as_read(self) -> Operation:
+    def measured_as(self) -> Operation:
         return Input()
 
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:

@@ -39,7 +39,7 @@ class Node:
     @property
     def measured_operation(self) -> Operation:
         """What a data operation is read as, or else the operation itself."""
-        return self.operation.as_read() if isinstance(self.operation, DataOperation) else self.operation
+        return self.operation.measured_as() if isinstance(self.operation, DataOperation) else self.operation
 
     def reading(self, inputs: tuple[Node, ...], operation: Operation | None = None) -> Node:
         """A copy with other inputs, and perhaps another operation."""

@@ -24,7 +24,7 @@ class DataOperation(InMemoryOperation):
         """Both arrays are float64, with the examples on one more axis in front. The argument must stay as it is."""
 
     @abstractmethod
-    def as_read(self) -> Operation:
+    def measured_as(self) -> Operation:
         """A Reshape for a view, an Activation, or an Input for an encoding that is an input layer."""
 
     @abstractmethod

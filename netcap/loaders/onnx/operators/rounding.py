@@ -28,7 +28,7 @@ def is_never_negative(low: float, high: float) -> bool:
 class Quantization(DataOperation, WithoutParameters):
     rounds = True
 
-    def as_read(self) -> Operation:
+    def measured_as(self) -> Operation:
         return Reshape()
 
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:

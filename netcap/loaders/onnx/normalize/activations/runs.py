@@ -112,7 +112,7 @@ class RoundedActivation(DataOperation, WithoutParameters):
     def compute(self, values: Array) -> Array:
         return self.formula.with_roundings(values / self.match.before) / self.match.after
 
-    def as_read(self) -> Operation:
+    def measured_as(self) -> Operation:
         return Activation(self.match.function)
 
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:

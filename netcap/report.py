@@ -148,6 +148,8 @@ class Drift:
 
 @dataclass(frozen=True)
 class Bound:
+    """A bound on the Rademacher complexity, or the reason why it does not apply."""
+
     reason: str | None
     coefficient: Quantity | None = None
     rademacher: Quantity | None = None
@@ -207,6 +209,8 @@ class Certificate:
 
 @dataclass(frozen=True)
 class Report:
+    """The measures, layers and bounds of one model, with their assumptions."""
+
     path: str
     format: str
     options: Options
@@ -321,6 +325,8 @@ class Report:
 
 @dataclass(frozen=True)
 class TensorListing:
+    """The result of `tensors`: the norm of each stored tensor."""
+
     path: str
     options: Options
     tensors: tuple[TensorReport, ...]

@@ -1,4 +1,4 @@
-"""What a measure or a bound asks of the one walk over the weights."""
+"""The settings of one sum over paths, which a measure or a bound asks the survey for."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Origin:
-    """Opens what a model offers besides its graph."""
+    """Functions that open a model's runtime and its stored tensors."""
 
     runtime: Callable[[], Runtime | None]
     tensors: Callable[[], StoredTensors]

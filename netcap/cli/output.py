@@ -1,4 +1,4 @@
-"""What a command shows while it runs: its lines, errors and progress bar, and at the end its exit status."""
+"""Prints a command's lines, errors and progress bar, and sets its exit status."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What surrounds every command: the one place where a failure becomes status 2."""
+"""The group of all commands, which turns every failure into a message and status 2."""
 
 from __future__ import annotations
 

@@ -101,5 +101,5 @@ def prepare_gate(
 
 
 def verdicts(gate: Gate, update: bool, jobs: int, progress: Progress | None = None) -> Iterator[Verdict | NetcapError]:
-    """One by one, with an error in the place of a model that cannot be checked."""
+    """Yields the verdicts one by one, with an error in the place of a model that cannot be checked."""
     return gate.verdicts(run_jobs(gate.jobs(), jobs, progress), update, report_of)

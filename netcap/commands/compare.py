@@ -51,7 +51,7 @@ def compare(
 def comparisons(
     models: Sequence[Source], options: Options, jobs: int, progress: Progress | None = None
 ) -> Iterator[Outcome]:
-    """The same one by one, with an error in the place of a model that fails."""
+    """Yields the compared reports one by one, with an error in the place of a model that fails."""
     if len(models) < 2:
         given = f"only {label(models[0])}" if models else "none"
         raise NetcapError(f"compare needs two or more models, not {given}", "Check the pattern, or add one.")

@@ -1,4 +1,4 @@
-"""What a walk does on an edge, and the arithmetics with signed weights. `masses` has those with |w|^p."""
+"""The interface of an arithmetic, and those with signed weights. `masses` has those with |w|^p."""
 
 from __future__ import annotations
 

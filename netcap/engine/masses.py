@@ -26,6 +26,8 @@ class OutOfRange(Exception):
 
 @dataclass(frozen=True)
 class Masses(EdgesOnly):
+    """An arithmetic that sums |w|^p over paths."""
+
     p: float
     pools_take_largest: bool = False
 

@@ -1,4 +1,4 @@
-"""What a tabular model does to its inputs before any weights: it fills in gaps, and encodes categories."""
+"""Imputation and one-hot encoding, which a tabular model applies to its inputs."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ _GATHERED_ENTRIES = 2**21
 
 
 class Role(Enum):
-    """What a node means for the rule that finds the layers."""
+    """The kind of a node, from which the layering finds the layers."""
 
     INPUT = auto()
     VIEW = auto()
@@ -36,6 +36,8 @@ class Role(Enum):
 
 
 class Operation(ABC):
+    """A primitive: how a node is computed from its inputs, in any arithmetic."""
+
     @abstractmethod
     def apply_each(
         self, arithmetics: Sequence[Arithmetic], inputs: Sequence[Sequence[Runs]], shape: Shape
@@ -57,7 +59,7 @@ class Operation(ABC):
 
 
 class InMemoryOperation(Operation):
-    """It reads no stored weights, so arithmetics have nothing to share, and it serves one after the other."""
+    """A primitive without stored weights, which is applied in one arithmetic after the other."""
 
     @abstractmethod
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs: ...
@@ -78,7 +80,7 @@ class WithoutParameters(InMemoryOperation):
 
 
 class Rearrangement(WithoutParameters):
-    """Each entry of its result is an entry of an input."""
+    """A primitive that only copies entries of its inputs."""
 
 
 class EntryByEntry(InMemoryOperation):

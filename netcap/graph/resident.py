@@ -40,7 +40,7 @@ def with_resident_weights(graph: Graph) -> Graph:
 
 @dataclass(frozen=True, eq=False)
 class ResidentConvolution(Convolution):
-    """It keeps the channels last in memory, so that a patch is a few long stretches."""
+    """A convolution with its weights in memory. It keeps the channels last, so that a patch is a few long stretches."""
 
     # The spatial sizes of its input.
     sizes: Shape

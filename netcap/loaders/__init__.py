@@ -42,7 +42,7 @@ def label(source: Source) -> str:
 
 
 def is_one_model(source: object) -> bool:
-    """As opposed to a collection of models. A path, a state dict and an nn.Sequential can all be iterated."""
+    """Tells one model from a collection of them. A path, a state dict and an nn.Sequential can all be iterated."""
     return isinstance(source, str | Mapping) or pytorch.is_module(source) or not isinstance(source, Iterable)
 
 

@@ -1,4 +1,4 @@
-"""What the loaders' shared passes know of a call: its traits, its tensors, and whether it reaches an output."""
+"""The loaders' common interface to a call, and reachability among calls."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Protocol, TypeVar
 
 
 class Trait(Flag):
+    """A fact about an operator, which the passes ask for in place of its name."""
+
     NONE = 0
 
     # Its result stands for its first input. A reshape also keeps the order of the entries.
@@ -89,7 +91,7 @@ def reaching(
     outputs: Sequence[str],
     reads: Callable[[SomeCall], Sequence[str]] = lambda call: call.reads,
 ) -> list[SomeCall]:
-    """Those that reach one of the outputs. Each call must come after the ones that it reads."""
+    """The calls that reach one of the outputs. Each call must come after the ones that it reads."""
     needed, live = set(outputs), []
     for call in reversed(calls):
         if not needed.isdisjoint(call.writes):
@@ -99,5 +101,5 @@ def reaching(
 
 
 def feeding(calls: Sequence[SomeCall], outputs: Sequence[str]) -> list[SomeCall]:
-    """Those through which the inputs' values reach one of the outputs."""
+    """The calls through which the inputs' values reach one of the outputs."""
     return reaching(calls, outputs, lambda call: call.sources)

@@ -122,7 +122,7 @@ def _model_in(folder: Path) -> Path:
 
 
 def check_content(path: Path, subject: str) -> None:
-    """Refuse what commonly sits under the name of a model or of its weights."""
+    """Refuses a file that is missing, or that is no model in spite of its name."""
     if not path.is_file():
         raise NetcapError(f"{subject} is missing, or no regular file", "Copy or download it along with the model.")
     with path.open("rb") as file:
@@ -130,7 +130,7 @@ def check_content(path: Path, subject: str) -> None:
 
 
 def check_start(start: bytes, subject: str, path: Path) -> None:
-    """The same for a file's first bytes."""
+    """Refuses a file whose first bytes show that it is no model, such as a Git LFS pointer or a web page."""
     if not start:
         raise NetcapError(f"{subject} is empty", "Download or save it again.")
     if start.startswith(b"version https://git-lfs"):

@@ -20,6 +20,8 @@ BLOCK_ENTRIES = 2**18
 
 
 class Tensor(ABC):
+    """A handle on a constant array, which need not be in memory."""
+
     name: str
     shape: Shape
     dtype: np.dtype[Any]

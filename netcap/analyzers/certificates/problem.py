@@ -1,4 +1,4 @@
-"""What each method of certifying is given."""
+"""The input of every method of certifying."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from netcap.weights.tensors import Array
 
 @dataclass(frozen=True)
 class Problem:
+    """A classifier, its labelled sample, and the chance that a certificate may fail."""
+
     # The model with its sample, and the model with the bounds for a sample of that size.
     on_data: Subject
     bounded: Subject
@@ -43,7 +45,7 @@ class Problem:
 
     @cached_property
     def margins(self) -> Array:
-        """Those of the network as read, which the proofs are about. None is positive where the model itself errs."""
+        """The margins of the network as read, on which the proofs rest. None is positive where the model errs."""
         margins = self.on_data.own_margins
         if count := np.count_nonzero(self.wrong & (margins > 0)):
             self.on_data.warn(

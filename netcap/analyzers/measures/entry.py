@@ -1,4 +1,4 @@
-"""What a measure is, and the table of all of them."""
+"""The record of a measure, and the table of all of them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ Basis = Literal["layers", "matrices", "outputs"]
 
 @dataclass(frozen=True)
 class Measure:
+    """A capacity measure: its name, its formula, and what it needs."""
+
     key: str
     meaning: str
     compute: Compute

@@ -63,6 +63,8 @@ class InputShare:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The result of `explain`: a report, and each layer's share of φ."""
+
     report: Report
     # One for each layer, the inputs included, by level.
     shares: tuple[LayerShares, ...]

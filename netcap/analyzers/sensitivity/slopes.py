@@ -57,6 +57,8 @@ class Bracket:
 
 @dataclass(frozen=True)
 class SlopeReport:
+    """The result of `lipschitz`: a report, and a bracket for each norm."""
+
     report: Report
     # Under "2" and "inf".
     slopes: Mapping[str, Bracket]

@@ -13,6 +13,8 @@ from netcap.loaders.unreadable import Unreadable
 
 @dataclass(frozen=True)
 class Cut:
+    """The division of a model into the measured part and its heads."""
+
     # The tensors that are outputs once the heads are gone.
     outputs: list[str]
     # The heads and all that follows them, in order.

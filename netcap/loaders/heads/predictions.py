@@ -1,4 +1,4 @@
-"""Whether the scores decide a model's own predictions, and what a tensor after a head can be known to hold."""
+"""Tracks whether the operators after a head keep the predictions that the scores make."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class Summary:
-    """Something of each example that names no class, such as its largest probability."""
+    """A value for each example that names no class, such as its largest probability."""
 
     # It is the sum of scores that are all positive.
     positive: bool = False
@@ -130,7 +130,7 @@ def by_operator_names(cut: Cut) -> Predictions:
 
 
 def threshold_of(outputs: Sequence[Meaning | None]) -> float | None:
-    """What the score 0 has become in the first of these that holds floats."""
+    """The decision threshold of the first of these outputs that holds floats."""
     for meaning in outputs:
         if not isinstance(meaning, Labels):
             return meaning.middle if isinstance(meaning, Scores) and meaning.has_threshold else None

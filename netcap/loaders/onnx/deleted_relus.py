@@ -107,7 +107,7 @@ def _sign(node: Node, sources: Sequence[int]) -> int:
 
 
 def _signed_inputs(graph: Graph) -> set[Node]:
-    """Those that are first rounded to a range with negative values, as they are or as a positive multiple."""
+    """The inputs that are first rounded to a range with negative values, as they are or as a positive multiple."""
     signed: set[Node] = set()
     origins = {node: node for node in graph.inputs}
     for node in graph.nodes:

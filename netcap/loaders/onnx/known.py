@@ -1,4 +1,4 @@
-"""What can be known of a tensor before the graph is lowered: the value of a constant, or the type of another."""
+"""Constant folding and type inference on demand, for the passes that run before the lowering."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What to tell a user whose checkpoint lacks a graph."""
+"""Remedies for a checkpoint that lacks a graph."""
 
 from __future__ import annotations
 

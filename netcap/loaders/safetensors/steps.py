@@ -21,7 +21,7 @@ from netcap.weights.tensors import Array
 
 @dataclass
 class StepContext:
-    """What a step needs besides its inputs and keys."""
+    """The builder, the checkpoint and the layout that a step works with."""
 
     builder: Builder
     store: Store

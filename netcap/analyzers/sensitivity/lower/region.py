@@ -1,4 +1,4 @@
-"""Where the search may go: one box of inputs, or several."""
+"""The domain of the search: one box of inputs, or several."""
 
 from __future__ import annotations
 

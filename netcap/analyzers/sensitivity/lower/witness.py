@@ -57,6 +57,8 @@ _SINGLE, _DOUBLE = _Precision(23, np.finfo(np.float32), 4e-3), _Precision(44, np
 
 @dataclass(frozen=True)
 class Witness:
+    """Two inputs whose slope is a lower bound on the Lipschitz constant."""
+
     # Two inputs and their outputs, a row each, in float64.
     pair: Array
     values: Array

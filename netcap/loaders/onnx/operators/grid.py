@@ -64,7 +64,7 @@ class IntegerGrid:
     def of(
         cls, call: Call, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any] | None = None
     ) -> IntegerGrid:
-        """That of a QuantizeLinear, or of a DequantizeLinear that reads integers of this type."""
+        """The grid of a QuantizeLinear, or of a DequantizeLinear that reads integers of this type."""
         attributes = call.values()
         if dtype is None:
             code = attributes.get("output_dtype", 0)

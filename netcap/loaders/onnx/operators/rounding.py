@@ -1,4 +1,4 @@
-"""What quantization does to a computed tensor on data. The measures read each as a view."""
+"""The roundings of a quantized model's computed tensors. They act on data, and are measured as views."""
 
 from __future__ import annotations
 

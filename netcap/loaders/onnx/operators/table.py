@@ -35,7 +35,7 @@ _WEIGHTED = re.compile(
 
 @dataclass(frozen=True)
 class OperatorContext:
-    """What a lowering is given besides the operator's inputs and attributes."""
+    """The builder and the shared state that an operator's lowering works with."""
 
     builder: Builder
     # The opset in which the operator last changed.

@@ -24,6 +24,8 @@ def variant_refusal(what: str) -> NetcapError:
 
 
 class Blueprint:
+    """Collects a known model's steps, and the shapes that its tensors must have."""
+
     def __init__(self, title: str) -> None:
         self.title = title
         self.steps: list[Step] = []

@@ -166,6 +166,8 @@ class Formula:
 
 
 class TermReader:
+    """Reads calls as terms of a formula, with each constant as one number."""
+
     def __init__(self, file: OnnxFile, known: KnownValues, computed: Collection[str]) -> None:
         self._file, self._known, self._computed = file, known, computed
         self._operands: dict[Call, Operands | None] = {}

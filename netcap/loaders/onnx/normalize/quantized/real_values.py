@@ -62,6 +62,8 @@ def _entries(call: Call) -> list[int]:
 
 
 class _Translation:
+    """Replaces the calls on quantized integers, and tracks the grid of each such tensor."""
+
     def __init__(self, known: KnownValues, names: Names, calls: Sequence[Call]) -> None:
         self.known, self.names = known, names
         # The tensors that the file holds as integers.

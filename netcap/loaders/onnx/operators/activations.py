@@ -33,6 +33,10 @@ define("Sigmoid", _IN_FORMULAS | Trait.MONOTONE | Trait.HEAD, lower=_units(activ
 define("Softplus", _IN_FORMULAS | Trait.MONOTONE, lower=_units(activations.Softplus()), function=softplus)
 define("Mish", Trait.KEEPS_SHAPE, lower=_units(activations.Mish()))
 define("HardSwish", Trait.KEEPS_SHAPE, lower=_units(activations.HardSwish()))
+# Of these, only the shape is known.
+define("Shrink", Trait.KEEPS_SHAPE)
+define("Softsign", Trait.KEEPS_SHAPE)
+define("ThresholdedRelu", Trait.KEEPS_SHAPE)
 
 
 def _fold_leaky_relu(context: FoldContext, x: Array, *, alpha: float = float(np.float32(0.01))) -> Array:

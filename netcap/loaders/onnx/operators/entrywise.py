@@ -53,8 +53,6 @@ define("Cos", Trait.KEEPS_SHAPE, function=np.cos)
 define("Sin", Trait.KEEPS_SHAPE, function=np.sin)
 for _name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan"):
     define(_name, Trait.KEEPS_SHAPE)
-for _name in ("Shrink", "Softsign", "ThresholdedRelu"):
-    define(_name, Trait.KEEPS_SHAPE)
 
 define("Greater", _BINARY, function=np.greater, result_type=bool)
 define("GreaterOrEqual", _BINARY, function=np.greater_equal, result_type=bool)

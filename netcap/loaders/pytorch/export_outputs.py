@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,9 +9,9 @@ from onnx import ModelProto, NodeProto, numpy_helper
 
 from netcap.graph.nodes import Graph, Port
 from netcap.graph.walk import run
+from netcap.loaders.calls import Trait
+from netcap.loaders.onnx.operators.table import named
 from netcap.weights.tensors import Array
-
-_RANDOM = re.compile(r"^Random|Bernoulli|Multinomial")
 
 
 class NotComparable(Exception):
@@ -22,10 +21,11 @@ class NotComparable(Exception):
 def comparable_outputs(proto: ModelProto, graph: Graph) -> list[int]:
     """The positions of the outputs that follow from the measured tensors, and from no random number."""
     following, random = {port.name for port in graph.output_ports}, set[str]()
+    drawing = named(Trait.RANDOM)
     for node in proto.graph.node:
         if not following.isdisjoint(node.input):
             following.update(node.output)
-        if _RANDOM.search(node.op_type) or not random.isdisjoint(node.input):
+        if node.op_type in drawing or not random.isdisjoint(node.input):
             random.update(node.output)
     if positions := [i for i, output in enumerate(proto.graph.output) if output.name in following - random]:
         return positions

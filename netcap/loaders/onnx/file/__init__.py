@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from netcap import limits
 from netcap.errors import NetcapError
@@ -45,16 +45,18 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def initializers_of(graph: GraphProto) -> list[tuple[str, TensorProto | SparseTensorProto]]:
+    """The dense ones and then the sparse ones, each with its name."""
+    dense = [(tensor.name, tensor) for tensor in graph.initializer]
+    return [*dense, *((tensor.values.name, tensor) for tensor in graph.sparse_initializer)]
+
+
 class OnnxFile:
     def __init__(self, proto: ModelProto, source: StoredFile | None) -> None:
         self.proto, self.source = proto, source
         # The model's file, and those of the external data that was opened.
         self.files = {source.path: source} if source else {}
-        # Dense and sparse ones, by name.
-        self.initializers: dict[str, TensorProto | SparseTensorProto] = {
-            **{text(dense.name): dense for dense in proto.graph.initializer},
-            **{text(sparse.values.name): sparse for sparse in proto.graph.sparse_initializer},
-        }
+        self.initializers = {text(name): each for name, each in initializers_of(proto.graph)}
         # An initializer that is also listed as an input is a constant.
         self.inputs = {text(each.name): each for each in proto.graph.input if text(each.name) not in self.initializers}
         self.outputs = [text(each.name) for each in proto.graph.output]
@@ -64,8 +66,7 @@ class OnnxFile:
             raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
 
     def stored_initializers(self) -> list[Tensor]:
-        dense = [self.tensor(proto, text(proto.name)) for proto in self.proto.graph.initializer]
-        return dense + [self.tensor(proto, text(proto.values.name)) for proto in self.proto.graph.sparse_initializer]
+        return [self.tensor(proto, text(name)) for name, proto in initializers_of(self.proto.graph)]
 
     def node_constants(self) -> list[Tensor]:
         return [

@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from netcap import limits
 from netcap.errors import NetcapError
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call, constant_call
-from netcap.loaders.onnx.file import EXPORT_AGAIN, text
+from netcap.loaders.onnx.file import EXPORT_AGAIN, initializers_of, text
 from netcap.loaders.unreadable import Unreadable
 
 OLDEST_OPSET = 6
@@ -111,7 +111,7 @@ class _Inliner:
             raise NetcapError("its branch has inputs, or the wrong number of outputs", EXPORT_AGAIN)
         bound = {**outer.bound, **{name: prefix + text(name) for name in _defined(graph)}}
         scope = replace(outer, bound=bound, depth=outer.depth + 1)
-        calls = [constant_call(proto, bound[name]) for name, proto in _initializers(graph)]
+        calls = [constant_call(proto, bound[name]) for name, proto in initializers_of(graph)]
         calls += self.calls(graph.node, scope)
         results = scope.renamed(value.name for value in graph.output)
         return _in_order([*calls, *map(_identity, results, call.outputs)])
@@ -126,13 +126,8 @@ def _identity(source: str, result: str) -> Call:
     return Call("Identity", "", OLDEST_OPSET, (source,), (result,), {})
 
 
-def _initializers(graph: GraphProto) -> list[tuple[str, object]]:
-    dense = [(tensor.name, tensor) for tensor in graph.initializer]
-    return [*dense, *((tensor.values.name, tensor) for tensor in graph.sparse_initializer)]
-
-
 def _defined(graph: GraphProto) -> set[str]:
-    own = {value.name for value in graph.input} | {name for name, _ in _initializers(graph)}
+    own = {value.name for value in graph.input} | {name for name, _ in initializers_of(graph)}
     return own.union(name for node in graph.node for name in node.output)
 
 

@@ -72,6 +72,8 @@ class Port:
     batch: BatchLayout | None = None
     # For an input of strings: on data, its node gets each string's position in this list, or -1.
     categories: tuple[str, ...] | None = None
+    # How often the model lists this output.
+    copies: int = 1
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from netcap.graph.primitives import Concat, Reshape, Role
 
 def with_one_output(graph: Graph) -> Graph:
     """The same nodes, and after them those that join the outputs."""
-    outputs = [node.behind_views for node in graph.presented_outputs]
+    outputs = [port.node.behind_views for port in graph.output_ports if port.node for _ in range(port.copies)]
     if len(outputs) == 1:
         return graph
     flat = tuple(Node(node.name, Reshape(), Role.VIEW, (node,), (node.size,)) for node in outputs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -51,6 +53,10 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowe
     graph, notes = lower_one_example(lowering, plan, options.input_shapes)
     graph, rounding_notes = read_roundings(graph, plan.calls)
     check_infinite_padding(graph)
+    if not options.outputs:
+        copies = Counter(file.outputs)
+        ports = tuple(replace(port, copies=copies[port.name] or 1) for port in graph.output_ports)
+        graph = replace(graph, output_ports=ports)
     dropped = [port.name for port in graph.input_ports if port.node is None]
     if unused := [repr(name) for name in dropped if name not in wiring.passed_inputs]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")

@@ -122,6 +122,9 @@ def test_an_export_is_advised_for_channel_attention(tmp_path):
     [
         ("0.lora_A", "0.lora_B", "model.safetensors"),
         ("fc.lora_A.default", "fc.lora_B.default", "model.safetensors"),
+        ("fc.lora_linear_layer.down", "fc.lora_linear_layer.up", "model.safetensors"),
+        ("fc.loraA", "fc.loraB", "model.safetensors"),
+        ("fc.adapter_down", "fc.adapter_up", "model.safetensors"),
         ("fc.lora_down", "fc.lora_up", "model.safetensors"),
         ("0", "1", "adapter_model.safetensors"),
     ],

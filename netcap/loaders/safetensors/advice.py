@@ -35,7 +35,7 @@ _IN_CONFIG = {
     r"attention_heads$|^(n|num)_heads?$": "attention",
     r"(layer|rms)_norm_eps|^norm_num_groups$": "layer or group norm",
 }
-_LORA = r"(?i:\blora[._](a|b|down|up|embedding|magnitude)|_lora\.(down|up)\b)"
+_LORA = r"(?i:(?<![a-z])lora(?![c-z])|adapter[._]?(down|up)\b)"
 _OTHER_ADAPTERS = r"\b(ia3_l|hada_w1_a|lokr_w1|vera_lambda_b|oft_r)\b"
 # What PEFT and diffusers call the file.
 _ADAPTER_FILES = ("adapter_model", "pytorch_lora_weights")

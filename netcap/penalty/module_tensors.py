@@ -17,15 +17,18 @@ class ModuleTensors:
 
     def __init__(self, module: Any) -> None:
         self.entries: dict[str, Any] = {}
-        # Each submodule's type, and each tensor's shape, by name.
+        # By name: each submodule with its type, each tensor's shape, and the first name of each parameter.
         self.layout: dict[str, object] = {}
+        first_names: dict[int, str] = {}
         for prefix, each in _submodules(module, ""):
-            self.layout[prefix] = type(each).__name__
+            # A script cannot change, and is copied where other modules are borrowed.
+            self.layout[prefix] = type(each).__name__, None if isinstance(each, torch.jit.ScriptModule) else each
             if isinstance(each, torch.nn.utils.parametrize.ParametrizationList):
                 self.entries[prefix + COMPUTED] = each
             for name, tensor in (*each._parameters.items(), *each._buffers.items()):
                 if tensor is not None:
-                    self.entries[prefix + name], self.layout[prefix + name] = tensor, tensor.shape
+                    tied_to = first_names.setdefault(id(tensor), prefix + name) if name in each._parameters else None
+                    self.entries[prefix + name], self.layout[prefix + name] = tensor, (tensor.shape, tied_to)
 
     def value(self, name: str) -> torch.Tensor:
         entry = self.entries[name]

@@ -93,9 +93,9 @@ class _PrimitiveRules:
         ends = self._ends(factor.inputs[0])
         if isinstance(affine := factor.operation, primitives.Affine):
             if affine.scale is not None:
-                ends = step(torch.mul, ends, self.parameters.scale(factor, affine.scale))
+                ends = step(torch.mul, ends, step(_first, self.parameters.scale(factor, affine.scale)))
             if affine.shift is not None:
-                ends = step(torch.add, ends, self.parameters.shift(factor, affine.shift))
+                ends = step(torch.add, ends, step(_first, self.parameters.shift(factor, affine.shift)))
         elif not isinstance(factor.operation, primitives.Rearrangement | primitives.Stencil | primitives.Maximum):
             raise TypeError(f"the penalty has no rule for {factor} before a gate")
         return ends
@@ -146,3 +146,8 @@ class _PrimitiveRules:
 
 def _spread(x: TorchStep, node: Node) -> TorchStep:
     return step(torch.broadcast_to, x, size=node.shape)
+
+
+def _first(values: torch.Tensor) -> torch.Tensor:
+    """A gate's factor has one number for all entries. If training could part them, the check of a new penalty fails."""
+    return values.flatten()[0]

@@ -325,3 +325,30 @@ def test_indices_that_change_are_an_error():
 def test_wrong_arguments(arguments, words):
     with pytest.raises(NetcapError, match=words):
         netcap.PathNorm(*arguments)
+
+
+@pytest.mark.parametrize("change", ["a broken tie", "another pool"])
+def test_a_change_that_keeps_all_shapes_is_noticed(older_exporter, change):
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4), nn.MaxPool1d(2))
+    model[2].weight = model[0].weight
+    penalty = netcap.PathNorm(model, (1, 1, 4))
+    if change == "another pool":
+        model[3] = nn.MaxPool1d(3, 2, 1)
+    else:
+        model.load_state_dict({name: w.clone() for name, w in model.state_dict().items()}, assign=True)
+    with pytest.raises(NetcapError, match="new"):
+        penalty()
+
+
+def test_a_gate_whose_scales_could_part_is_refused(older_exporter):
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b, self.scales = nn.Linear(4, 4), nn.Linear(4, 4), nn.Parameter(torch.ones(4))
+
+        def forward(self, x):
+            return self.a(x) * (self.scales * self.b(x).sigmoid())
+
+    with pytest.raises(NetcapError) as refusal:
+        netcap.PathNorm(Gated(), SHAPE)
+    assert "internal error" not in str(refusal.value)

@@ -14,7 +14,7 @@ from netcap.errors import NetcapError
 from netcap.layering.layers import Layering, find_layers
 from netcap.loaders.pytorch.inputs import first_weight
 from netcap.loaders.pytorch.live import read_module
-from netcap.loaders.pytorch.watching import name_of
+from netcap.loaders.pytorch.watching import name_of, numpy_aliases
 from netcap.options import Options
 from netcap.penalty.arithmetic import LOG_ZERO
 from netcap.penalty.constants import LiveConstants
@@ -35,12 +35,12 @@ class CompiledPathNorm:
         reading = read_module(module, options)
         layering = find_layers(reading.model.graph)
         analyzed = self._analyzed(layering)
-        for tensor in reading.unregistered:
-            if tensor.is_floating_point() or tensor.dtype == torch.bool:
-                raise NetcapError(
-                    f"the module reads a tensor {name_of(tensor, module)} that is no registered parameter or buffer",
-                    "Register it with nn.Parameter or register_buffer, and keep layers in an nn.ModuleList.",
-                )
+        lost = [each for each in reading.unregistered if each.is_floating_point() or each.dtype == torch.bool]
+        if lost := lost + numpy_aliases(module):
+            raise NetcapError(
+                f"the module reads a tensor {name_of(lost[0], module)} that is no registered parameter or buffer",
+                "Register it with nn.Parameter or register_buffer, and keep layers in an nn.ModuleList.",
+            )
         tensors, leaves = ModuleTensors(module), Leaves()
         module_type = str(first_weight(module).dtype).removeprefix("torch.")
         constants = LiveConstants(reading.lowering, tensors.entries, module_type, leaves)

@@ -21,6 +21,9 @@ from netcap.weights.tensors import Array
 
 # Large inputs show what the biases would hide, and reach the far parts of an activation.
 _SCALES = (1.0, 32.0)
+# Biases can dwarf what the input adds to an output. So the change between two inputs is compared too: it may be off by
+# this share of itself, and by this share of the output, in case the module computes a step in float32.
+_CHANGE_TOLERANCE, _FLOAT32_NOISE = 0.02, 3e-6
 
 
 @np.errstate(all="ignore")
@@ -30,11 +33,9 @@ def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto
     `zeros` have the shapes and types of the export's inputs.
     """
     generator = np.random.default_rng(0)
-    # Two examples: each in a call of its own if the export takes one, and else both in one call.
-    calls = 2 if all(like.shape[:1] == (1,) for like in zeros.values()) else 1
     try:
         for scale in _SCALES:
-            drawn = [_seeded_inputs(graph, zeros, generator, scale) for _ in range(calls)]
+            drawn = [_seeded_inputs(graph, zeros, generator, scale) for _ in range(2)]
             _ExportComparison(proto, graph, drawn, tolerance_of(module)).require_agreement(module, zeros)
     except ModuleFailure as failure:
         reason = f"it fails on random inputs: {first_line(failure.__cause__ or failure)}"
@@ -46,10 +47,12 @@ def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto
 
 
 class _ExportComparison:
-    """Holds a module against its export on the inputs of one or two calls."""
+    """Holds a module against its export on the inputs of two calls."""
 
     def __init__(self, proto: ModelProto, graph: Graph, drawn: Sequence[Mapping[str, Array]], tolerance: float) -> None:
         self.drawn = drawn
+        # For each output, whether it has no batch axis in front.
+        self.is_squeezed: list[bool] = []
         types = [parameter.tensor.type_name for parameter in graph.parameters()]
         self.tolerance = max(tolerance, rounding_tolerance(types, graph.rounds))
         self.output_count, self.positions = len(proto.graph.output), comparable_outputs(proto, graph)
@@ -59,46 +62,63 @@ class _ExportComparison:
         self.exported = _joined([export_outputs(proto, graph, inputs, names) for inputs in drawn])
 
     def require_agreement(self, module: Any, zeros: Mapping[str, Any]) -> None:
-        fault, is_finite = self._fault(module, zeros)
-        if fault or not is_finite:
-            # The module's own type may have overflowed, or lost its digits where terms cancel. Not every module runs
-            # in float64, and not every device has it.
-            with suppress(ModuleFailure, TypeError), borrowed(module) as copy:
-                wide = {name: like.double() if like.is_floating_point() else like for name, like in zeros.items()}
-                fault, _ = self._fault(copy.double(), wide)
+        alone = self._alone(module, zeros)
+        is_finite = all(np.isfinite(y).all() for y in alone)
+        if is_finite and not self._fault(module, zeros, alone, by_change=True):
+            return
+        fault = self._fault(module, zeros, alone, by_change=False)
+        # The module's own type may have overflowed, or lost its digits where terms cancel. Not every module runs
+        # in float64, and not every device has it.
+        with suppress(ModuleFailure, TypeError), borrowed(module) as copy:
+            wide = {name: like.double() if like.is_floating_point() else like for name, like in zeros.items()}
+            fault = self._fault(copy, wide, self._alone(copy.double(), wide), by_change=True)
         if fault:
             raise fault
 
-    def _fault(self, module: Any, zeros: Mapping[str, Any]) -> tuple[NoGraph | None, bool]:
-        """The refusal, if there is one, and whether all the module's outputs were finite."""
-        alone = _joined([self._outputs(module, zeros, inputs) for inputs in self.drawn])
-        is_finite = all(np.isfinite(y).all() for y in alone)
-        if (share := max(map(_difference, alone, self.exported, self.are_probabilities))) > self.tolerance:
-            return _differs(
-                f"by {share:.3g} of the largest output, where rounding explains {self.tolerance:g}",
-                "An exporter may have dropped an argument or a write in place: write that step in another way.",
-            ), is_finite
-        if is_finite and self._examples_interact(module, zeros, alone):
+    def _alone(self, module: Any, zeros: Mapping[str, Any]) -> list[Array]:
+        results = [self._outputs(module, zeros, inputs) for inputs in self.drawn]
+        self.is_squeezed = [y.shape[:1] != (1,) for y in results[0]]
+        return _joined(results)
+
+    def _fault(self, module: Any, zeros: Mapping[str, Any], alone: Sequence[Array], by_change: bool) -> NoGraph | None:
+        """The refusal, if there is one. `by_change` also compares what the input changes in the outputs."""
+        write = "An exporter may have dropped an argument or a write in place: write that step in another way."
+        pairs = [_comparable(*each) for each in zip(alone, self.exported, self.are_probabilities, strict=True)]
+        if (share := max(largest_gap(own, other) / size for own, other, size in pairs)) > self.tolerance:
+            return _differs(f"by {share:.3g} of the largest output, where rounding explains {self.tolerance:g}", write)
+        allowed = [self.tolerance * size for _, _, size in pairs]
+        if by_change and self.tolerance <= rounding_tolerance([], False):
+            for position, (own, other, size) in enumerate(pairs):
+                slack = _CHANGE_TOLERANCE * largest_finite(_change(own)) + _FLOAT32_NOISE * size
+                if largest_gap(_change(own), _change(other)) > slack:
+                    return _differs("in how its outputs change with the input", write)
+                allowed[position] = min(allowed[position], slack)
+        if all(np.isfinite(y).all() for y in alone) and self._examples_interact(module, zeros, alone, allowed):
             return _differs(
                 "on a batch of two, because its output for an example depends on the other examples",
                 "In inference mode, use stored statistics in place of the batch's.",
-            ), is_finite
-        return None, is_finite
+            )
+        return None
 
-    def _examples_interact(self, module: Any, zeros: Mapping[str, Any], alone: Sequence[Array]) -> bool:
-        if len(self.drawn) == 1 or any(like.ndim < 2 for like in zeros.values()):
+    def _examples_interact(
+        self, module: Any, zeros: Mapping[str, Any], alone: Sequence[Array], allowed: Sequence[float]
+    ) -> bool:
+        if any(like.ndim < 2 or len(like) > 1 for like in zeros.values()):
             return False
         batch = {name: np.concatenate([inputs[name] for inputs in self.drawn]) for name in zeros}
         try:
             together = self._outputs(module, zeros, batch)
         except (ModuleFailure, NoGraph):
             return False
-        # Sorted, since the batch may lie on any axis. An output that has not doubled did not take it as a batch.
-        return any(
-            _difference(np.sort(first), np.sort(second, axis=None), is_probability) > self.tolerance
-            for first, second, is_probability in zip(alone, together, self.are_probabilities, strict=True)
-            if first.size == second.size
-        )
+        for position, (first, second) in enumerate(zip(alone, together, strict=True)):
+            # An output that has not doubled did not take a batch, and nor does a softmax after the batch axis is gone.
+            is_probability = self.are_probabilities[position]
+            if first.size == second.size and not (is_probability and self.is_squeezed[position]):
+                # Sorted, since the batch may lie on any axis.
+                own, other, _ = _comparable(np.sort(first), np.sort(second, axis=None), is_probability)
+                if largest_gap(own, other) > allowed[position]:
+                    return True
+        return False
 
     def _outputs(self, module: Any, zeros: Mapping[str, Any], inputs: Mapping[str, Array]) -> list[Array]:
         outputs = list(call(module, [as_tensor(inputs[name], like) for name, like in zeros.items()]).values())
@@ -115,13 +135,18 @@ def _joined(calls: Sequence[Sequence[Array]]) -> list[Array]:
     return [np.concatenate(parts, axis=None) for parts in zip(*calls, strict=True)]
 
 
-def _difference(own: Array, other: Array, is_probability: bool) -> float:
-    """As a share of the largest entry. Logarithms show a change of scores that saturated probabilities hide."""
-    largest = max(largest_finite(own), largest_finite(other))
-    if is_probability:
-        own, other = (np.log(np.maximum(y, np.finfo(own.dtype).tiny, dtype=np.float64)) for y in (own, other))
-        largest = max(largest_finite(own), 1.0)
-    return largest_gap(own, other) / (largest or 1.0)
+def _comparable(own: Array, other: Array, is_probability: bool) -> tuple[Array, Array, float]:
+    """The two, and the size to hold their gap against. Logarithms show what saturated probabilities hide."""
+    if not is_probability:
+        return own, other, max(largest_finite(own), largest_finite(other)) or 1.0
+    own, other = (np.log(np.maximum(y, np.finfo(own.dtype).tiny, dtype=np.float64)) for y in (own, other))
+    return own, other, max(largest_finite(own), 1.0)
+
+
+def _change(outputs: Array) -> Array:
+    """From the first call to the second."""
+    first, second = outputs.astype(np.float64).reshape(2, -1)
+    return np.asarray(second - first)
 
 
 def _differs(how: str, remedy: str) -> NoGraph:

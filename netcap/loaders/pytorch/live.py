@@ -36,13 +36,15 @@ def load_module(module: Any, options: Options, weights: Mapping[str, Tensor] | N
     own = module.state_dict()
     reading = read_module(module, options, lambda lent: fill(lent, weights, list(own)))
     # A weight that training changes, or a view of one, would have kept its present values.
-    storages = [each.untyped_storage() for each in (*module.parameters(), *module.buffers())]
-    for tensor in reading.unregistered:
-        if tensor.requires_grad or any(0 <= tensor.data_ptr() - each.data_ptr() < each.nbytes() for each in storages):
-            raise NetcapError(
-                f"the module reads a tensor {watching.name_of(tensor, module)} that its state_dict() does not set",
-                "Register it as a parameter or a buffer, or give a copy of the module itself.",
-            )
+    registered = [*module.parameters(), *module.buffers()]
+    stale = [
+        each for each in reading.unregistered if each.requires_grad or watching.lies_in(each.data_ptr(), registered)
+    ]
+    if stale := stale + watching.numpy_aliases(module):
+        raise NetcapError(
+            f"the module reads a tensor {watching.name_of(stale[0], module)} that its state_dict() does not set",
+            "Register it as a parameter or a buffer, or give a copy of the module itself.",
+        )
     return reading.model
 
 

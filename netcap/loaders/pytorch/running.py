@@ -45,6 +45,7 @@ class _Runner:
         self.module, self.shapes, self.batch_axis_is_guessed = module, shapes, batch_axis_is_guessed
         self.zeros: list[Any] = []
         self.takes_batches: bool | None = None
+        self.drops_batch_axis = False
 
     def __call__(self, arrays: Sequence[Array]) -> Outputs:
         if not self.zeros:
@@ -69,6 +70,7 @@ class _Runner:
         copies = self.zeros[0].numel() // arrays[0][example].size
         if copies > 1 and any(y.shape[:1] != (copies,) for y in outputs.values()):
             raise NetcapError("an output of the module has no batch axis in front", "Give input_shape a batch of 1.")
+        self.drops_batch_axis = any(y.shape[:1] != (copies,) for y in outputs.values())
         return {name: y[:1] if y.shape[:1] == (copies,) else y[None] for name, y in outputs.items()}
 
     def _try_batch(self, arrays: Sequence[Array]) -> bool:
@@ -92,6 +94,9 @@ class _Runner:
             for name, alone in self._one(arrays, example).items():
                 rounding = tolerance_of(self.module) * largest_finite(together[name])
                 if largest_gap(together[name][example], alone) > rounding:
+                    # A module that drops its batch axis may well be written for one example.
+                    if self.drops_batch_axis and not self.batch_axis_is_guessed:
+                        return False
                     raise NetcapError(
                         "the module's output for an example is random, or depends on the other examples in its batch",
                         "In inference mode, use stored statistics in place of the batch's, and draw no random numbers. "

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from netcap.errors import ARCH_NONE, NoGraph
 from netcap.loaders.pytorch.running import tensors_in
@@ -145,6 +147,17 @@ def redirect_references(lent: Any, places: Places) -> None:
             return forward(*arguments, **keywords)
 
     vars(lent)["forward"] = redirected
+
+
+def numpy_aliases(module: Any) -> list[Any]:
+    """The module's numpy arrays that lie in a parameter's memory. No watcher sees what numpy makes of them."""
+    arrays = (each for _, each in _attributes(module, "", set()) if isinstance(each, np.ndarray))
+    return [array for array in arrays if lies_in(array.ctypes.data, module.parameters())]
+
+
+def lies_in(address: int, tensors: Iterable[Any]) -> bool:
+    storages = (tensor.untyped_storage() for tensor in tensors)
+    return any(0 <= address - storage.data_ptr() < storage.nbytes() for storage in storages)
 
 
 def name_of(tensor: Any, module: Any) -> str:

@@ -174,3 +174,43 @@ def test_a_module_that_samples_is_measured_with_a_warning():
     model = Around(lambda layer, x: layer(x) + torch.randn(1, 3))
     report = netcap.analyze(model, input_shape=(1, 4), output="linear")
     assert any("not compared with its export" in warning for warning in report.warnings)
+
+
+def scaled_through_a_view(hidden):
+    hidden.view(-1, 3, 1)[:, :] *= 5
+    return hidden
+
+
+@pytest.mark.parametrize("step", [scaled_through_a_view, lambda hidden: hidden - hidden.mean(0)])
+def test_a_large_bias_hides_no_difference(step, older_exporter):
+    assert_refused(Around(lambda layer, x: step(layer(x).relu().clone()) + 101_325), (1, 4))
+
+
+def test_a_large_bias_alone_is_no_difference(older_exporter):
+    module = Around(lambda layer, x: layer(x) + 101_325)
+    assert netcap.analyze(module, input_shape=(1, 4)).measures["phi"].value == pytest.approx(
+        module.layer.weight.abs().sum().item()
+    )
+
+
+def test_a_softmax_that_is_written_for_one_example_gets_one(older_exporter):
+    module, x = Around(lambda layer, x: layer(x).squeeze().softmax(0)), torch.randn(20, 4)
+    assert netcap.analyze(module, data=(x, module.layer(x).argmax(dim=1))).measures["sample_error"] == 0
+
+
+def test_a_tensor_that_is_returned_four_times_counts_four_times(each_exporter):
+    once, often = (Around(lambda layer, x, n=n: (layer(x),) * n) for n in (1, 4))
+    slopes = [
+        netcap.analyze(each, input_shape=(1, 4), measure="lipschitz_2").measures["lipschitz_2"]
+        for each in (once, often)
+    ]
+    assert slopes[1].value == pytest.approx(2 * slopes[0].value, rel=1e-4)
+
+
+def test_a_numpy_alias_of_a_weight_is_not_taken_for_a_constant():
+    module = Around(lambda layer, x: layer(x) + x @ torch.from_numpy(2 * module.alias).T)
+    module.alias = module.layer.weight.detach().numpy()
+    with pytest.raises(netcap.NetcapError, match="'alias'"):
+        netcap.analyze(module, input_shape=(1, 4), init=module.state_dict())
+    with pytest.raises(netcap.NetcapError, match="'alias'"):
+        netcap.PathNorm(module, (1, 4))

@@ -55,7 +55,7 @@ def _evaluate(
                 raise CannotRun("the size of an output differs between the examples")
             return [tally.keep(batch, part) for tally in tallies]
 
-        parts, kept = batches(len(sample), examples_at_once(model, sample, setup.first)), []
+        parts, kept = batches(len(sample), examples_at_once(runtime, model, sample, setup.first)), []
         for part, each in zip(
             parts, threads.in_turn(keep, parts) if runtime.parallel else map(keep, parts), strict=True
         ):

@@ -66,6 +66,8 @@ class Runtime(ABC):
     description: str
     # Several threads may run examples at once.
     parallel = True
+    # Once it has started: it splits what it is given into batches of a size of its own.
+    splits_batches = False
     # These are known once it has started. `scores` names the tensor before the head, if batches hold it.
     outputs: Sequence[ModelOutput] = ()
     scores: str | None = None
@@ -116,9 +118,10 @@ class OwnRuntime(Runtime):
         yield run
 
 
-def examples_at_once(model: Model | None, sample: Sample, first: Batch) -> int:
+def examples_at_once(runtime: Runtime, model: Model | None, sample: Sample, first: Batch) -> int:
     """So many that their tensors stay in the processor's cache. Without a graph, their sizes are a guess."""
-    if model:
+    if model and not runtime.splits_batches:
         return batch_size(with_direct_lookups(model.graph))
     inputs, outputs = (sum(x[0].size for x in arrays) for arrays in (sample.inputs, first.values()))
-    return max(1, min(256, 2**13 // inputs, 2**20 // max(outputs, 1)))
+    most_inputs = 2**18 if runtime.splits_batches else 2**13
+    return max(1, min(256, most_inputs // inputs, 2**20 // max(outputs, 1)))

@@ -10,7 +10,6 @@ import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
 from onnx import ValueInfoProto
 
-from netcap.data.passes import batches
 from netcap.data.runtime import Batch, CannotRun
 from netcap.data.sample import Sample
 from netcap.errors import NetcapError
@@ -71,7 +70,8 @@ class Feeder:
         """Examples share a batch only if a few give the same in one as alone. Returns the outputs of the first."""
         some = np.unique(np.linspace(0, self.examples - 1, 3).astype(np.int64))
         # A fixed batch is filled with copies.
-        alone = [self._call(np.full(self.fixed or 1, example)) for example in some]
+        calls = [self._calls(np.full((1, self.fixed or 1), example)) for example in some]
+        alone = [{name: y[0] for name, y in outputs.items()} for outputs in calls]
         if not all(_close(rows[0], rows, tolerance) for each in alone for rows in each.values()):
             raise CannotRun("its outputs do not hold the examples of its fixed batch along their first axis")
         try:
@@ -98,29 +98,31 @@ class Feeder:
 
     def run(self, chosen: slice | Array) -> Batch:
         positions = np.arange(*chosen.indices(self.examples)) if isinstance(chosen, slice) else chosen
-        parts = []
-        for batch in batches(len(positions), self.step or len(positions)):
-            count = batch.stop - batch.start
-            outputs = self._call(np.resize(positions[batch], self.fixed or count))
-            parts.append({name: array[:count] for name, array in outputs.items()})
-        with failing_to("run"):
-            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        count, step = len(positions), self.step or len(positions)
+        # Copies fill up the last batch, and a fixed batch that may hold only one example.
+        distinct = np.resize(positions, (-(-count // step), step))
+        outputs = self._calls(distinct.repeat((self.fixed or step) // step, axis=1))
+        return {name: y[:, :step].reshape(distinct.size, -1)[:count] for name, y in outputs.items()}
 
-    def _call(self, positions: Array) -> Batch:
+    def _calls(self, positions: Array) -> Batch:
+        """One call for each row of positions. The outputs have the shape (calls, batch, entries)."""
+        calls, size = positions.shape
         feeds = {}
         for name, x in self.given.items():
-            examples = x[positions, 0] if self.has_batch_axis else x[positions[0]]
+            examples = x[positions, 0] if self.has_batch_axis else x[positions[:, 0]]
             feeds[name] = np.asarray(examples, self.types[name], order="C")
         outputs: dict[str, Array] = {}
         with failing_to("run"):
             for session, (inputs, names) in zip(self.sessions, self.names, strict=True):
-                results = session.run(names, {name: feeds[name] for name in inputs}, self.settings)
-                outputs |= zip(names, results, strict=True)
-            for name, y in outputs.items():
-                self.example_shapes.setdefault(name, y.shape[1:] if len(positions) > 1 else y.shape)
-        if uneven := [name for name, y in outputs.items() if y.size % len(positions)]:
-            raise _NotABatch(f"its output {uneven[0]!r} does not hold a part for each example of a batch")
-        return {name: y.reshape(len(positions), -1) for name, y in outputs.items()}
+                # Threads wait for each other between two calls, so as little as possible happens there.
+                ready = [{name: feeds[name][call, ...] for name in inputs} for call in range(calls)]
+                results = [session.run(names, each, self.settings) for each in ready]
+                outputs |= zip(names, map(np.stack, zip(*results, strict=True)), strict=True)
+        for name, y in outputs.items():
+            self.example_shapes.setdefault(name, y.shape[2:] if size > 1 else y.shape[1:])
+            if y[0].size % size:
+                raise _NotABatch(f"its output {name!r} does not hold a part for each example of a batch")
+        return {name: y.reshape(calls, size, -1) for name, y in outputs.items()}
 
 
 def _close(row: Array, rows: Array, tolerance: float | None) -> bool:

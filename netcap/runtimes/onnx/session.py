@@ -96,7 +96,7 @@ class OnnxRuntime(Runtime):
                 sessions = [aside.submit(self._session, names).result() for names in groups]
                 feeder = Feeder(sessions, settings, self.inputs, sample, self.model)
                 first = aside.submit(feeder.choose_batch_size, not self._scales_by_batch(), self.tolerance).result()
-                self.example_shapes = feeder.example_shapes
+                self.example_shapes, self.splits_batches = feeder.example_shapes, feeder.step is not None
                 if feeder.step != feeder.fixed:
                     self.description += " It took one at a time, since a batch would fail or change the results."
                 self.scores = next((name for name in scores if name in first and first[name].dtype.kind == "f"), None)

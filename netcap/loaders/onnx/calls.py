@@ -54,7 +54,9 @@ class Call:
     @cached_property
     def traits(self) -> Trait:
         to_float = self.name == "Cast" and "to" in self.attributes and self.attributes["to"].i in _FLOATS
-        return self.record.traits | self.own_traits | (Trait.VIEW if to_float else Trait.NONE)
+        # Joining flags is slow, and most calls have none of their own.
+        traits = self.record.traits | self.own_traits if self.own_traits is not Trait.NONE else self.record.traits
+        return traits | Trait.VIEW if to_float else traits
 
     @property
     def is_view(self) -> bool:

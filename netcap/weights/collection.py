@@ -9,6 +9,11 @@ from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Tensor
 
 
+def has_matrix_shape(shape: Sequence[int]) -> bool:
+    """Axes of length 1 do not count."""
+    return sum(size > 1 for size in shape) >= 2
+
+
 @dataclass(frozen=True)
 class KeyedTensor:
     tensor: Tensor
@@ -21,7 +26,7 @@ class KeyedTensor:
     def is_matrix(self) -> bool:
         """A quantized weight counts, since it is read as the floats that it stands for."""
         tensor = self.tensor
-        return "float" in tensor.dtype.name and tensor.size > 0 and sum(size > 1 for size in tensor.shape) >= 2
+        return "float" in tensor.dtype.name and tensor.size > 0 and has_matrix_shape(tensor.shape)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from netcap.graph.walk import Progress
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import ComparableTensor, TensorListing, TensorReport
-from netcap.weights.collection import StoredTensors
+from netcap.weights.collection import StoredTensors, has_matrix_shape
 from netcap.weights.tensors import Tensor
 
 ESTIMATED = (
@@ -77,7 +77,7 @@ def _text_digest(tensor: Tensor) -> str:
 def warnings_about(tensors: Sequence[ComparableTensor]) -> Iterator[str]:
     if masked := [repr(tensor.name) for tensor in tensors if tensor.is_masked]:
         yield f"Entries beyond ±{MASKED_FROM:g} were taken for a mask, and count as 0: in {listed(masked)}."
-    integers = [each for each in tensors if not each.is_matrix and sum(size > 1 for size in each.shape) >= 2]
+    integers = [each for each in tensors if not each.is_matrix and has_matrix_shape(each.shape)]
     if raw := [repr(each.name) for each in integers if each.dtype.startswith("uint")]:
         yield (
             f"These unsigned integers count as they are stored: {listed(raw)}. If they are quantized weights, their "

@@ -10,6 +10,7 @@ from netcap.engine.sketch import distance, norm_of
 from netcap.errors import NetcapError, listed
 from netcap.quantity import Quantity, ln
 from netcap.report import ComparableTensor, Drift, OutputSketch, TensorMove
+from netcap.weights.collection import has_matrix_shape
 
 RUNNING_STATISTICS = "*running_*"
 # Biases start at 0, so their drift is taken as if their entries had at least this size.
@@ -45,7 +46,7 @@ def matrix_norms(matching: Matching) -> list[tuple[str, Quantity, Quantity]]:
 def _holds_codes(tensor: ComparableTensor) -> bool:
     """Whether it may be a quantized weight whose scales netcap has not applied."""
     is_code = tensor.dtype.startswith("float8") or ("int" in tensor.dtype and not tensor.is_matrix)
-    return is_code and tensor.dtype != "int64" and sum(size > 1 for size in tensor.shape) >= 2
+    return is_code and tensor.dtype != "int64" and has_matrix_shape(tensor.shape)
 
 
 def _drift(own: ComparableTensor, old: ComparableTensor, is_weight: bool) -> Quantity:

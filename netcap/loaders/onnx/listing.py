@@ -14,6 +14,7 @@ from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.operators.grid import ConvertedOnGrid, IntegerGrid, dequantized
 from netcap.options import Options
+from netcap.weights.collection import has_matrix_shape
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 
@@ -79,7 +80,7 @@ def _is_listed_or_small(node: NodeProto, listed_names: set[str]) -> bool:
     if not listed_names.isdisjoint(map(text, node.output)):
         return True
     tensors = [attribute.t for attribute in node.attribute]
-    return not any(sum(size > 1 for size in each.dims) >= 2 or each.data_type == each.STRING for each in tensors)
+    return not any(has_matrix_shape(each.dims) or each.data_type == each.STRING for each in tensors)
 
 
 def _in_nodes(file: OnnxFile, nodes: Iterable[NodeProto]) -> Iterator[Tensor]:

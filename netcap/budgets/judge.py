@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from netcap.analyzers.comparison import moved_layers
 from netcap.analyzers.measures import find, lookup
-from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
+from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, matrix_norms, output_drift
 from netcap.analyzers.tensors.matching import ignore_line
 from netcap.budgets.budget import DRIFT, LAYERS, OUTPUT_DRIFT, TENSORS, Budget, Limit
 from netcap.budgets.reference import Reference
@@ -63,7 +63,7 @@ def judge(checks: Sequence[tuple[Budget, Report, Reference | None]], gate_warnin
         if reference and not budget.compares_sketches_only:
             layer_moves.append((passed, moved_layers(reference.layers, report.layers)))
         if reference and budget.names(DRIFT, TENSORS):
-            tensor_moves.append((passed, tuple(drift_of(reference.tensors()).moved[:_MOST_TENSORS])))
+            tensor_moves.append((passed, tuple(reference.drift.moved[:_MOST_TENSORS])))
     # What moved is taken from the first budget that failed.
     _, layers = min(layer_moves, key=itemgetter(0), default=(True, ()))
     _, tensors = min(tensor_moves, key=itemgetter(0), default=(True, None))
@@ -114,7 +114,7 @@ def _finding(limit: Limit, report: Report, reference: Reference | None) -> Findi
 
 
 def _largest_drift(limit: Limit, report: Report, reference: Reference) -> TensorMove:
-    moves = drift_of(reference.tensors()).tensors
+    moves = reference.drift.tensors
     beyond = [move.name for move in moves if not limit.admits(move.drift)]
     if beyond and all(is_ignored(name, [RUNNING_STATISTICS]) for name in beyond):
         reference.warn(

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from netcap.analyzers.measures import ALWAYS, find
-from netcap.analyzers.tensors.drift import checked_sketch
+from netcap.analyzers.tensors.drift import checked_sketch, drift_of
 from netcap.analyzers.tensors.matching import Matching
 from netcap.errors import NetcapError, listed
 from netcap.options import NO_GRAPH, is_ignored
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, ComparableTensor, Json, LayerReport, OutputSketch, Report
+from netcap.report import BOUNDS, ComparableTensor, Drift, Json, LayerReport, OutputSketch, Report
 
 Sketched = TypeVar("Sketched")
 
@@ -129,7 +129,7 @@ class Reference:
 
     def tensors(self, as_recorded: bool = False) -> Matching:
         """Each stored tensor with its saved one. Unless `as_recorded`, --ignore applies to the saved ones too."""
-        old, options = self._sketches(self.saved, "tensors", _tensor), self.report.options
+        old, options = self._saved_tensors, self.report.options
         assert self.report.tensors is not None
         kept = [tensor for tensor in old if as_recorded or not is_ignored(tensor.name, options.ignore)]
         matching = Matching(self.report.tensors, kept, (self.report.format, str(self.saved[0]["model"].get("format"))))
@@ -137,6 +137,14 @@ class Reference:
         if matching.warning:
             self.warn(matching.warning)
         return matching
+
+    @cached_property
+    def _saved_tensors(self) -> list[ComparableTensor]:
+        return self._sketches(self.saved, "tensors", _tensor)
+
+    @cached_property
+    def drift(self) -> Drift:
+        return drift_of(self.tensors())
 
     def outputs(self) -> list[OutputSketch]:
         alike = [saved for saved in self.saved if _identity(saved, "data") == self.report.data_identity]

@@ -17,7 +17,7 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
-from netcap.options import ModelKeywords, parse_keywords, texts
+from netcap.options import ModelKeywords, parse_keywords, path_of
 
 __all__ = ["SlopeReport", "lipschitz"]
 
@@ -75,7 +75,7 @@ def lipschitz(
         raise NetcapError("--max-boxes limits the splitting of a box, but there is none", "Give --box too.")
     if not all(each is None or callable(each) for each in (progress, describe)):
         raise NetcapError("progress and describe must be functions", "Give a function of one argument, or None.")
-    target = None if witness is None else Path(*texts("witness", [witness]))
+    target = None if witness is None else path_of("witness", witness)
     with concerning(label(source)):
         loaded = load(source, options)
         if target:

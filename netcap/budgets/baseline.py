@@ -123,13 +123,12 @@ def _updated(file: Path, root: Path, reports: Sequence[Report]) -> tuple[bytes, 
         outdated += [old for old in lines[path] if _is_outdated(old, report, content)]
         version = {"netcap_version": content["netcap_version"]}
         kept = next((old for old in lines[path] if _agree(old | version, content)), content)
-        if kept not in fresh[path]:
-            fresh[path].append(kept)
+        fresh[path].append(kept)
         if kept is content:
             changed.append(report)
     for path, own in fresh.items():
-        staying = [old for old in lines[path] if old in own or old not in outdated]
-        lines[path] = [each for i, each in enumerate(staying + own) if each not in (staying + own)[:i]]
+        merged = [old for old in lines[path] if old in own or old not in outdated] + own
+        lines[path] = [each for i, each in enumerate(merged) if each not in merged[:i]]
     text = "".join(json.dumps(each) + "\n" for path in sorted(lines, key=natural_key) for each in lines[path])
     return text.encode(), changed
 

@@ -38,7 +38,9 @@ def select(
     ignored = [name for name in names if is_ignored(name, ignore)]
     if ignore:
         notes.append(f"{option} {' '.join(ignore)} left out {listed(ignored) or 'nothing'}.")
-    return {name: key for name, key in names.items() if not is_ignored(name, ignore)}, notes
+    for name in ignored:
+        del names[name]
+    return names, notes
 
 
 def _under(prefix: str, stored: Collection[str]) -> dict[str, str]:

@@ -68,9 +68,10 @@ class _Runner:
         pairs = list(zip(arrays, self.zeros, strict=True))
         outputs = call(self.module, [as_tensor(np.resize(x[example], tuple(like.shape)), like) for x, like in pairs])
         copies = self.zeros[0].numel() // arrays[0][example].size
-        if copies > 1 and any(y.shape[:1] != (copies,) for y in outputs.values()):
+        drops_batch_axis = any(y.shape[:1] != (copies,) for y in outputs.values())
+        if copies > 1 and drops_batch_axis:
             raise NetcapError("an output of the module has no batch axis in front", "Give input_shape a batch of 1.")
-        self.drops_batch_axis = any(y.shape[:1] != (copies,) for y in outputs.values())
+        self.drops_batch_axis = drops_batch_axis
         return {name: y[:1] if y.shape[:1] == (copies,) else y[None] for name, y in outputs.items()}
 
     def _try_batch(self, arrays: Sequence[Array]) -> bool:

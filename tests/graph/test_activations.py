@@ -10,11 +10,10 @@ from netcap.analyzers.analysis import analyze_model
 from netcap.engine.special import normal_cdf
 from netcap.graph import activations
 from netcap.graph.linearization import Linearization
-from netcap.graph.primitives import Activation
 from netcap.loaders import load
 from netcap.options import Options
 from tests.support.activations import FUNCTIONS, Softsign
-from tests.support.nets import chain
+from tests.support.nets import chain, with_activation
 
 GRID = np.linspace(-12, 12, 240_001)
 
@@ -86,8 +85,7 @@ def test_an_activation_without_a_rule_cannot_be_made():
 def test_an_activation_is_one_class():
     """2 · softsign(3x) gets its measures, bounds, gradient and slopes on a box, though netcap has no such function."""
     model = load(chain([[3.0]], [[2.0]]), Options())
-    units = {node: Activation(Softsign()) for node in model.graph.nodes if isinstance(node.operation, Activation)}
-    model = replace(model, graph=model.graph.with_operations(units))
+    model = replace(model, graph=with_activation(model.graph, Softsign()))
     report = analyze_model("softsign", model, Options.parse(box="1:2"))
     assert report.layers[0].kind == "softsign"
     assert report.measures["phi"] == report.measures["lipschitz"] == 6

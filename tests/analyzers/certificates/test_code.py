@@ -15,7 +15,6 @@ from netcap.analyzers.certificates.cell.structure import (
 )
 from netcap.data.sample import read_inputs
 from netcap.errors import NetcapError
-from netcap.graph.primitives import Activation
 from netcap.loaders import load
 from netcap.options import InMemory, Options
 from netcap.relaxation.parameters import as_matrix, parameters_of
@@ -32,7 +31,7 @@ from tests.support.cells import (
     with_matrices,
 )
 from tests.support.commands import FIXTURES
-from tests.support.nets import Net, chain
+from tests.support.nets import Net, chain, with_activation
 from tests.support.random_dags import RandomDag
 
 
@@ -172,5 +171,4 @@ def test_a_new_activation_changes_no_certificate_and_gets_none():
     assert (len(OPERATIONS), len(FUNCTIONS)) == (15, 17)
     assert netcap.certify(FIXTURES / "xor.onnx", FIXTURES / "xor.npz", method="cell").certificate.bits == 568
     graph = load(FIXTURES / "xor.onnx", Options()).graph
-    units = {node: Activation(Softsign()) for node in graph.nodes if isinstance(node.operation, Activation)}
-    assert "no code for softsign units" in why_no_rule(graph.with_operations(units))
+    assert "no code for softsign units" in why_no_rule(with_activation(graph, Softsign()))

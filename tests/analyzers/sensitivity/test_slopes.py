@@ -11,12 +11,11 @@ import pytest
 import netcap
 from netcap.analyzers.sensitivity.slopes import bracket_slopes
 from netcap.graph import activations
-from netcap.graph.primitives import Activation
 from netcap.loaders import load
 from netcap.options import Options
 from tests.support.activations import Softsign
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
-from tests.support.nets import Net, chain, random_layers
+from tests.support.nets import Net, chain, random_layers, with_activation
 from tests.support.random_dags import RandomDag
 from tests.support.slopes import assert_confirmed, slope_in_onnxruntime
 
@@ -212,8 +211,7 @@ def test_progress_goes_forward():
 
 def test_a_new_activation_needs_only_its_class():
     model = load(chain([[3.0]], [[2.0]]), Options())
-    units = {node: Activation(Softsign()) for node in model.graph.nodes if isinstance(node.operation, Activation)}
-    model = replace(model, graph=model.graph.with_operations(units))
+    model = replace(model, graph=with_activation(model.graph, Softsign()))
     for bracket in bracket_slopes("softsign", model, Options(), print, print).slopes.values():
         assert 5.8 < bracket.lower <= 6 <= bracket.upper < 6.01
 

@@ -14,7 +14,7 @@ from tests.support.commands import FIXTURES, ROOT, program
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
 CORE = {"weights", "engine", "graph"}
-WORK = {*CORE, "layering", "data", "loaders", "runtimes", "analyzers", "rewrites", "budgets"}
+WORK = {*CORE, "layering", "data", "loaders", "runtimes", "analyzers", "certificates", "rewrites", "budgets"}
 MAY_IMPORT = {
     "weights": set(),
     "engine": {"weights"},
@@ -25,6 +25,7 @@ MAY_IMPORT = {
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes"},
     "runtimes": {*CORE, "data", "loaders", "onnx", "google", "onnxruntime"},
     "analyzers": {*CORE, "layering", "relaxation", "data"},
+    "certificates": {*CORE, "layering", "relaxation", "data", "analyzers"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},
     "commands": {*WORK, "onnx"},

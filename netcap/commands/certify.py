@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from netcap.analyzers.certificates.methods import certify_model
+from netcap.certificates.methods import certify_model
 from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress

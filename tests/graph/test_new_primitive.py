@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from netcap.analyzers.certificates.cell.structure import why_no_rule
 from netcap.analyzers.sensitivity.upper.compose import upper_bound
+from netcap.certificates.cell.structure import why_no_rule
 from netcap.errors import NetcapError
 from netcap.graph.activations import Sigmoid
 from netcap.graph.builder import Builder

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from netcap.analyzers.certificates.cell.fitting import GridFitter
-from netcap.analyzers.certificates.cell.margins import IntervalClassifier
-from netcap.analyzers.certificates.cell.search import cell_of
-from netcap.analyzers.certificates.cell.structure import why_no_rule
+from netcap.certificates.cell.fitting import GridFitter
+from netcap.certificates.cell.margins import IntervalClassifier
+from netcap.certificates.cell.search import cell_of
+from netcap.certificates.cell.structure import why_no_rule
 from netcap.data.passes import margins_of
 from netcap.data.sample import read_inputs
 from netcap.graph import activations

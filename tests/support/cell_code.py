@@ -8,9 +8,9 @@ from collections import Counter
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.grid import SIZE_SHAPES
-from netcap.analyzers.certificates.cell.signs import FEWEST_FOR_CONTEXTS
-from netcap.analyzers.certificates.cell.structure import (
+from netcap.certificates.cell.grid import SIZE_SHAPES
+from netcap.certificates.cell.signs import FEWEST_FOR_CONTEXTS
+from netcap.certificates.cell.structure import (
     FUNCTIONS,
     OPERATIONS,
     nodes_to_scores,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.fitting import GridFitter
-from netcap.analyzers.certificates.cell.structure import nodes_to_scores
+from netcap.certificates.cell.fitting import GridFitter
+from netcap.certificates.cell.structure import nodes_to_scores
 from netcap.graph.convolution import Convolution
 from netcap.graph.walk import run
 from netcap.loaders import load

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.margins import IntervalClassifier
-from netcap.analyzers.certificates.cell.search import CellSearch, Examples, Grids, least_margins
-from netcap.analyzers.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
-from netcap.analyzers.certificates.problem import Problem
-from netcap.analyzers.certificates.tails import chernoff_limit, divergence
+from netcap.certificates.binomial import chernoff_limit, divergence
+from netcap.certificates.cell.margins import IntervalClassifier
+from netcap.certificates.cell.search import CellSearch, Examples, Grids, least_margins
+from netcap.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
+from netcap.certificates.problem import Problem
 from netcap.errors import NetcapError
 from netcap.graph.walk import part_of
 from netcap.relaxation.lowering import entries_per_example

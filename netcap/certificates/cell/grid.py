@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.codes import FLAG, choice_bits, integer_bits
-from netcap.analyzers.certificates.cell.signs import SignCode
+from netcap.certificates.cell.codes import FLAG, choice_bits, integer_bits
+from netcap.certificates.cell.signs import SignCode
 from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.weights.tensors import Array
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.structure import nodes_to_scores
+from netcap.certificates.cell.structure import nodes_to_scores
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.relaxation.intervals import Intervals
 from netcap.relaxation.lowering import entries_per_example

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netcap.analyzers.analysis import report_on
-from netcap.analyzers.certificates import held_out, path_norm
-from netcap.analyzers.certificates.cell import method as cell
-from netcap.analyzers.certificates.problem import Problem
 from netcap.analyzers.subject import Subject
+from netcap.certificates import held_out, path_norm
+from netcap.certificates.cell import method as cell
+from netcap.certificates.problem import Problem
 from netcap.data.predictions import require_scores_decide
 from netcap.errors import NetcapError, refuse_assumption
 from netcap.graph.paths import HAS_GATES

@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 
 import netcap
-from netcap.analyzers.certificates.cell import method
-from netcap.analyzers.certificates.cell.structure import (
+from netcap.certificates.cell import method
+from netcap.certificates.cell.structure import (
     FUNCTIONS,
     OPERATIONS,
     nodes_to_scores,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.analyzers.certificates.cell import method as cell
+from netcap.certificates.cell import method as cell
 from tests.support.cells import tabular_classifier
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, chain, random_layers, session

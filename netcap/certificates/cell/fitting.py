@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.codes import integer_bits
-from netcap.analyzers.certificates.cell.grid import SIZE_SHAPES, ParameterGrid, SizeDistribution, offset_bits, steps_of
-from netcap.analyzers.certificates.cell.signs import SignCode, fitted_sign_code
+from netcap.certificates.cell.codes import integer_bits
+from netcap.certificates.cell.grid import SIZE_SHAPES, ParameterGrid, SizeDistribution, offset_bits, steps_of
+from netcap.certificates.cell.signs import SignCode, fitted_sign_code
 from netcap.weights.tensors import Array
 
 _OFFSETS = np.array([*range(-24, -6, 3), *range(-6, 7), *range(9, 64, 3)])

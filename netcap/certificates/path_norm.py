@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.analyzers.bounds.rules import log_class_count, path_norm_flow, why_not
-from netcap.analyzers.certificates.problem import Problem
+from netcap.certificates.problem import Problem
 from netcap.data.archive import label_of
 from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from netcap.analyzers.certificates.problem import Problem
-from netcap.analyzers.certificates.tails import clopper_pearson_limit
+from netcap.certificates.binomial import clopper_pearson_limit
+from netcap.certificates.problem import Problem
 from netcap.report import Certificate
 
 _ASSUMPTION = (

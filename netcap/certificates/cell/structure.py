@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.codes import (
+from netcap.certificates.cell.codes import (
     FLAG,
     choice_bits,
     count_bits,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.fitting import GridFitter
-from netcap.analyzers.certificates.cell.grid import ParameterGrid
-from netcap.analyzers.certificates.cell.margins import IntervalClassifier
+from netcap.certificates.cell.fitting import GridFitter
+from netcap.certificates.cell.grid import ParameterGrid
+from netcap.certificates.cell.margins import IntervalClassifier
 from netcap.engine import threads
 from netcap.graph.nodes import Parameter
 from netcap.graph.walk import Progress

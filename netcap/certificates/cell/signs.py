@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from netcap.analyzers.certificates.cell.codes import FLAG, adaptive_bits, natural_bits
+from netcap.certificates.cell.codes import FLAG, adaptive_bits, natural_bits
 from netcap.weights.tensors import Array
 
 # A smaller matrix has no contexts, and spends no bits on choosing them.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.analyzers.certificates.cell import method
+from netcap.certificates.cell import method
 from tests.support.nets import Net, chain, ints
 
 DELTA, SEEDS = 0.1, 20

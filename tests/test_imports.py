@@ -24,7 +24,8 @@ MAY_IMPORT = {
     "data": CORE,
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes"},
     "runtimes": {*CORE, "data", "loaders", "onnx", "google", "onnxruntime"},
-    "analyzers": {*CORE, "layering", "relaxation", "data"},
+    "lipschitz_bounds": {*CORE, "layering", "relaxation", "data"},
+    "analyzers": {*CORE, "layering", "lipschitz_bounds", "data"},
     "certificates": {*CORE, "layering", "relaxation", "data", "analyzers"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "budgets": {"analyzers"},
@@ -100,3 +101,8 @@ def test_a_command_loads_only_what_it_needs(arguments, unloaded):
 
 def test_version():
     assert program("--version").stdout == f"netcap {netcap.__version__}\n"
+
+
+def test_no_package_hides_a_public_name():
+    """Importing `netcap.lipschitz.x` would replace the function `netcap.lipschitz` by the package."""
+    assert {path.stem for path in (ROOT / "netcap").iterdir()}.isdisjoint(netcap.__all__)

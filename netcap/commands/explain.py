@@ -13,8 +13,8 @@ from typing import Unpack
 import numpy as np
 
 from netcap.analyzers.analysis import report_on
+from netcap.analyzers.explanation import Explanation, layer_shares, require_finite
 from netcap.analyzers.measures import ENTRIES
-from netcap.analyzers.sensitivity.shares import Explanation, layer_shares, require_finite
 from netcap.analyzers.subject import Subject
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning

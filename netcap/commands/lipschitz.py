@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.slopes import SlopeReport, bracket_slopes
+from netcap.analyzers.slopes import SlopeReport, bracket_slopes
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
-from netcap.analyzers.sensitivity.shares import Explanation, InputShare, LayerShares
+from netcap.analyzers.explanation import Explanation, InputShare, LayerShares
 from netcap.report import number_json
 from netcap.reporters.document import Block, Column, Paragraph, Table
 from netcap.reporters.formats import View

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from netcap.analyzers.sensitivity.slopes import SlopeReport
+from netcap.analyzers.slopes import SlopeReport
 from netcap.quantity import Quantity
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View

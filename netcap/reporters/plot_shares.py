@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.shares import Explanation, LayerShares
+from netcap.analyzers.explanation import Explanation, LayerShares
 from netcap.reporters.explain import percent
 from netcap.reporters.plot import figure_for, name_ticks, short_label
 

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from netcap.analyzers.sensitivity.upper.compose import upper_bound
 from netcap.certificates.cell.structure import why_no_rule
 from netcap.errors import NetcapError
 from netcap.graph.activations import Sigmoid
@@ -15,6 +14,7 @@ from netcap.graph.nodes import Graph, Port
 from netcap.graph.primitives import Activation, Affine, Role, WithoutParameters
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
+from netcap.lipschitz_bounds.upper.compose import upper_bound
 from netcap.loaders.batch import one_example
 from netcap.loaders.onnx.deleted_relus import read_roundings
 from netcap.loaders.onnx.operators.grid import Levels

@@ -8,11 +8,11 @@ from netcap.analyzers.measures.entry import ENTRIES, measure
 from netcap.errors import NetcapError, Undefined, listed
 
 if TYPE_CHECKING:
-    from netcap.analyzers.sensitivity.box.bound import BoxBound
-    from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, UpperBound
     from netcap.analyzers.subject import Subject
     from netcap.data.boxes import InputBoxes
     from netcap.graph.nodes import Graph, Port
+    from netcap.lipschitz_bounds.box.bound import BoxBound
+    from netcap.lipschitz_bounds.upper.compose import ProvedSlope, UpperBound
 
 _AS_READ = (
     "Bounds on the slope are proved for the network as netcap reads it, in exact arithmetic: an activation that the "
@@ -22,8 +22,8 @@ _AS_READ = (
 
 def proved_slope(subject: Subject) -> UpperBound:
     """Every slope measure starts from this bound, so none is defined for a network with gates."""
-    from netcap.analyzers.sensitivity.upper.compose import upper_bound
     from netcap.graph.paths import HAS_GATES
+    from netcap.lipschitz_bounds.upper.compose import upper_bound
 
     if subject.model.graph.gated:
         raise Undefined(HAS_GATES)
@@ -33,7 +33,7 @@ def proved_slope(subject: Subject) -> UpperBound:
 
 def slopes_everywhere(subject: Subject) -> dict[str, ProvedSlope]:
     """The bounds for all inputs, under "2" and "inf"."""
-    from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, tightened, with_margin
+    from netcap.lipschitz_bounds.upper.compose import ProvedSlope, tightened, with_margin
 
     euclidean, graph = subject.shared(proved_slope), subject.layering.graph
     path_sums = ProvedSlope(with_margin(ENTRIES["lipschitz"](subject), len(graph.nodes)), "path sums")
@@ -69,8 +69,8 @@ def input_boxes(subject: Subject) -> InputBoxes:
 
 
 def slopes_on_box(subject: Subject) -> BoxBound:
-    from netcap.analyzers.sensitivity.box.bound import bound_on_boxes
     from netcap.graph.walk import part_of
+    from netcap.lipschitz_bounds.box.bound import bound_on_boxes
 
     boxes, progress = subject.shared(input_boxes), subject.progress
     subject.progress = part_of(progress, 0.0, 0.1)

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.edges import Edges
-from netcap.analyzers.sensitivity.upper.frequencies import convolution_norm
-from netcap.analyzers.sensitivity.upper.matrices import rescaled, spectral_norm
 from netcap.engine.logs import log_sum
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation, Affine, Concat, Reshape, Stencil, Sum, Take, Transpose
 from netcap.graph.walk import Progress, part_of
 from netcap.graph.windows import PADDING, Taps
+from netcap.lipschitz_bounds.upper.edges import Edges
+from netcap.lipschitz_bounds.upper.frequencies import convolution_norm
+from netcap.lipschitz_bounds.upper.matrices import rescaled, spectral_norm
 from netcap.quantity import ln
 from netcap.weights.tensors import Array
 

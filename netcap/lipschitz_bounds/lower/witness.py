@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.lower.function import Norm, VectorFunction
-from netcap.analyzers.sensitivity.lower.region import Region
-from netcap.analyzers.sensitivity.lower.search import Points
 from netcap.engine.runs import Runs
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation
+from netcap.lipschitz_bounds.lower.function import Norm, VectorFunction
+from netcap.lipschitz_bounds.lower.region import Region
+from netcap.lipschitz_bounds.lower.search import Points
 from netcap.relaxation.intervals import Ends
 from netcap.weights.tensors import Array
 

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import netcap
-from netcap.analyzers.sensitivity.slopes import bracket_slopes
+from netcap.analyzers.slopes import bracket_slopes
 from netcap.graph import activations
 from netcap.loaders import load
 from netcap.options import Options

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.adam import Adam
-from netcap.analyzers.sensitivity.lower.function import (
+from netcap.engine import threads
+from netcap.graph.walk import Progress
+from netcap.lipschitz_bounds.adam import Adam
+from netcap.lipschitz_bounds.lower.function import (
     EuclideanNorm,
     Jacobians,
     MaxNorm,
@@ -17,10 +19,8 @@ from netcap.analyzers.sensitivity.lower.function import (
     VectorFunction,
     normalized,
 )
-from netcap.analyzers.sensitivity.lower.region import Region
-from netcap.analyzers.sensitivity.upper.compose import ProvedSlope
-from netcap.engine import threads
-from netcap.graph.walk import Progress
+from netcap.lipschitz_bounds.lower.region import Region
+from netcap.lipschitz_bounds.upper.compose import ProvedSlope
 from netcap.quantity import Quantity
 from netcap.weights.tensors import Array
 

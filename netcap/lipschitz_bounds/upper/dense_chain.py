@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.edges import Unrolled
 from netcap.engine.logs import log_abs, log_norm
+from netcap.lipschitz_bounds.upper.edges import Unrolled
 from netcap.weights.tensors import Array
 
 

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.outputs import with_one_output
-from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
-from netcap.analyzers.sensitivity.upper.edges import WIDEST, Edges, Unrolled, unrolled
-from netcap.analyzers.sensitivity.upper.matrices import EPSILON
-from netcap.analyzers.sensitivity.upper.multipliers import chain_norm
-from netcap.analyzers.sensitivity.upper.operators import Contribution, contributions, norm_of_sum, require_rules
 from netcap.engine.logs import log_abs, log_sum
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Activation, Constant, Input, Maximum, MaxPool, Role
 from netcap.graph.walk import Progress, part_of
 from netcap.layering.layers import Layering
+from netcap.lipschitz_bounds.outputs import with_one_output
+from netcap.lipschitz_bounds.upper.dense_chain import ChainLayer, links_of
+from netcap.lipschitz_bounds.upper.edges import WIDEST, Edges, Unrolled, unrolled
+from netcap.lipschitz_bounds.upper.matrices import EPSILON
+from netcap.lipschitz_bounds.upper.multipliers import chain_norm
+from netcap.lipschitz_bounds.upper.operators import Contribution, contributions, norm_of_sum, require_rules
 from netcap.quantity import ln
 from netcap.relaxation.intervals import Ends
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.box.splitting import Splitting
-from netcap.analyzers.sensitivity.lower.function import VectorFunction
-from netcap.analyzers.sensitivity.lower.region import Region
-from netcap.analyzers.sensitivity.lower.search import NORMS, Points, steepest_points
-from netcap.analyzers.sensitivity.outputs import with_one_output
-from netcap.analyzers.sensitivity.upper.compose import ProvedSlope, tightened, upper_bound, with_margin
 from netcap.data.boxes import InputBoxes
 from netcap.graph.nodes import Graph
 from netcap.graph.primitives import Role
 from netcap.graph.walk import Progress, part_of
 from netcap.layering.layers import Layering
+from netcap.lipschitz_bounds.box.splitting import Splitting
+from netcap.lipschitz_bounds.lower.function import VectorFunction
+from netcap.lipschitz_bounds.lower.region import Region
+from netcap.lipschitz_bounds.lower.search import NORMS, Points, steepest_points
+from netcap.lipschitz_bounds.outputs import with_one_output
+from netcap.lipschitz_bounds.upper.compose import ProvedSlope, tightened, upper_bound, with_margin
 from netcap.quantity import Quantity, ln
 from netcap.relaxation.boxes import COST_OF_A_CALL, BoxNetwork, cost_of
 from netcap.relaxation.intervals import Ends

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.analyzers.sensitivity.upper import edges, frequencies, matrices, multipliers, operators
-from netcap.analyzers.sensitivity.upper.dense_chain import ChainLayer, links_of
 from netcap.graph.nodes import Node
 from netcap.graph.primitives import Input, MaxPool, Role
 from netcap.graph.windows import Taps
+from netcap.lipschitz_bounds.upper import edges, frequencies, matrices, multipliers, operators
+from netcap.lipschitz_bounds.upper.dense_chain import ChainLayer, links_of
 from tests.support.nets import Net, chain, ints, random_layers, session
 from tests.support.random_dags import RandomDag
 

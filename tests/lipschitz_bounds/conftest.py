@@ -1,6 +1,6 @@
 import pytest
 
-from netcap.analyzers.sensitivity.lower import search
+from netcap.lipschitz_bounds.lower import search
 
 
 @pytest.fixture(autouse=True)

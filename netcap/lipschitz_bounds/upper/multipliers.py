@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.adam import Adam
-from netcap.analyzers.sensitivity.upper.dense_chain import Link
-from netcap.analyzers.sensitivity.upper.matrices import ENTRY_ERROR, EPSILON, eigenvalue_error
 from netcap.graph.walk import Progress
+from netcap.lipschitz_bounds.adam import Adam
+from netcap.lipschitz_bounds.upper.dense_chain import Link
+from netcap.lipschitz_bounds.upper.matrices import ENTRY_ERROR, EPSILON, eigenvalue_error
 from netcap.weights.tensors import Array
 
 # A step's work is the sum of the widths' cubes. Wide chains take fewer steps, at the price of a few percent.

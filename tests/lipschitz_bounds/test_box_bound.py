@@ -9,10 +9,10 @@ import pytest
 
 import netcap
 from netcap.analyzers.analysis import analyze_model
-from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds, norms_at_corners
-from netcap.analyzers.sensitivity.lower.function import VectorFunction
-from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.graph.primitives import Role
+from netcap.lipschitz_bounds.box.jacobian import jacobian_bounds, norms_at_corners
+from netcap.lipschitz_bounds.lower.function import VectorFunction
+from netcap.lipschitz_bounds.outputs import with_one_output
 from netcap.loaders import load
 from netcap.options import Options
 from netcap.relaxation.boxes import BoxNetwork

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.box.jacobian import jacobian_bounds, norms_at_corners
-from netcap.analyzers.sensitivity.lower.search import FINALISTS, NORMS, Points
 from netcap.graph.nodes import Node
+from netcap.lipschitz_bounds.box.jacobian import jacobian_bounds, norms_at_corners
+from netcap.lipschitz_bounds.lower.search import FINALISTS, NORMS, Points
 from netcap.relaxation.boxes import BoxNetwork, ByUnit
 from netcap.relaxation.intervals import Ends
 from netcap.weights.tensors import Array

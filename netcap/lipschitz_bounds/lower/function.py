@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.outputs import with_one_output
 from netcap.engine.arithmetic import Values
 from netcap.graph.convolution import Convolution
 from netcap.graph.linearization import Linearization
 from netcap.graph.nodes import Graph, Node
 from netcap.graph.resident import with_resident_weights
 from netcap.graph.walk import Visit, as_runs, examples_of, walk
+from netcap.lipschitz_bounds.outputs import with_one_output
 from netcap.weights.tensors import Array
 
 # Handling an entry of a tensor takes about as long as so many multiplications in a product.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.matrices import spectral_norm
 from netcap.graph.walk import Progress
 from netcap.graph.windows import PADDING, Taps
+from netcap.lipschitz_bounds.upper.matrices import spectral_norm
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 

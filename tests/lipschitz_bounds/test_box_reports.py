@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netcap
-from netcap.analyzers.sensitivity.box import bound
+from netcap.lipschitz_bounds.box import bound
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import Net, chain, random_layers
 from tests.support.slopes import assert_confirmed

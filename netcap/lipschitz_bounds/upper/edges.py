@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.matrices import ENTRY_ERROR, rescaled, spectral_norm
 from netcap.engine.arithmetic import EdgesOnly, Linear, Operands
 from netcap.engine.logs import log_abs
 from netcap.engine.masses import LogMasses, OutOfRange, PlainMasses
@@ -16,6 +15,7 @@ from netcap.engine.products import PowerProduct, Product
 from netcap.engine.runs import Runs
 from netcap.graph.nodes import Node, downstream, upstream
 from netcap.graph.walk import walk, walk_backward
+from netcap.lipschitz_bounds.upper.matrices import ENTRY_ERROR, rescaled, spectral_norm
 from netcap.weights.tensors import Array, Tensor
 
 # The units on the smaller side of a matrix that is written out, and in a layer that gets multipliers.

@@ -9,12 +9,6 @@ import numpy as np
 
 from netcap.analyzers.analysis import report_on
 from netcap.analyzers.measures.slopes import input_boxes, only_input, slopes_everywhere, slopes_on_box
-from netcap.analyzers.sensitivity.box.bound import Stage
-from netcap.analyzers.sensitivity.lower.function import VectorFunction
-from netcap.analyzers.sensitivity.lower.region import Region
-from netcap.analyzers.sensitivity.lower.search import NORMS, steepest_points
-from netcap.analyzers.sensitivity.lower.witness import Witness, witness_near
-from netcap.analyzers.sensitivity.upper.compose import ProvedSlope
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
 from netcap.engine import threads
@@ -22,6 +16,12 @@ from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Model, Port
 from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
+from netcap.lipschitz_bounds.box.bound import Stage
+from netcap.lipschitz_bounds.lower.function import VectorFunction
+from netcap.lipschitz_bounds.lower.region import Region
+from netcap.lipschitz_bounds.lower.search import NORMS, steepest_points
+from netcap.lipschitz_bounds.lower.witness import Witness, witness_near
+from netcap.lipschitz_bounds.upper.compose import ProvedSlope
 from netcap.options import Options, Shape
 from netcap.quantity import Quantity, ln, quantity_json
 from netcap.report import Json, Report

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcap.analyzers.sensitivity.upper.matrices import EPSILON, eigenvalue_error
 from netcap.graph.nodes import Node
+from netcap.lipschitz_bounds.upper.matrices import EPSILON, eigenvalue_error
 from netcap.relaxation.boxes import HUGE, TINY, BoxNetwork, ByUnit
 from netcap.relaxation.intervals import Ends
 from netcap.weights.tensors import Array

@@ -1,0 +1,1 @@
+"""Upper and lower bounds on the Lipschitz constant. A package called `lipschitz` would hide the public function."""

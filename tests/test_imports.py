@@ -14,7 +14,18 @@ from tests.support.commands import FIXTURES, ROOT, program
 # Any package may import these, and they import no package.
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
 CORE = {"weights", "engine", "graph"}
-WORK = {*CORE, "layering", "data", "loaders", "runtimes", "analyzers", "certificates", "rewrites", "budgets"}
+WORK = {
+    *CORE,
+    "layering",
+    "data",
+    "loaders",
+    "runtimes",
+    "analyzers",
+    "certificates",
+    "comparison",
+    "rewrites",
+    "budgets",
+}
 MAY_IMPORT = {
     "weights": set(),
     "engine": {"weights"},
@@ -25,10 +36,11 @@ MAY_IMPORT = {
     "loaders": {*CORE, "data", "onnx", "google", "safetensors", "ml_dtypes"},
     "runtimes": {*CORE, "data", "loaders", "onnx", "google", "onnxruntime"},
     "lipschitz_bounds": {*CORE, "layering", "relaxation", "data"},
-    "analyzers": {*CORE, "layering", "lipschitz_bounds", "data"},
+    "analyzers": {*CORE, "layering", "lipschitz_bounds", "data", "comparison"},
     "certificates": {*CORE, "layering", "relaxation", "data", "analyzers"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
-    "budgets": {"analyzers"},
+    "comparison": {"weights", "engine"},
+    "budgets": {"analyzers", "comparison"},
     "commands": {*WORK, "onnx"},
     "penalty": {*CORE, "layering", "loaders", "analyzers", "torch"},
     "reporters": {"analyzers", "budgets", "commands", "click", "rich", "matplotlib"},

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 
-from netcap.analyzers.comparison import moved_layers
 from netcap.analyzers.measures import find, lookup
-from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, matrix_norms, output_drift
-from netcap.analyzers.tensors.matching import ignore_line
 from netcap.budgets.budget import DRIFT, LAYERS, OUTPUT_DRIFT, TENSORS, Budget, Limit
 from netcap.budgets.reference import Reference
 from netcap.budgets.verdict import Finding, Verdict
+from netcap.comparison.drift import RUNNING_STATISTICS, matrix_norms, output_drift
+from netcap.comparison.pairing import ignore_line
+from netcap.comparison.reports import moved_layers
 from netcap.errors import NetcapError, listed, refuse_assumption
 from netcap.options import is_ignored
 from netcap.quantity import Quantity

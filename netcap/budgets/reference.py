@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from netcap.analyzers.measures import ALWAYS, find
-from netcap.analyzers.tensors.drift import checked_sketch, drift_of
-from netcap.analyzers.tensors.matching import Matching
+from netcap.comparison.drift import checked_sketch, drift_of
+from netcap.comparison.pairing import Pairing
 from netcap.errors import NetcapError, listed
 from netcap.options import NO_GRAPH, is_ignored
 from netcap.quantity import Quantity
@@ -127,16 +127,16 @@ class Reference:
     def _different_reports(self) -> NetcapError:
         return NetcapError(f"{self.title} has different reports for this model", self.remedy)
 
-    def tensors(self, as_recorded: bool = False) -> Matching:
+    def tensors(self, as_recorded: bool = False) -> Pairing:
         """Each stored tensor with its saved one. Unless `as_recorded`, --ignore applies to the saved ones too."""
         old, options = self._saved_tensors, self.report.options
         assert self.report.tensors is not None
         kept = [tensor for tensor in old if as_recorded or not is_ignored(tensor.name, options.ignore)]
-        matching = Matching(self.report.tensors, kept, (self.report.format, str(self.saved[0]["model"].get("format"))))
-        matching.require_complete(options, self.title)
-        if matching.warning:
-            self.warn(matching.warning)
-        return matching
+        pairing = Pairing(self.report.tensors, kept, (self.report.format, str(self.saved[0]["model"].get("format"))))
+        pairing.require_complete(options, self.title)
+        if pairing.warning:
+            self.warn(pairing.warning)
+        return pairing
 
     @cached_property
     def _saved_tensors(self) -> list[ComparableTensor]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
-from netcap.analyzers.tensors.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
-from netcap.analyzers.tensors.matching import Matching
 from netcap.budgets.budget import TOLERANCE
 from netcap.budgets.judge import masked_matrices
+from netcap.comparison.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
+from netcap.comparison.pairing import Pairing
 from netcap.errors import NetcapError, concerning, listed, refuse_assumption
 from netcap.options import is_ignored
 from netcap.quantity import Quantity, ln
@@ -73,23 +73,23 @@ def patterns_to_ignore(good: Sequence[Report], reference: Report | None) -> list
     for report in good:
         if is_labelled(report) and not report.options.has_graph:
             patterns += masked_matrices(report)
-        if reference and not (matching := _matching(report, reference)).is_another_model():
-            patterns += matching.ignore_patterns() or _statistics_if_alone_far(matching)
+        if reference and not (pairing := _pairing(report, reference)).is_another_model():
+            patterns += pairing.ignore_patterns() or _statistics_if_alone_far(pairing)
     return list(dict.fromkeys(patterns))
 
 
-def _statistics_if_alone_far(matching: Matching) -> list[str]:
-    far = [move.name for move in drift_of(matching).tensors if move.drift > _DESCENDANTS_WITHIN]
+def _statistics_if_alone_far(pairing: Pairing) -> list[str]:
+    far = [move.name for move in drift_of(pairing).tensors if move.drift > _DESCENDANTS_WITHIN]
     return [RUNNING_STATISTICS] if far and all(is_ignored(name, [RUNNING_STATISTICS]) for name in far) else []
 
 
-def _matching(report: Report, reference: Report) -> Matching:
-    return Matching(report.tensors or (), reference.tensors or (), (report.format, reference.format))
+def _pairing(report: Report, reference: Report) -> Pairing:
+    return Pairing(report.tensors or (), reference.tensors or (), (report.format, reference.format))
 
 
 def _is_converted(good: Sequence[Report], reference: Report) -> bool:
-    matchings = [_matching(report, reference) for report in good]
-    return any(matching.is_another_model() and not matching.prefix() for matching in matchings)
+    pairings = [_pairing(report, reference) for report in good]
+    return any(pairing.is_another_model() and not pairing.prefix() for pairing in pairings)
 
 
 def _require_good(report: Report) -> None:
@@ -142,11 +142,11 @@ def _band_on_phi(good: Sequence[Report], has_labels: bool) -> Section:
 
 
 def _against_reference(good: Sequence[Report], reference: Report, is_named: bool) -> Section:
-    matchings = [_matching(report, reference) for report in good]
-    for report, matching in zip(good, matchings, strict=True):
+    pairings = [_pairing(report, reference) for report in good]
+    for report, pairing in zip(good, pairings, strict=True):
         with concerning(report.path):
-            matching.require_complete(report.options, f"the reference {reference.path}")
-    drifts = [drift_of(matching) for matching in matchings]
+            pairing.require_complete(report.options, f"the reference {reference.path}")
+    drifts = [drift_of(pairing) for pairing in pairings]
     report, drift = max(zip(good, drifts, strict=True), key=lambda pair: pair[1].largest)
     if drift.largest <= _DESCENDANTS_WITHIN:
         return Section(
@@ -162,11 +162,11 @@ def _against_reference(good: Sequence[Report], reference: Report, is_named: bool
             "Leave out this model or, for models that are trained from scratch, --reference.",
             report.path,
         )
-    return _band_on_tensors(matchings, drift.largest)
+    return _band_on_tensors(pairings, drift.largest)
 
 
-def _band_on_tensors(matchings: Sequence[Matching], drift: Quantity) -> Section:
-    norms = [each for matching in matchings for each in matrix_norms(matching)]
+def _band_on_tensors(pairings: Sequence[Pairing], drift: Quantity) -> Section:
+    norms = [each for pairing in pairings for each in matrix_norms(pairing)]
     if zero := dict.fromkeys(repr(name) for name, own, old in norms if own == 0 or old == 0):
         raise NetcapError(f"a good model has a matrix of zeros, which no band fits: {listed(zero)}", "--ignore it.")
     ratios = [Quantity(own.ln - old.ln) for _, own, old in norms]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from netcap.analyzers.tensors.matching import ignoring_breaks_graph
 from netcap.budgets.starter import Section, is_labelled, limit_sections, patterns_to_ignore
 from netcap.commands.models import all_or_raise, expanded, only_match, outcomes, report_of
+from netcap.comparison.pairing import ignoring_breaks_graph
 from netcap.errors import NetcapError, NoGraph, listed
 from netcap.graph.walk import Progress
 from netcap.loaders import label

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
-from netcap.analyzers.comparison import against_first
 from netcap.commands.models import Outcome, all_or_raise, expanded, outcomes
+from netcap.comparison.reports import against_first
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label

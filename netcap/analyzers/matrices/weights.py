@@ -12,8 +12,8 @@ from netcap.analyzers.matrices.matching import matched
 from netcap.analyzers.matrices.norms import MatrixNorms
 from netcap.analyzers.subject import Subject
 from netcap.analyzers.tensors.describe import comparable_tensors
-from netcap.analyzers.tensors.matching import Matching
 from netcap.analyzers.tensors.scan import MASKED_FROM
+from netcap.comparison.pairing import Pairing
 from netcap.engine.sketch import norm_of
 from netcap.errors import NetcapError, listed
 from netcap.quantity import ln
@@ -89,11 +89,11 @@ def _of_stored_tensors(subject: Subject) -> Matrices:
         raise error.within("--init") from None
     if not (own or initial):
         return [], []
-    matching = Matching(own, initial, (subject.stored.format, stored.format))
-    matching.require_complete(options, "--init")
-    if matching.warning:
-        subject.warn(matching.warning)
-    partners = {ours.name: theirs for ours, theirs in reversed(matching.pairs)}
+    pairing = Pairing(own, initial, (subject.stored.format, stored.format))
+    pairing.require_complete(options, "--init")
+    if pairing.warning:
+        subject.warn(pairing.warning)
+    partners = {ours.name: theirs for ours, theirs in reversed(pairing.pairs)}
     return _unscaled(subject.stored, own), _unscaled(stored, [partners[each.name] for each in own])
 
 

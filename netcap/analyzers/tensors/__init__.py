@@ -1,1 +1,1 @@
-"""What the stored tensors of a model say, whatever network they belong to: their norms, and how far they moved."""
+"""The norms and sketches of the tensors that a model stores, whatever network they belong to."""

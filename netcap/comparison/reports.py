@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from netcap.analyzers.tensors.drift import drift_of, output_drift
-from netcap.analyzers.tensors.matching import Matching
+from netcap.comparison.drift import drift_of, output_drift
+from netcap.comparison.pairing import Pairing
 from netcap.errors import NetcapError, as_netcap_error
 from netcap.report import LayerMove, LayerReport, Report
 
@@ -73,16 +73,16 @@ def _compared(report: Report, first: Report) -> Report:
 def _with_drift(report: Report, first: Report) -> Report:
     if report.tensors is None or first.tensors is None:
         return report
-    matching = Matching(report.tensors, first.tensors, (report.format, first.format))
-    matching.require_complete(report.options, first.path)
-    notes, outputs = [matching.warning] if matching.warning else [], None
+    pairing = Pairing(report.tensors, first.tensors, (report.format, first.format))
+    pairing.require_complete(report.options, first.path)
+    notes, outputs = [pairing.warning] if pairing.warning else [], None
     if report.output_sketches and report.data_identity == first.data_identity:
         outputs, _ = output_drift(report.output_sketches, first.output_sketches or (), first.path)
     elif report.data_identity:
         notes.append("output_drift is null: it needs an output of floats, and the same data for both models.")
     return replace(
         report,
-        drift=replace(drift_of(matching), outputs=outputs),
+        drift=replace(drift_of(pairing), outputs=outputs),
         notes=(*report.notes, *notes),
-        warnings=(*report.warnings, *filter(None, [matching.warning])),
+        warnings=(*report.warnings, *filter(None, [pairing.warning])),
     )

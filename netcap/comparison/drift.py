@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from netcap.analyzers.tensors.matching import Matching
+from netcap.comparison.pairing import Pairing
 from netcap.engine.sketch import distance, norm_of
 from netcap.errors import NetcapError, listed
 from netcap.quantity import Quantity, ln
@@ -24,20 +24,20 @@ def checked_sketch(saved: str | None) -> str | None:
     return saved
 
 
-def drift_of(matching: Matching) -> Drift:
+def drift_of(pairing: Pairing) -> Drift:
     """A tied weight has the largest drift from the tensors that it stands for."""
     drifts: dict[str, Quantity] = {}
-    has_codes = any(map(_holds_codes, matching.old))
-    for own, old in matching.pairs:
+    has_codes = any(map(_holds_codes, pairing.old))
+    for own, old in pairing.pairs:
         # Such weights are only as large as their scales, which are small, but never start at 0.
         is_weight = old.is_matrix or (has_codes and "scale" in old.name.lower())
         drifts[own.name] = max(_drift(own, old, is_weight), drifts.get(own.name, Quantity(-math.inf)))
     return Drift(tuple(TensorMove(*each) for each in drifts.items()))
 
 
-def matrix_norms(matching: Matching) -> list[tuple[str, Quantity, Quantity]]:
+def matrix_norms(pairing: Pairing) -> list[tuple[str, Quantity, Quantity]]:
     """Each matrix's name, its norm, and the norm that it had."""
-    pairs = [(own, old) for own, old in matching.pairs if own.is_matrix or old.is_matrix]
+    pairs = [(own, old) for own, old in pairing.pairs if own.is_matrix or old.is_matrix]
     if not pairs:
         raise NetcapError("the model has no matrix to compare", "Limit drift, which takes every stored tensor.")
     return [(own.name, own.norm, old.norm) for own, old in pairs if own.norm and old.norm]

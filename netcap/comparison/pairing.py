@@ -23,7 +23,7 @@ _CONVERTED = (
 )
 
 
-class Matching:
+class Pairing:
     """By name, or for two ONNX files also by order. `formats` are those of the two models."""
 
     def __init__(self, own: Tensors, old: Tensors, formats: tuple[str, str]) -> None:

@@ -25,7 +25,7 @@ from netcap.quantity import Quantity
 from netcap.report import BOUNDS, Bound, LayerReport, NetworkSummary, Report
 
 if TYPE_CHECKING:
-    from netcap.data.evaluation import Question
+    from netcap.predictions.evaluation import Question
 
 Measures = dict[str, Quantity | None]
 

@@ -22,10 +22,10 @@ from netcap.weights.tensors import Array
 
 # What only data needs is imported when there is data, which saves every other report time and memory.
 if TYPE_CHECKING:
-    from netcap.data.evaluation import Question
     from netcap.data.runtime import Runtime
     from netcap.data.sample import Sample
-    from netcap.data.tallies import Evaluation
+    from netcap.predictions.evaluation import Question
+    from netcap.predictions.tallies import Evaluation
 
 Result = TypeVar("Result")
 
@@ -151,7 +151,7 @@ class Subject:
     @cached_property
     def evaluation(self) -> Evaluation:
         """What the model does on the sample, in a real runtime if there is one."""
-        from netcap.data.evaluation import evaluate
+        from netcap.predictions.evaluation import evaluate
 
         evaluation = evaluate(self.runtime, self.model_if_any, self.sample, self.questions, self.progress)
         for text in evaluation.notes:

@@ -11,10 +11,10 @@ from netcap.analyzers.subject import Subject
 from netcap.certificates import held_out, path_norm
 from netcap.certificates.cell import method as cell
 from netcap.certificates.problem import Problem
-from netcap.data.predictions import require_scores_decide
 from netcap.errors import NetcapError, refuse_assumption
 from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
+from netcap.predictions.predictors import require_scores_decide
 from netcap.report import Certificate, Report
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _has_scores(subject: Subject) -> str | None:
-    from netcap.data.predictions import why_scores_do_not_decide
+    from netcap.predictions.predictors import why_scores_do_not_decide
 
     return why_scores_do_not_decide(subject.model)
 

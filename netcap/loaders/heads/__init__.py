@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from netcap.errors import listed
 from netcap.loaders.calls import AnyCall, Trait, feeding
 from netcap.loaders.unreadable import Unreadable
+from netcap.predictions.meanings import Predictions, prediction_fault
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,15 @@ def _heads_of(removed: Sequence[AnyCall]) -> list[str]:
     return list(dict.fromkeys(call.operator for call in removed if Trait.HEAD in call.traits))
 
 
-def output_flags(names: Iterable[str]) -> str:
-    return " ".join(f"--output {shlex.quote(name)}" for name in names)
+def by_operator_names(cut: Cut) -> Predictions:
+    """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
+    followers = set[str]()
+    for call in cut.removed:
+        if Trait.VIEW not in call.traits and not (Trait.HEAD in call.traits and followers.isdisjoint(call.sources)):
+            why = f"{call.operator} at {call.writes[0]!r} is not known to keep them"
+            return Predictions(prediction_fault(why, cut.outputs))
+        followers.update(call.writes)
+    return Predictions(threshold=0.5 if "Sigmoid" in cut.operators else 0.0)
 
 
 def output_note(names: Iterable[str]) -> str:

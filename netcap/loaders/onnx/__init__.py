@@ -12,7 +12,6 @@ from onnx import ModelProto
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.graph.paths import GATES_WARNING, offset_notes
-from netcap.loaders.heads import output_flags
 from netcap.loaders.heads.refusals import outputs_without
 from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.deleted_relus import read_roundings
@@ -25,6 +24,7 @@ from netcap.loaders.onnx.tails import follow_tail
 from netcap.loaders.padding import check_infinite_padding
 from netcap.loaders.unreadable import Unreadable
 from netcap.options import Options
+from netcap.predictions.meanings import output_flags
 
 # Each attempt to find outputs that can be measured may meet one more cause of refusal.
 _MOST_ATTEMPTS = 4

@@ -11,7 +11,7 @@ from typing import Any
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
 from netcap.graph.paths import offset_notes
-from netcap.loaders.heads.predictions import by_operator_names
+from netcap.loaders.heads import by_operator_names
 from netcap.loaders.locate import is_onnx
 from netcap.loaders.safetensors import families
 from netcap.loaders.safetensors.advice import GIVE_A_GRAPH, refuse_adapter, why_no_export_helps

@@ -10,21 +10,21 @@ import numpy as np
 
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Graph, Port
-from netcap.loaders.heads import output_flags
-from netcap.loaders.heads.predictions import (
+from netcap.loaders.onnx.calls import Call
+from netcap.loaders.onnx.lowering import Lowering
+from netcap.loaders.onnx.tails.rules import RULES, TailCall, above_middle, largest
+from netcap.predictions.meanings import (
     Labels,
     Meaning,
     NotKnownToKeep,
     Predictions,
     Scores,
+    output_flags,
     prediction_fault,
     require,
     threshold_of,
     without_head,
 )
-from netcap.loaders.onnx.calls import Call
-from netcap.loaders.onnx.lowering import Lowering
-from netcap.loaders.onnx.tails.rules import RULES, TailCall, above_middle, largest
 
 
 def follow_tail(lowering: Lowering, graph: Graph) -> Predictions:

@@ -11,7 +11,6 @@ import numpy as np
 
 from netcap.engine.special import logistic
 from netcap.loaders.calls import Trait
-from netcap.loaders.heads.predictions import Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.lowering import Tensors
@@ -19,6 +18,7 @@ from netcap.loaders.onnx.operators.arguments import axis_of, integers
 from netcap.loaders.onnx.operators.rounding import OnGrid
 from netcap.loaders.onnx.operators.table import OPERATORS, named
 from netcap.options import Shape
+from netcap.predictions.meanings import Labels, Meaning, NotKnownToKeep, Scores, Summary, require
 from netcap.weights.tensors import Array
 
 Kind = TypeVar("Kind", Scores, Labels, Summary)

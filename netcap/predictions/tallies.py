@@ -12,13 +12,19 @@ import numpy as np
 
 from netcap.data.agreement import check_agreement, graph_tolerance, rounding_tolerance
 from netcap.data.passes import margins_of, own_margins, scores_of
-from netcap.data.predictions import NO_CLASS, class_labels, predictor_for, several_outputs, why_scores_do_not_decide
 from netcap.data.runtime import Batch, ModelOutput, Runtime
 from netcap.data.sample import Sample, without_ones
 from netcap.engine.logs import log_abs, log_norm
 from netcap.engine.sketch import Sketcher, encoded
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
+from netcap.predictions.predictors import (
+    NO_CLASS,
+    class_labels,
+    predictor_for,
+    several_outputs,
+    why_scores_do_not_decide,
+)
 from netcap.report import OutputSketch
 from netcap.weights.tensors import Array
 

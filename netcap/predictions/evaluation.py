@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from netcap.data.passes import batches
-from netcap.data.reading import misreading
 from netcap.data.runtime import CannotRun, OwnRuntime, Runtime, examples_at_once
 from netcap.data.sample import Sample
-from netcap.data.tallies import Classification, Evaluation, GivenScores, OutputSketches, Regression, Setup, Tally
 from netcap.engine import threads
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
+from netcap.predictions.cross_check import misreading
+from netcap.predictions.tallies import Classification, Evaluation, GivenScores, OutputSketches, Regression, Setup, Tally
 from netcap.weights.tensors import Array
 
 # What a pass can be asked about: y as classes, the margins too, y as numbers, and sketches of the outputs.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,6 @@ from netcap.errors import NetcapError
 from netcap.graph.activations import HardSigmoid, Sigmoid
 from netcap.graph.nodes import Graph
 from netcap.graph.primitives import Activation
-from netcap.loaders.calls import Trait
-from netcap.loaders.heads import Cut, output_flags
 from netcap.options import Shape
 from netcap.weights.tensors import Array
 
@@ -118,17 +117,6 @@ def without_head(graph: Graph) -> Predictions:
     return Predictions(fault, 0.5)
 
 
-def by_operator_names(cut: Cut) -> Predictions:
-    """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
-    followers = set[str]()
-    for call in cut.removed:
-        if Trait.VIEW not in call.traits and not (Trait.HEAD in call.traits and followers.isdisjoint(call.sources)):
-            why = f"{call.operator} at {call.writes[0]!r} is not known to keep them"
-            return Predictions(prediction_fault(why, cut.outputs))
-        followers.update(call.writes)
-    return Predictions(threshold=0.5 if "Sigmoid" in cut.operators else 0.0)
-
-
 def threshold_of(outputs: Sequence[Meaning | None]) -> float | None:
     """The decision threshold of the first of these outputs that holds floats."""
     for meaning in outputs:
@@ -137,6 +125,10 @@ def threshold_of(outputs: Sequence[Meaning | None]) -> float | None:
         if meaning.table.dtype.kind == "f":
             return float(meaning.table.mean()) if len(meaning.table) == 2 else None
     return None
+
+
+def output_flags(names: Iterable[str]) -> str:
+    return " ".join(f"--output {shlex.quote(name)}" for name in names)
 
 
 def prediction_fault(why: str, instead: Sequence[str]) -> NetcapError:

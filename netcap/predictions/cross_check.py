@@ -7,12 +7,12 @@ import numpy as np
 from netcap.data.agreement import graph_tolerance
 from netcap.data.lookups import with_direct_lookups
 from netcap.data.passes import margins_of, scores_of
-from netcap.data.predictions import NO_CLASS, Predictor, why_scores_do_not_decide
 from netcap.data.runtime import Run, Runtime
 from netcap.data.sample import Sample
 from netcap.errors import NetcapError
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model
+from netcap.predictions.predictors import NO_CLASS, Predictor, why_scores_do_not_decide
 from netcap.weights.tensors import Array
 
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 64

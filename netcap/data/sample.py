@@ -11,8 +11,8 @@ import numpy as np
 
 from netcap.data.archive import SAVE, DataSource, label_of, read_arrays
 from netcap.errors import NetcapError, concerning, listed
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.nodes import Graph
-from netcap.graph.on_data import DataOperation
 from netcap.options import Shape
 from netcap.weights.tensors import BLOCK_ENTRIES, Array
 

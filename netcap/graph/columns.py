@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from netcap.errors import NetcapError
-from netcap.graph.on_data import DataOperation
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.primitives import Input, Operation, Reshape, as_arrays, as_tensors
 from netcap.weights.tensors import Array, Tensor
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from netcap.errors import NetcapError
-from netcap.graph.on_data import DataOperation
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.primitives import Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile

@@ -13,8 +13,8 @@ import numpy as np
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders import pytorch
+from netcap.loaders.assumption_metadata import with_recorded_assumption
 from netcap.loaders.locate import is_onnx, locate
-from netcap.loaders.provenance import with_recorded_assumption
 from netcap.options import InMemory, Options
 
 if TYPE_CHECKING:

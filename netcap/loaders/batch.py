@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netcap.graph.convolution import Convolution
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.nodes import BatchLayout, Graph, Node, Port
-from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import (
     Concat,
     Constant,

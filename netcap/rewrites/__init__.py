@@ -15,7 +15,7 @@ from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
 from netcap.loaders import load
-from netcap.loaders.provenance import record_assumption
+from netcap.loaders.assumption_metadata import record_assumption
 from netcap.options import Options, positive
 from netcap.rewrites.balanced import balanced
 from netcap.rewrites.dense import Dense

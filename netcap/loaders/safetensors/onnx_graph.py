@@ -10,10 +10,10 @@ from onnx import SparseTensorProto, TensorProto
 
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
+from netcap.loaders.assumption_metadata import with_recorded_assumption
 from netcap.loaders.locate import locate
 from netcap.loaders.onnx import load_onnx
 from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, open_model
-from netcap.loaders.provenance import with_recorded_assumption
 from netcap.loaders.safetensors.advice import EXPORT_LINES
 from netcap.loaders.safetensors.file import Checkpoint, is_parameter
 from netcap.loaders.safetensors.names import Store

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netcap.errors import NetcapError
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.nodes import Node
-from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Operation, Reshape, Role, WithoutParameters
 from netcap.loaders.calls import Trait
 from netcap.loaders.onnx.calls import OWN_DOMAIN, ROUNDING

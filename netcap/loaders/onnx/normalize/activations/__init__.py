@@ -16,8 +16,8 @@ from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm, TermReader
-from netcap.loaders.onnx.normalize.activations.matching import Match, find_match
-from netcap.loaders.onnx.normalize.activations.runs import Run, may_be_relu6, with_deleted_relu6
+from netcap.loaders.onnx.normalize.activations.recognition import Match, find_match
+from netcap.loaders.onnx.normalize.activations.spelled_out import Run, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.sources import computed_tensors
 from netcap.loaders.onnx.normalize.writer import Names
 

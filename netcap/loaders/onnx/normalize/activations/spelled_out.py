@@ -10,12 +10,12 @@ from onnx import helper
 
 from netcap.graph.activations import Sigmoid, Tanh
 from netcap.graph.builder import broadcast_shape
+from netcap.graph.data_operations import DataOperation
 from netcap.graph.nodes import Node
-from netcap.graph.on_data import DataOperation
 from netcap.graph.primitives import Activation, Operation, Role, WithoutParameters
 from netcap.loaders.onnx.calls import OWN_DOMAIN, Call
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm
-from netcap.loaders.onnx.normalize.activations.matching import Match
+from netcap.loaders.onnx.normalize.activations.recognition import Match
 from netcap.loaders.onnx.normalize.writer import Names
 from netcap.loaders.onnx.operators.rounding import AwaitingShape, OnGrid
 from netcap.loaders.onnx.operators.table import OperatorContext, operator

@@ -75,7 +75,7 @@ class Options:
     data: str | InMemory | None = None
     init: str | InMemory | None = None
     # The range of each input entry, as --box gives it: typed, a path or a pair of arrays.
-    input_box: str | InMemory | None = None
+    box: str | InMemory | None = None
     max_boxes: int | None = None
     # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
     targets: Targets = "classes"
@@ -98,13 +98,13 @@ class Options:
         return self.data is not None and (self.compares_outputs or not self.has_graph)
 
     @property
-    def box(self) -> float:
+    def largest_input(self) -> float:
         """B: inputs lie in [-B, B]."""
         return self.input_bound or self.input_norm or 1.0
 
     def has(self, option: str) -> bool:
         """Whether "data", "init" or "box" was given."""
-        return {"data": self.data, "init": self.init, "box": self.input_box}[option] is not None
+        return {"data": self.data, "init": self.init, "box": self.box}[option] is not None
 
     @classmethod
     def parse(
@@ -140,7 +140,7 @@ class Options:
             measures=() if measure is None else texts("measure", measure),
             data=None if data is None else _path_or_object("data", data),
             init=None if init is None else _path_or_object("init", init),
-            input_box=None if box is None else _path_or_object("box", box),
+            box=None if box is None else _path_or_object("box", box),
             max_boxes=None if max_boxes is None else _count("max_boxes", max_boxes),
         )
 

@@ -285,7 +285,7 @@ class Report:
             "model": {"path": self.path, "format": self.format},
             "p": number_json(options.p),
             "q": number_json(options.q),
-            "input_bound": number_json(options.box),
+            "input_bound": number_json(options.largest_input),
             "input_norm": number_json(options.input_norm),
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
             "samples": options.samples,

@@ -161,7 +161,7 @@ def _notes(subject: Subject, outputs: int) -> Iterator[str]:
         yield "Edges or outputs skip levels, so gamma counts the units that carry values across a level."
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
     norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""
-    yield f"The bounds assume that inputs lie in [-{options.box:g}, {options.box:g}]{default}{norm}."
+    yield f"The bounds assume that inputs lie in [-{options.largest_input:g}, {options.largest_input:g}]{default}{norm}."
     if outputs > 1:
         yield "Each bound is for one output, the worst."
 
@@ -170,7 +170,7 @@ def _box_warning(subject: Subject) -> str | None:
     """Where the model itself shows that its inputs do not lie in the box."""
     options = subject.options
     if options.input_bound or options.input_norm:
-        if subject.model.graph.encodings and (options.box < 1 or options.input_norm):
+        if subject.model.graph.encodings and (options.largest_input < 1 or options.input_norm):
             return (
                 "The bounds' inputs include the one-hot encodings, with a 1 for each lookup: B and R must cover those."
             )

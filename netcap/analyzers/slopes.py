@@ -119,7 +119,7 @@ def _region(subject: Subject, port: Port, whole: bool) -> Region:
     if subject.options.has("box"):
         boxes = subject.shared(input_boxes)
         return Region(boxes.lower, boxes.upper)
-    low, high = -subject.options.box, subject.options.box
+    low, high = -subject.options.largest_input, subject.options.largest_input
     if whole:
         least, largest = (0, 1) if port.dtype == "bool" else (np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
         low, high = max(low, least), min(high, largest)

@@ -238,7 +238,7 @@ class _Surveyor:
             return
         sums = norms if self.unit_norms == _ROW_SUMS else self.masses[_ROW_SUMS].norms(arriving[_ROW_SUMS])
         if layer.level == 1:
-            sums = sums.with_values(sums.values + math.log(self.options.box))
+            sums = sums.with_values(sums.values + math.log(self.options.largest_input))
         row_sums = RowSums(*(float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases)))
         self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, units, row_sums)
         if layer.level == self.layering.depth:

@@ -29,9 +29,9 @@ def objection(problem: Problem) -> NetcapError | None:
     if reason := why_not("path_norm", problem.bounded.survey):
         return NetcapError(f"the bound path_norm does not apply: {reason}", _USE_CELL)
     reach = max((float(end) for x in problem.on_data.sample.inputs for end in (x.min(), x.max())), key=abs)
-    if abs(reach) > options.box:
+    if abs(reach) > options.largest_input:
         return NetcapError(
-            f"x reaches {reach!r}, outside the input box [-{options.box:g}, {options.box:g}]",
+            f"x reaches {reach!r}, outside the input box [-{options.largest_input:g}, {options.largest_input:g}]",
             "Give --input-bound B for a box that holds every possible input. B must not be taken from the data.",
             None if options.data is None else label_of(options.data),
         )
@@ -40,7 +40,7 @@ def objection(problem: Problem) -> NetcapError | None:
 
 def certificate(problem: Problem) -> Certificate:
     bounded, margins, examples = problem.bounded, problem.margins, problem.examples
-    outputs, box = bounded.model.graph.outputs[0].size, bounded.options.box
+    outputs, box = bounded.model.graph.outputs[0].size, bounded.options.largest_input
     log_functions = math.log(outputs) + log_class_count(bounded.layering)
     complexity = (2 if outputs == 1 else 4) * math.sqrt(2 * log_functions / examples)
     log_phi = bounded.survey.at_outputs[path_norm_flow(bounded.options)].total

@@ -79,7 +79,7 @@ def lipschitz(
     with concerning(label(source)):
         loaded = load(source, options)
         if target:
-            given = [Path(each) for each in (options.data, options.input_box) if isinstance(each, str)]
+            given = [Path(each) for each in (options.data, options.box) if isinstance(each, str)]
             _check_target(target, [*(file.path for file in loaded.files), *given])
         result = bracket_slopes(label(source), loaded, options, progress or _ignore, describe or _ignore)
     if target:

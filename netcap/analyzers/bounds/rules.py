@@ -49,7 +49,7 @@ def _leaky_gain(function: ActivationFunction) -> Array:
 
 def path_norm_flow(options: Options) -> Flow:
     """Gives the φ of the bound `path_norm`."""
-    return Flow(1.0, at_inputs=math.log(options.box), with_bias=True, gain=_leaky_gain)
+    return Flow(1.0, at_inputs=math.log(options.largest_input), with_bias=True, gain=_leaky_gain)
 
 
 def bound_flows(options: Options) -> list[Flow]:

@@ -27,7 +27,7 @@ class Symbols:
         self.survey, self.p, self.q = survey, options.p, options.q
         self.D, self.d = survey.layering.graph.input_units, survey.layering.depth
         self.k = self.d - 1
-        self.log_B = math.log(options.box)
+        self.log_B = math.log(options.largest_input)
         self.r = 1.0 if self.p == math.inf else math.inf if self.p == 1 else self.p / (self.p - 1)
         self.a = max(1 / self.r - 1 / self.q, 0.0)
         self.s = float(self.D ** (1 / self.r))

@@ -56,8 +56,8 @@ def input_boxes(subject: Subject) -> InputBoxes:
 
     port = only_input(subject.model.graph, "--box")
     assert port.node is not None
-    assert subject.options.input_box is not None
-    boxes = read_boxes(subject.options.input_box, port.node.shape)
+    assert subject.options.box is not None
+    boxes = read_boxes(subject.options.box, port.node.shape)
     subject.box_identity = boxes.identity
     if subject.model.graph.rounds and "int" in port.dtype:
         subject.warn(f"The box is read in the real values that the input stands for, not in its {port.dtype} codes.")

@@ -1,82 +1,126 @@
-"""The options of an analysis, checked once for the command line, budget files and Python alike."""
+"""The table of options. The command line's flags, the Python keywords and a budget's keys all follow from it."""
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
-import re
-import reprlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypeVar
 
+from netcap import values
 from netcap.errors import NetcapError, suggestion
+from netcap.values import InMemory as InMemory
+from netcap.values import Shape as Shape
 
-Shape = tuple[int, ...]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Targets = Literal["classes", "numbers"]
+
 # With this value of --arch, no graph is read.
 NO_GRAPH = "none"
-Targets = Literal["classes", "numbers"]
-ShapeOption = str | Sequence[int] | Sequence[str] | Mapping[str, str | Sequence[int]]
+
+_MEASURING = ("analyze", "compare", "check")
+_WITH_GRAPH = (*_MEASURING, "budget", "certify", "explain", "lipschitz", "rewrite")
 
 
-class SelectionKeywords(TypedDict, total=False):
-    """The keywords that choose among the stored tensors."""
+@dataclass(frozen=True)
+class Option:
+    """How one option is given. Its `name` is the Python keyword and the budget's key and, with dashes, the flag."""
 
-    prefix: str | None
-    ignore: str | Sequence[str] | None
+    name: str
+    metavar: str
+    help: str
+    parse: Callable[[str, Any], Any]
+    commands: tuple[str, ...]
+    in_budgets: bool = True
+    # Whether a budget's value is a path, given the budget's folder.
+    is_path: Callable[[str, Path], bool] | None = None
 
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
 
-class ModelKeywords(SelectionKeywords, total=False):
-    """The keywords of every Python function that reads a graph, besides p and q."""
-
-    input_shape: ShapeOption | None
-    arch: str | os.PathLike[str] | None
-    output: str | Sequence[str] | None
-    samples: int | None
-    input_bound: float | None
-    input_norm: float | None
-
-
-class AnalysisKeywords(ModelKeywords, total=False):
-    """The keywords of `analyze`, `compare` and `check`."""
-
-    measure: str | Sequence[str] | None
-    data: str | os.PathLike[str] | tuple[Any, Any] | None
-    init: Any
-    box: str | os.PathLike[str] | tuple[Any, Any] | None
-    max_boxes: int | None
+    @property
+    def repeats(self) -> bool:
+        return self.parse in (values.texts, values.input_shapes)
 
 
-@dataclass(frozen=True, eq=False)
-class InMemory:
-    """A model or data that was given as an object. It is compared by identity, because arrays have no plain ==."""
-
-    value: Any
+def _option(default: Any, *described: Any, **traits: Any) -> Any:
+    return field(default_factory=lambda: default, metadata={"option": Option(*described, **traits)})
 
 
 @dataclass(frozen=True)
 class Options:
-    p: float = 1.0
-    q: float = math.inf
+    """The settings of one analysis. Each field that a user can set holds its entry of the table."""
+
+    # fmt: off
+    p: float = _option(
+        1.0, "p", "P", "The norm of a unit's weights: 1 or more, or inf. Default: 1.", values.exponent,
+        (*_WITH_GRAPH, "tensors"),
+    )
+    q: float = _option(
+        math.inf, "q", "Q", "The norm across units: 1 or more, or inf. Default: inf.", values.exponent,
+        (*_WITH_GRAPH, "tensors"),
+    )
     # The key "" stands for a model's only input.
-    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
-    arch: str | None = None
-    prefix: str | None = None
-    ignore: tuple[str, ...] = ()
-    samples: int | None = None
-    input_bound: float | None = None
-    input_norm: float | None = None
-    # The tensors or steps to measure up to, in place of the model's own outputs.
-    outputs: tuple[str, ...] = ()
-    # Those that were asked for beyond the usual ones.
-    measures: tuple[str, ...] = ()
-    data: str | InMemory | None = None
-    init: str | InMemory | None = None
-    # The range of each input entry, as --box gives it: typed, a path or a pair of arrays.
-    box: str | InMemory | None = None
-    max_boxes: int | None = None
+    input_shapes: Mapping[str, Shape] = _option(
+        {}, "input_shape", "SHAPE", "Like 1,3,224,224. For several inputs, give NAME=SHAPE for each.",
+        values.input_shapes, _WITH_GRAPH,
+    )
+    arch: str | None = _option(
+        None, "arch", "ARCH",
+        "A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18. none reads no graph, and works "
+        "for any model.",
+        values.architecture, _WITH_GRAPH,
+        is_path=lambda value, folder: not value.isidentifier() or os.path.isfile(folder / value),
+    )
+    prefix: str | None = _option(
+        None, "prefix", "P", "Use only the tensors under this prefix.", values.text, (*_WITH_GRAPH, "tensors", "arch")
+    )
+    ignore: tuple[str, ...] = _option(
+        (), "ignore", "GLOB", "Leave out the tensors that match.", values.texts, (*_WITH_GRAPH, "tensors", "arch")
+    )
+    outputs: tuple[str, ...] = _option(
+        (), "output", "NAME", "Measure up to this tensor or step.", values.texts, _WITH_GRAPH
+    )
+    input_bound: float | None = _option(
+        None, "input_bound", "B", "Inputs lie in [-B, B]. Default: 1, or R.", values.positive, _WITH_GRAPH
+    )
+    input_norm: float | None = _option(
+        None, "input_norm", "R", "Inputs have an r-norm of at most R, where 1/p + 1/r = 1.", values.positive,
+        _WITH_GRAPH,
+    )
+    # A bound's value for a number of examples is never limited, and limits name their own measures.
+    samples: int | None = _option(
+        None, "samples", "M", "Give each bound's value for M examples.", values.count,
+        (*_MEASURING, "explain", "lipschitz", "rewrite"), in_budgets=False,
+    )
+    measures: tuple[str, ...] = _option(
+        (), "measure", "NAME", "Also compute this measure, or all.", values.texts, _MEASURING, in_budgets=False
+    )
+    data: str | InMemory | None = _option(
+        None, "data", "FILE.npz", "Examples x and labels y, for the error and the margin, or the rmse.",
+        values.path_or_object, (*_MEASURING, "budget"), is_path=lambda value, folder: True,
+    )
+    init: str | InMemory | None = _option(
+        None, "init", "MODEL", "The model before training, for distances from it.", values.path_or_object,
+        _MEASURING, is_path=lambda value, folder: True,
+    )
+    box: str | InMemory | None = _option(
+        None, "box", "BOX", "The inputs' range, for slopes: -1:1, or -1:1,0:2,... or an .npz or VNN-LIB file.",
+        values.path_or_object, (*_MEASURING, "lipschitz"),
+        is_path=lambda value, folder: value.lower().endswith((".npz", ".vnnlib", ".vnnlib.gz")),
+    )
+    max_boxes: int | None = _option(
+        None, "max_boxes", "N", "Bound at most N parts of that box. Default: up to 20,000.", values.count,
+        (*_MEASURING, "lipschitz"),
+    )
+
+    # fmt: on
     # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
     targets: Targets = "classes"
     # What a budget will compare. Without a graph, a report has the sketches of both anyway.
@@ -104,45 +148,47 @@ class Options:
 
     def has(self, option: str) -> bool:
         """Whether "data", "init" or "box" was given."""
-        return {"data": self.data, "init": self.init, "box": self.box}[option] is not None
+        return getattr(self, option) is not None
 
     @classmethod
-    def parse(
-        cls,
-        *,
-        p: Any = None,
-        q: Any = None,
-        input_shape: Any = None,
-        arch: Any = None,
-        prefix: Any = None,
-        ignore: Any = None,
-        samples: Any = None,
-        input_bound: Any = None,
-        input_norm: Any = None,
-        output: Any = None,
-        measure: Any = None,
-        data: Any = None,
-        init: Any = None,
-        box: Any = None,
-        max_boxes: Any = None,
-    ) -> Options:
-        return cls(
-            p=1.0 if p is None else _exponent("p", p),
-            q=math.inf if q is None else _exponent("q", q),
-            input_shapes={} if input_shape is None else _input_shapes(input_shape),
-            arch=None if arch is None else _architecture(arch),
-            prefix=None if prefix is None else _text("prefix", prefix),
-            ignore=() if ignore is None else texts("ignore", ignore),
-            samples=None if samples is None else _count("samples", samples),
-            input_bound=None if input_bound is None else positive("the input bound", input_bound),
-            input_norm=None if input_norm is None else positive("the input norm", input_norm),
-            outputs=() if output is None else texts("output", output),
-            measures=() if measure is None else texts("measure", measure),
-            data=None if data is None else _path_or_object("data", data),
-            init=None if init is None else _path_or_object("init", init),
-            box=None if box is None else _path_or_object("box", box),
-            max_boxes=None if max_boxes is None else _count("max_boxes", max_boxes),
-        )
+    def parse(cls, **given: Any) -> Options:
+        """Checks values that are given by their options' names. None stands for the default."""
+        present = [name for name, value in given.items() if value is not None]
+        return cls(**{_FIELD_OF[name]: OPTIONS[name].parse(name, given[name]) for name in present})
+
+
+OPTIONS: dict[str, Option] = {
+    each.metadata["option"].name: each.metadata["option"] for each in fields(Options) if each.metadata
+}
+_FIELD_OF = {each.metadata["option"].name: each.name for each in fields(Options) if each.metadata}
+
+
+def options_of(command: str) -> dict[str, Option]:
+    return {name: option for name, option in OPTIONS.items() if command in option.commands}
+
+
+def parse_keywords(command: str, keywords: Mapping[str, Any], **own: Any) -> Options:
+    """The options of a command's Python function, from its `own` arguments and its other `keywords`."""
+    known = options_of(command)
+    if unknown := [name for name in keywords if name not in known]:
+        raise NetcapError(f"unknown keyword {unknown[0]!r}", suggestion(unknown[0], known))
+    return Options.parse(**keywords, **own)
+
+
+def takes_options_of(command: str) -> Callable[[Function], Function]:
+    """Lists a command's options in a function's signature and docstring, in the place of its `**keywords`."""
+
+    def listed(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        options = [option for name, option in options_of(command).items() if name not in signature.parameters]
+        added = [inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=None) for each in options]
+        lines = textwrap.indent("".join(f"{each.name}: {each.help}\n" for each in options), " " * 4)
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *added])
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns:", f"{lines}\nReturns:")
+        return function
+
+    return listed
 
 
 def is_ignored(name: str, patterns: Iterable[str]) -> bool:
@@ -151,93 +197,3 @@ def is_ignored(name: str, patterns: Iterable[str]) -> bool:
 
 def plain_prefix(prefix: object) -> str:
     return str(prefix or "").replace("/", ".").strip(".")
-
-
-def parse_keywords(known: type, keywords: Mapping[str, Any], **own: Any) -> Options:
-    """The options of a Python function: its `own` arguments, and `keywords` that the TypedDict `known` must list."""
-    if unknown := [name for name in keywords if name not in known.__annotations__]:
-        raise NetcapError(f"unknown keyword {unknown[0]!r}", suggestion(unknown[0], known.__annotations__))
-    return Options.parse(**keywords, **own)
-
-
-def _path_or_object(name: str, value: Any) -> str | InMemory:
-    if isinstance(value, str | os.PathLike):
-        return _text(name, value)
-    return value if isinstance(value, InMemory) else InMemory(value)
-
-
-def _architecture(value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise NetcapError(
-            f"arch must be a path or a name, not a value of the type {type(value).__name__}",
-            'Save the architecture as a TOML or ONNX file and give its path, or give a name like "resnet18".',
-        )
-    return _text("arch", value)
-
-
-def _number(value: Any) -> float:
-    """NaN, which fails every comparison, for anything that is not a number."""
-    try:
-        return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _exponent(name: str, value: Any) -> float:
-    if not _number(value) >= 1:
-        raise NetcapError(f"{name} must be at least 1, not {value}", f"Give {name} as a number like 1 or 2, or inf.")
-    return _number(value)
-
-
-def positive(name: str, value: Any) -> float:
-    if not 0 < _number(value) < math.inf:
-        raise NetcapError(f"{name} must be a positive, finite number, not {value}", "Give a number like 1 or 2.5.")
-    return _number(value)
-
-
-def _count(name: str, value: Any) -> int:
-    count = _number(value)
-    if not (count >= 1 and count.is_integer()):
-        raise NetcapError(f"{name} must be a whole number of at least 1, not {value}", "Give one like 50000.")
-    return int(count)
-
-
-def _text(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
-        remedy = "Give a name or a path." if isinstance(value, Collection) else "Put it in quotes."
-        raise NetcapError(f"{name} must be text, not {reprlib.repr(value)}", remedy)
-    return str(value)
-
-
-def path_of(name: str, value: Any) -> Path:
-    return Path(_text(name, value))
-
-
-def texts(name: str, value: Any) -> tuple[str, ...]:
-    """Reads an option that takes one text or a list of them."""
-    return tuple(_text(name, item) for item in (value if isinstance(value, list | tuple) else [value]))
-
-
-def parse_shape(value: Any) -> Shape:
-    if isinstance(value, str):
-        sizes = re.split(r"\s*[,x]\s*", value.strip(" ()[],"))
-    else:
-        sizes = [str(size) for size in value] if isinstance(value, Iterable) else []
-    if not sizes or not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", size) for size in sizes):
-        raise NetcapError(
-            f"the input shape {value!r} is not a list of positive whole numbers",
-            "Write it with the batch axis first, like 1,3,224,224.",
-        )
-    return tuple(int(size) for size in sizes)
-
-
-def _input_shapes(value: Any) -> dict[str, Shape]:
-    if isinstance(value, Mapping):
-        return {str(name): parse_shape(shape) for name, shape in value.items()}
-    entries = [value] if isinstance(value, str) else value
-    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
-        return {"": parse_shape(value)}
-    shapes = {name: parse_shape(sizes) for name, _, sizes in (entry.rpartition("=") for entry in entries)}
-    if len(shapes) < len(entries):
-        raise NetcapError("an input's shape is given twice", "For several inputs, write each as NAME=1,3,224,224.")
-    return shapes

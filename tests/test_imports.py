@@ -12,7 +12,7 @@ import netcap
 from tests.support.commands import FIXTURES, ROOT, program
 
 # Any package may import these, and they import no package.
-BASE = {"errors", "files", "limits", "options", "quantity", "report", "version"}
+BASE = {"errors", "files", "limits", "options", "quantity", "report", "values", "version"}
 CORE = {"weights", "engine", "graph"}
 WORK = {
     *CORE,

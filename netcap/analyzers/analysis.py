@@ -161,7 +161,8 @@ def _notes(subject: Subject, outputs: int) -> Iterator[str]:
         yield "Edges or outputs skip levels, so gamma counts the units that carry values across a level."
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
     norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""
-    yield f"The bounds assume that inputs lie in [-{options.largest_input:g}, {options.largest_input:g}]{default}{norm}."
+    bound = options.largest_input
+    yield f"The bounds assume that inputs lie in [-{bound:g}, {bound:g}]{default}{norm}."
     if outputs > 1:
         yield "Each bound is for one output, the worst."
 

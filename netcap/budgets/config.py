@@ -11,11 +11,10 @@ from typing import Any
 from netcap.budgets.budget import KINDS, Budget, NamedModel, limits_from_tables
 from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
-from netcap.options import AnalysisKeywords, Options, texts
+from netcap.options import Options, options_of
+from netcap.values import texts
 
-# A bound's value for a number of examples is never limited, and limits name their own measures.
-_OPTIONS = ("p", "q", *(key for key in AnalysisKeywords.__annotations__ if key not in ("samples", "measure")))
-_BOX_FILES = (".npz", ".vnnlib", ".vnnlib.gz")
+_OPTIONS = {name: option for name, option in options_of("check").items() if option.in_budgets}
 _KEYS = ("models", "baseline", "reference", *KINDS, *_OPTIONS)
 _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_with_bias = 1e4 }.'
 
@@ -81,13 +80,9 @@ def _budget(
     limits = limits_from_tables(table)
 
     own = {key: table[key] for key in _OPTIONS if key in table}
-    if "arch" in own:
-        arch = _path("arch", own["arch"])
-        own["arch"] = arch if arch.isidentifier() and not os.path.isfile(root / arch) else str(root / arch)
-    own |= {key: str(root / _path(key, own[key])) for key in ("data", "init") if key in own}
-    if "box" in own:
-        box = _path("box", own["box"])
-        own["box"] = str(root / box) if box.lower().endswith(_BOX_FILES) else box
+    for key, option in _OPTIONS.items():
+        if key in own and option.is_path and option.is_path(path := _path(key, own[key]), root):
+            own[key] = str(root / path)
     options = Options.parse(**{**flags, **own})
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")
@@ -99,6 +94,6 @@ def _budget(
 
 
 def _same(key: str, configured: Any, given: Any) -> bool:
-    if key in ("arch", "data", "init", "box") and isinstance(given, str | os.PathLike):
+    if _OPTIONS[key].is_path and isinstance(given, str | os.PathLike):
         return bool(os.path.realpath(configured) == os.path.realpath(given))
     return Options.parse(**{key: configured}) == Options.parse(**{key: given})

@@ -20,6 +20,7 @@ Examples:
 
 
 @click.command("analyze", epilog=shared.measures_help() + _EXAMPLES)
+@shared.flags_of("analyze")
 @shared.series_options
 def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
     """Print a model's measures, bounds and layers.

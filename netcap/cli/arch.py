@@ -15,7 +15,7 @@ Example:
 
 @click.command("arch", epilog=_EXAMPLES)
 @click.argument("model")
-@shared.selection_options
+@shared.flags_of("arch")
 def command(model: str, **flags: Any) -> None:
     """Print a starter architecture file for a checkpoint.
 

@@ -24,9 +24,7 @@ Examples:
     "--models", metavar="PATTERN", multiple=True, help="The models to check, in quotes. Default: the first good one."
 )
 @click.option("--reference", metavar="MODEL", help="Future models descend from this one, as fine-tunings do.")
-@shared.data_option
-@shared.model_options
-@shared.input_options
+@shared.flags_of("budget")
 @shared.jobs_option
 def command(
     good_models: tuple[str, ...], models: tuple[str, ...], reference: str | None, jobs: int, **flags: Any

@@ -25,8 +25,7 @@ Examples:
 )
 @click.option("--held-out", is_flag=True, help="The data had no part in training or choosing the model. Far tighter.")
 @click.option("--delta", type=float, default=0.05, help="The chance that the bound fails. Default: 0.05.")
-@shared.model_options
-@shared.input_options
+@shared.flags_of("certify")
 @shared.format_option()
 def command(model: str, data: Path, delta: float, output_format: str, **flags: Any) -> None:
     """Bound a classifier's true error.

@@ -43,10 +43,7 @@ def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
 @click.option("--reference", metavar="MODEL", help="The one model that all others are held against.")
 @click.option("--update-baseline", is_flag=True, help="First record the models, or the reference, in the baseline.")
 @click.option("--config", type=shared.FILE, metavar="FILE", help="Default: the nearest netcap.toml or pyproject.toml.")
-@shared.model_options
-@shared.input_options
-@shared.samples_option
-@shared.measure_options
+@shared.flags_of("check")
 @shared.format_option("github")
 @shared.jobs_option
 def command(models: tuple[str, ...], update_baseline: bool, output_format: str, jobs: int, **flags: Any) -> None:

@@ -16,6 +16,7 @@ Examples:
 
 
 @click.command("compare", epilog=_EXAMPLES)
+@shared.flags_of("compare")
 @shared.series_options
 def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
     """Show checkpoints as ratios to the first.

@@ -18,9 +18,7 @@ Examples:
 @click.argument("model")
 @click.option("--save", type=shared.FILE, metavar="FILE.npz", help="Write each unit's share, under its layer's name.")
 @click.option("--plot", type=shared.FILE, metavar="FILE", help="Also draw the shares, as PNG or SVG.")
-@shared.model_options
-@shared.input_options
-@shared.samples_option
+@shared.flags_of("explain")
 @shared.format_option()
 def command(model: str, plot: Path | None, output_format: str, **flags: Any) -> None:
     """Show which layers, units and inputs carry phi.

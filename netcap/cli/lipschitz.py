@@ -17,12 +17,10 @@ Examples:
 
 @click.command("lipschitz", epilog=_EXAMPLES)
 @click.argument("model")
-@shared.box_options
 @click.option("--data", type=shared.FILE, metavar="FILE.npz", help="Examples x, from which the search also starts.")
 @click.option("--witness", type=shared.FILE, metavar="FILE.npz", help="Save the inputs that show the lower bounds.")
 @click.option("--plot", type=shared.FILE, metavar="FILE", help="With --box, draw the bracket closing, as PNG or SVG.")
-@shared.model_options
-@shared.input_options
+@shared.flags_of("lipschitz")
 @shared.format_option()
 def command(model: str, plot: Path | None, output_format: str, **flags: Any) -> None:
     """Bracket how steep a network is.

@@ -1,4 +1,4 @@
-"""The options that several commands share. netcap.options checks their values."""
+"""The flags that several commands share, and the list of measures in their help."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import click
 
 from netcap.analyzers.measures import ALWAYS, ENTRIES
 from netcap.analyzers.measures.margins import OVER_MARGIN
+from netcap.options import options_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
@@ -55,55 +56,24 @@ def format_option(*more: str) -> Decorator[Any]:
     return click.option("--format", "output_format", type=choices, default="table", help="Default: table.")
 
 
-exponent_options = _together(
-    click.option("--p", metavar="P", help="The norm of a unit's weights: 1 or more, or inf. Default: 1."),
-    click.option("--q", metavar="Q", help="The norm across units: 1 or more, or inf. Default: inf."),
-)
-selection_options = _together(
-    click.option("--prefix", metavar="P", help="Use only the tensors under this prefix."),
-    click.option("--ignore", metavar="GLOB", multiple=True, help="Leave out the tensors that match. Repeatable."),
-)
-model_options = _together(
-    exponent_options,
-    click.option(
-        "--input-shape", metavar="SHAPE", multiple=True, help="Like 1,3,224,224. For several inputs, repeat NAME=SHAPE."
-    ),
-    click.option(
-        "--arch",
-        metavar="ARCH",
-        help="A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18. none reads no graph, and "
-        "works for any model.",
-    ),
-    selection_options,
-    click.option("--output", metavar="NAME", multiple=True, help="Measure up to this tensor or step. Repeatable."),
-)
-data_option = click.option(
-    "--data", metavar="FILE.npz", help="Examples x and labels y, for the error and the margin, or the rmse."
-)
-box_options = _together(
-    click.option(
-        "--box", metavar="BOX", help="The inputs' range, for slopes: -1:1, or -1:1,0:2,... or an .npz or VNN-LIB file."
-    ),
-    click.option("--max-boxes", metavar="N", help="Bound at most N parts of that box. Default: up to 20,000."),
-)
-measure_options = _together(
-    click.option("--measure", metavar="NAME", multiple=True, help="Also compute this measure, or all. Repeatable."),
-    data_option,
-    click.option("--init", metavar="MODEL", help="The model before training, for distances from it."),
-    box_options,
-)
-input_options = _together(
-    click.option("--input-bound", metavar="B", help="Inputs lie in [-B, B]. Default: 1, or R."),
-    click.option("--input-norm", metavar="R", help="Inputs have an r-norm of at most R, where 1/p + 1/r = 1."),
-)
-samples_option = click.option("--samples", metavar="M", help="Give each bound's value for M examples.")
+def flags_of(command: str) -> Decorator[Any]:
+    """A flag for each of the command's options in the table."""
+    return _together(
+        *(
+            click.option(
+                each.flag,
+                metavar=each.metavar,
+                multiple=each.repeats,
+                help=f"{each.help} Repeatable." if each.repeats else each.help,
+            )
+            for each in options_of(command).values()
+        )
+    )
+
+
 jobs_option = click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Use N processes.")
 series_options = _together(
     click.argument("models", metavar="MODEL...", nargs=-1, required=True),
-    model_options,
-    input_options,
-    samples_option,
-    measure_options,
     format_option(),
     jobs_option,
     click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG or SVG."),

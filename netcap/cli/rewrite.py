@@ -29,9 +29,7 @@ Example:
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
 @click.option("--c", metavar="C", help="For normalized: the norm of each hidden layer. Default: 1.")
 @click.option("--hidden-layers", type=int, metavar="K", help="For deep: the number of hidden layers.")
-@shared.model_options
-@shared.input_options
-@shared.samples_option
+@shared.flags_of("rewrite")
 @shared.format_option()
 def command(
     model: str,

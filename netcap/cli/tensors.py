@@ -14,8 +14,7 @@ Example:
 
 @click.command("tensors", epilog=_EXAMPLES)
 @click.argument("model")
-@shared.exponent_options
-@shared.selection_options
+@shared.flags_of("tensors")
 @shared.format_option()
 def command(model: str, output_format: str, **flags: Any) -> None:
     """List each stored tensor with its (p, q) norm.

@@ -3,61 +3,35 @@
 from __future__ import annotations
 
 import math
-import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import Any, Never, Unpack
+from typing import Any
 
 from netcap.analyzers.measures import chosen
 from netcap.commands.models import Outcome, lost_worker, outcome, report_of
 from netcap.errors import NetcapError, as_netcap_error
 from netcap.loaders import Source, is_one_model, label
-from netcap.options import AnalysisKeywords, Options, ShapeOption, parse_keywords
+from netcap.options import Options, parse_keywords, takes_options_of
 from netcap.report import Report
 
 
+@takes_options_of("analyze")
 def analyze(
     model: Source,
     p: float | str = 1,
     q: float | str = math.inf,
-    *,
-    input_shape: ShapeOption | None = None,
-    arch: str | os.PathLike[str] | None = None,
-    prefix: str | None = None,
-    ignore: str | Sequence[str] | None = None,
-    output: str | Sequence[str] | None = None,
-    samples: int | None = None,
-    input_bound: float | None = None,
-    input_norm: float | None = None,
-    measure: str | Sequence[str] | None = None,
-    data: str | os.PathLike[str] | tuple[Any, Any] | None = None,
-    init: Source | None = None,
-    box: str | os.PathLike[str] | tuple[Any, Any] | None = None,
-    max_boxes: int | None = None,
-    **misspelt: Never,
+    **keywords: Any,
 ) -> Report:
     """Compute a model's measures, layers and bounds.
+
+    A module needs `input_shape` or `data`. In Python, `data` may also be a pair (x, y) or a mapping of arrays, `box` a
+    pair (lower, upper), and `init` any kind of model.
 
     Args:
         model: A path, an `onnx.ModelProto`, a state dict, a PyTorch module, or the result of `torch.onnx.export`.
         p: The norm of a unit's weights, from 1 to `math.inf`.
         q: The norm across units.
-        input_shape: With the batch axis first; for several inputs, a mapping of their names to shapes. A module needs
-            this or `data`, and so does a file with free axes.
-        arch: A checkpoint's graph: an ONNX or TOML file, "chain", or a name like "resnet18". "none" reads no graph,
-            and works for any model.
-        prefix: Use only the tensors under this prefix.
-        ignore: Leave out the tensors that match these patterns.
-        output: Measure up to these tensors or steps, in place of the model's outputs.
-        samples: Give each bound's value for so many examples.
-        input_bound: B, where the bounds may assume that inputs lie in [-B, B].
-        input_norm: R, where they may assume that the inputs' dual norm is at most R.
-        measure: Further measures to compute, or "all".
-        data: Examples: an .npz file, a pair (x, y), or a mapping of the same names as in such a file.
-        init: The model before training, for distances from it.
-        box: The inputs' range, for the slopes on a box. See `lipschitz`.
-        max_boxes: The most parts of that box to bound.
 
     Returns:
         The report. A measure that is not defined for this model is None, and `undefined` has the reason.
@@ -71,19 +45,17 @@ def analyze(
         >>> print(report.network.depth, f"{report.measures['phi']:.4g}")
         3 82.03
     """
-    loading = {"input_shape": input_shape, "arch": arch, "prefix": prefix, "ignore": ignore, "output": output}
-    inputs = {"samples": samples, "input_bound": input_bound, "input_norm": input_norm}
-    further = {"measure": measure, "data": data, "init": init, "box": box, "max_boxes": max_boxes}
-    return report_of(model, parse_keywords(AnalysisKeywords, {**loading, **inputs, **further, **misspelt}, p=p, q=q))
+    return report_of(model, parse_keywords("analyze", keywords, p=p, q=q))
 
 
+@takes_options_of("analyze")
 def analyze_many(
     models: Iterable[Source],
     p: float | str = 1,
     q: float | str = math.inf,
     *,
     executor: Executor | None = None,
-    **keywords: Unpack[AnalysisKeywords],
+    **keywords: Any,
 ) -> Iterator[Outcome]:
     """Analyze several models, of which some may fail.
 
@@ -92,7 +64,6 @@ def analyze_many(
         p: The norm of a unit's weights.
         q: The norm across units.
         executor: Runs the analyses, such as a process pool or a cluster's client. Without it they run here, in turn.
-        **keywords: Those of `analyze`.
 
     Returns:
         An iterator over the models, in order, with a `Report` or a `NetcapError` for each.
@@ -107,7 +78,7 @@ def analyze_many(
     """
     if is_one_model(models):
         raise NetcapError("analyze_many takes several models, not one", "Put it in a list, or call analyze.")
-    options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
+    options = parse_keywords("analyze", keywords, p=p, q=q)
     chosen(options)
     if executor is None:
         return (outcome(model, options) for model in models)

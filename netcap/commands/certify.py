@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
-from netcap.options import ModelKeywords, parse_keywords
+from netcap.options import parse_keywords, takes_options_of
 from netcap.report import Report
 
 _TRIED_FOR = {"best": ("cell", "path_norm"), "cell": ("cell",), "path_norm": ("path_norm",)}
 
 
+@takes_options_of("certify")
 def certify(
     model: Source,
     data: str | os.PathLike[str] | tuple[Any, Any],
@@ -30,7 +31,7 @@ def certify(
     p: float | str = 1,
     q: float | str = math.inf,
     progress: Progress | None = None,
-    **keywords: Unpack[ModelKeywords],
+    **keywords: Any,
 ) -> Report:
     """Bound a classifier's true error.
 
@@ -43,8 +44,6 @@ def certify(
         p: The norm of a unit's weights, for the measures of the report. It does not change the certificate.
         q: The norm across units, likewise.
         progress: Is called with the share of the work that is done.
-        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `input_bound` and `input_norm`, as for
-            `analyze`.
 
     Returns:
         The report. Its `certificate` has the `error_bound`, and says whether that is `vacuous`.
@@ -61,7 +60,7 @@ def certify(
     if not (isinstance(delta, Real) and 0 < delta < 1):
         raise NetcapError(f"delta must lie between 0 and 1, not {delta!r}", "Give one like --delta 0.05.")
     methods = _methods(method, held_out)
-    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data), only_match(model)
+    options, source = parse_keywords("certify", keywords, p=p, q=q, data=data), only_match(model)
     with concerning(label(source)):
         subject = subject_of(source, options)
         return certify_model(label(source), subject, methods, float(delta), progress or (lambda share: None))

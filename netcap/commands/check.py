@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from netcap.budgets.budget import Budget, Limit, NamedModel, limits_from_tables
 from netcap.budgets.config import configured_budgets
@@ -16,7 +16,8 @@ from netcap.commands.models import all_or_raise, expanded, only_match, report_of
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
-from netcap.options import AnalysisKeywords, parse_keywords, path_of
+from netcap.options import parse_keywords, takes_options_of
+from netcap.values import path_of
 
 __all__ = ["Verdict", "check", "prepare_gate", "verdicts"]
 
@@ -24,6 +25,7 @@ Limits = Mapping[str, float | str | Decimal]
 PathLike = str | os.PathLike[str]
 
 
+@takes_options_of("check")
 def check(
     models: Iterable[Source] = (),
     p: float | str | None = None,
@@ -38,7 +40,7 @@ def check(
     update_baseline: bool = False,
     config: PathLike | None = None,
     jobs: int = 1,
-    **keywords: Unpack[AnalysisKeywords],
+    **keywords: Any,
 ) -> list[Verdict]:
     """Hold models against budgets. With no limit given, the budgets come from the configuration.
 
@@ -55,7 +57,6 @@ def check(
         update_baseline: First record the models, or the reference, in the baseline.
         config: The file of budgets. The default is the nearest netcap.toml or pyproject.toml.
         jobs: The number of processes.
-        **keywords: Those of `analyze`.
 
     Returns:
         A verdict for each model, which is true if it passed. An exceeded budget is a verdict, and no error.
@@ -85,7 +86,7 @@ def prepare_gate(
     q: Any,
     **keywords: Any,
 ) -> Gate:
-    options = parse_keywords(AnalysisKeywords, keywords, p=p, q=q)
+    options = parse_keywords("check", keywords, p=p, q=q)
     named = [NamedModel(label(model), model) for model in expanded(models)]
     baseline_file = None if baseline is None else path_of("baseline", baseline)
     against = None if reference is None else NamedModel(label(found := only_match(reference)), found)

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Unpack
+from typing import Any
 
 from netcap.commands.models import Outcome, all_or_raise, expanded, outcomes
 from netcap.comparison.reports import against_first
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
-from netcap.options import AnalysisKeywords, Options, parse_keywords
+from netcap.options import Options, parse_keywords, takes_options_of
 from netcap.report import Report
 
 
+@takes_options_of("compare")
 def compare(
     models: Iterable[Source],
     p: float | str = 1,
     q: float | str = math.inf,
     *,
     jobs: int = 1,
-    **keywords: Unpack[AnalysisKeywords],
+    **keywords: Any,
 ) -> list[Report]:
     """Hold each of several models against the first.
 
@@ -30,7 +31,6 @@ def compare(
         p: The norm of a unit's weights.
         q: The norm across units.
         jobs: The number of processes.
-        **keywords: Those of `analyze`.
 
     Returns:
         Each model's report, with its `ratios` to the first and the layers that `moved` most. With `arch="none"`, its
@@ -45,7 +45,7 @@ def compare(
         >>> netcap.compare([before, after], arch="none")[1].drifts["drift"].value
         1.0
     """
-    return all_or_raise(comparisons(expanded(models), parse_keywords(AnalysisKeywords, keywords, p=p, q=q), jobs))
+    return all_or_raise(comparisons(expanded(models), parse_keywords("compare", keywords, p=p, q=q), jobs))
 
 
 def comparisons(

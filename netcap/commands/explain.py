@@ -8,7 +8,7 @@ import os
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +21,14 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress, part_of
 from netcap.loaders import Source, label, load
-from netcap.options import ModelKeywords, parse_keywords
+from netcap.options import parse_keywords, takes_options_of
 
 __all__ = ["Explanation", "explain"]
 
 _NOTE = "A share is a fact about the weights: it does not say that a path is ever active."
 
 
+@takes_options_of("explain")
 def explain(
     model: Source,
     p: float | str = 1,
@@ -35,7 +36,7 @@ def explain(
     *,
     save: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-    **keywords: Unpack[ModelKeywords],
+    **keywords: Any,
 ) -> Explanation:
     """Find the share of φ with bias that passes through each layer and unit.
 
@@ -45,8 +46,6 @@ def explain(
         q: The norm across units, for the measures of the report.
         save: An .npz file to write, with each unit's share.
         progress: Is called with the share of the work that is done.
-        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `samples`, `input_bound` and `input_norm`,
-            as for `analyze`.
 
     Returns:
         The `report`, each layer's `shares`, the `top_inputs`, and `arrays()` with the share of each unit.
@@ -59,7 +58,7 @@ def explain(
         >>> {name: shares.shape for name, shares in netcap.explain("fixtures/chain.onnx").arrays().items()}
         {'x': (1, 2), 'relu1': (1, 16), 'relu2': (1, 16), 'fc3': (1, 3)}
     """
-    options, source = parse_keywords(ModelKeywords, keywords, p=p, q=q), only_match(model)
+    options, source = parse_keywords("explain", keywords, p=p, q=q), only_match(model)
     require_finite(options.p)
     if not isinstance(save, str | os.PathLike | None):
         raise NetcapError(f"save must be a path, not {type(save).__name__}", 'Give one like "shares.npz".')

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
-from netcap.options import ModelKeywords, parse_keywords, path_of
+from netcap.options import parse_keywords, takes_options_of
+from netcap.values import path_of
 
 __all__ = ["SlopeReport", "lipschitz"]
 
 
+@takes_options_of("lipschitz")
 def lipschitz(
     model: Source,
     p: float | str = 1,
@@ -33,7 +35,7 @@ def lipschitz(
     witness: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     describe: Callable[[str], None] | None = None,
-    **keywords: Unpack[ModelKeywords],
+    **keywords: Any,
 ) -> SlopeReport:
     """Bracket a network's Lipschitz constant between a slope that was seen and a bound that is proved.
 
@@ -49,8 +51,6 @@ def lipschitz(
         witness: An .npz file to write, with the two inputs that show each lower bound as `x_2` and `x_inf`.
         progress: A function that is told the share of the work that is done.
         describe: A function that is told the current bracket on the box, as text.
-        **keywords: `input_shape`, `arch`, `prefix`, `ignore`, `output`, `samples`, `input_bound` and `input_norm`,
-            as for `analyze`.
 
     Returns:
         A SlopeReport. Its `slopes` has a bracket under "2" and one under "inf", each with `lower`, `upper`, `ratio`,
@@ -69,7 +69,7 @@ def lipschitz(
         >>> on_box.upper < everywhere.upper, on_box.ratio < 1.05
         (True, True)
     """
-    options = parse_keywords(ModelKeywords, keywords, p=p, q=q, data=data, box=box, max_boxes=max_boxes)
+    options = parse_keywords("lipschitz", keywords, p=p, q=q, data=data, box=box, max_boxes=max_boxes)
     source = only_match(model)
     if max_boxes is not None and box is None:
         raise NetcapError("--max-boxes limits the splitting of a box, but there is none", "Give --box too.")

@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from onnx import ModelProto
 
@@ -16,7 +16,7 @@ from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
-from netcap.options import ModelKeywords, Options, parse_keywords
+from netcap.options import Options, parse_keywords, takes_options_of
 from netcap.report import RewriteReport
 from netcap.rewrites import Request, rewrite_model
 from netcap.rewrites.verify import PROBES
@@ -24,6 +24,7 @@ from netcap.rewrites.verify import PROBES
 __all__ = ["Request", "rewrite", "rewrite_to_file"]
 
 
+@takes_options_of("rewrite")
 def rewrite(
     model: Source,
     to: str,
@@ -32,7 +33,7 @@ def rewrite(
     *,
     c: float | None = None,
     hidden_layers: int | None = None,
-    **keywords: Unpack[ModelKeywords],
+    **keywords: Any,
 ) -> ModelProto:
     """Write the same function in one of the papers' normal forms.
 
@@ -43,7 +44,6 @@ def rewrite(
         q: The norm across units.
         c: For "normalized": the norm of each hidden layer. The default is 1.
         hidden_layers: For "deep": the number of hidden layers.
-        **keywords: `input_shape`, `arch`, `prefix`, `ignore` and `output`, as for `analyze`.
 
     Returns:
         The new model, which was checked against the old on seeded inputs. A Python warning tells of an assumed graph or
@@ -58,7 +58,7 @@ def rewrite(
         >>> print(f"{measures['gamma_with_bias']:.4g} {measures['phi_max_with_bias']:.4g}")
         762 762
     """
-    options = parse_keywords(ModelKeywords, keywords, p=p, q=q)
+    options = parse_keywords("rewrite", keywords, p=p, q=q)
     request = Request.parse(to, options.p, options.q, c, hidden_layers)
     with concerning(label(model)):
         rewritten = rewrite_model(load(model, options), request)

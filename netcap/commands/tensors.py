@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Never
+from typing import Any
 
 from netcap.analyzers.tensors.describe import listing_of
 from netcap.commands.models import only_match
@@ -12,19 +11,18 @@ from netcap.errors import concerning
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
 from netcap.loaders.stored import stored_tensors
-from netcap.options import SelectionKeywords, parse_keywords
+from netcap.options import parse_keywords, takes_options_of
 from netcap.report import TensorListing
 
 
+@takes_options_of("tensors")
 def tensors(
     model: Source,
     p: float | str = 1,
     q: float | str = math.inf,
     *,
-    prefix: str | None = None,
-    ignore: str | Sequence[str] | None = None,
     progress: Progress | None = None,
-    **misspelt: Never,
+    **keywords: Any,
 ) -> TensorListing:
     """List the stored tensors of any model, each with its (p, q) norm. No graph is read.
 
@@ -32,8 +30,6 @@ def tensors(
         model: A path, an `onnx.ModelProto`, a state dict or a PyTorch module.
         p: The norm of a row, which is an entry of the first axis.
         q: The norm across rows.
-        prefix: Keep only the tensors under this prefix.
-        ignore: Leave out the tensors that match these patterns.
         progress: Is called with the share of the work that is done.
 
     Returns:
@@ -48,7 +44,7 @@ def tensors(
         >>> [(tensor.name, tensor.norm.value) for tensor in listing.tensors]
         [('weight', 5.0)]
     """
-    options = parse_keywords(SelectionKeywords, {"prefix": prefix, "ignore": ignore, **misspelt}, p=p, q=q)
+    options = parse_keywords("tensors", keywords, p=p, q=q)
     source = only_match(model)
     with concerning(label(source)):
         stored = stored_tensors(source, options, listing=True)

@@ -11,7 +11,8 @@ from netcap.errors import NetcapError, concerning
 from netcap.loaders import TorchModule, label
 from netcap.loaders.pytorch import is_module
 from netcap.loaders.pytorch.inputs import first_weight
-from netcap.options import Options, ShapeOption
+from netcap.options import Options
+from netcap.values import ShapeOption
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -16,7 +16,7 @@ from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
 from netcap.loaders import load
 from netcap.loaders.assumption_metadata import record_assumption
-from netcap.options import Options, positive
+from netcap.options import Options
 from netcap.rewrites.balanced import balanced
 from netcap.rewrites.dense import Dense
 from netcap.rewrites.extract import dense_network
@@ -25,6 +25,7 @@ from netcap.rewrites.scaling import normalized, unit
 from netcap.rewrites.spreading import deep, tree
 from netcap.rewrites.verify import Comparison, Differs
 from netcap.rewrites.writer import write_onnx
+from netcap.values import positive
 
 _OTHER_PREDICTIONS = (
     "The result ends at the scores. What followed them in the original may change the predictions, "

@@ -13,7 +13,7 @@ FUNCTIONS = [getattr(netcap, name) for name in netcap.__all__ if name[0].islower
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_a_public_function_documents_itself_with_an_example_that_runs(function, monkeypatch):
     monkeypatch.chdir(ROOT)
-    named = [name for name in inspect.signature(function).parameters if name != "misspelt"]
+    named = inspect.signature(function).parameters
     assert [part for part in (*named, "Returns", "Raises") if f"{part}:" not in function.__doc__] == []
     (example,) = doctest.DocTestFinder().find(function)
     assert doctest.DocTestRunner().run(example) == (0, max(len(example.examples), 1))

@@ -10,7 +10,8 @@ from typing import Any
 from netcap import limits
 from netcap.errors import NetcapError, suggestion
 from netcap.files import read_toml
-from netcap.options import Shape, parse_shape, texts
+from netcap.options import Shape
+from netcap.values import parse_shape, texts
 from netcap.weights.stored import StoredFile
 
 Step = dict[str, Any]

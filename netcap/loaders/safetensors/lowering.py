@@ -18,7 +18,8 @@ from netcap.loaders.safetensors.architecture import Architecture, Step, refuse_u
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.safetensors.steps import STEPS, StepContext
 from netcap.loaders.selection import plain
-from netcap.options import Options, Shape, texts
+from netcap.options import Options, Shape
+from netcap.values import texts
 
 INPUT = "input"
 _WIRING = ("op", "name", "input", "inputs")

@@ -12,7 +12,7 @@ from netcap.loaders.safetensors.architecture import Architecture, Step
 from netcap.loaders.safetensors.file import Config
 from netcap.loaders.safetensors.names import Store
 from netcap.loaders.unreadable import Unreadable
-from netcap.options import parse_shape
+from netcap.values import parse_shape
 
 Build = Callable[[Store, Config], Architecture]
 # The names of a convolution and of its batch norm.

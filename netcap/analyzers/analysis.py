@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netcap.analyzers.bounds.rules import bounds, properties
+from netcap.analyzers.flow import Flow
 from netcap.analyzers.identity import identity_of
 from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.analyzers.measures.entry import NEEDS_GRAPH
-from netcap.analyzers.subject import Subject
+from netcap.analyzers.subject import Origin, Subject
 from netcap.analyzers.survey import LayerSurvey
 from netcap.errors import Undefined
 from netcap.graph.convolution import Convolution
@@ -36,8 +37,24 @@ _AS_STORED = (
 )
 
 
+def new_subject(
+    model: Model | None,
+    options: Options,
+    init: Model | None = None,
+    origin: Origin | None = None,
+    questions: Collection[Question] | None = None,
+) -> Subject:
+    """A subject for the measures that the options choose. `questions` replaces what those ask of the data."""
+    entries = chosen(options)
+
+    def flows(subject: Subject) -> list[Flow]:
+        return [entry.flow(subject) for entry in entries if entry.flow and not entry.why_undefined(subject)]
+
+    return Subject(model, options, init, origin, flows, questions or set(_questions(entries, options)))
+
+
 def analyze_model(path: str, model: Model, options: Options) -> Report:
-    return report_on(path, Subject(model, options))
+    return report_on(path, new_subject(model, options))
 
 
 @np.errstate(all="ignore")
@@ -46,7 +63,6 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
     entries = chosen(options)
     # Faults in the graph and in the data are found before any slow work.
     layering = subject.layering if options.has_graph else None
-    subject.questions |= set(_questions(entries, options))
     sample = subject.sample if options.data is not None else None
     # Reading the stored tensors is all the work of a report without a graph and without slow measures.
     reading = 1 / (1 + options.has_graph + sum(entry.slow for entry in entries)) if options.sketches_tensors else 0
@@ -134,7 +150,6 @@ def _measures(subject: Subject, entries: list[Measure], progress: Progress) -> t
     """Each chosen measure, and the reason for each that is null."""
     values: Measures = {}
     undefined = {}
-    subject.flows += [entry.flow(subject) for entry in entries if entry.flow and not entry.why_undefined(subject)]
     # The walk over the weights is the first part of the work, and each slow measure another.
     done, parts = 0, 1 + sum(entry.slow for entry in entries)
     for entry in entries:

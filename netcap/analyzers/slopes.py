@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from netcap.analyzers.analysis import report_on
+from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.measures.slopes import input_boxes, only_input, slopes_everywhere, slopes_on_box
 from netcap.analyzers.subject import Subject
 from netcap.data.sample import read_inputs
@@ -80,7 +80,7 @@ def bracket_slopes(
     port = only_input(model.graph, "this command")
     examples = None if options.data is None else read_inputs(options.data, model.graph)[0]
     # The examples are only starts for the search, and need no labels.
-    subject = Subject(model, replace(options, data=None, measures=("lipschitz_2",)))
+    subject = new_subject(model, replace(options, data=None, measures=("lipschitz_2",)))
     subject.describe = describe
     # A quantized input is measured in the real values that it stands for.
     whole = port.dtype.startswith(("int", "uint", "bool")) and not model.graph.rounds

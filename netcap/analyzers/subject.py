@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -42,15 +42,22 @@ class Origin:
 
 class Subject:
     def __init__(
-        self, model: Model | None, options: Options, init: Model | None = None, origin: Origin | None = None
+        self,
+        model: Model | None,
+        options: Options,
+        init: Model | None,
+        origin: Origin | None,
+        flows: Callable[[Subject], Iterable[Flow]],
+        questions: Collection[Question],
     ) -> None:
-        """With --arch none, there is no `model` and no `init`."""
+        """With --arch none, there is no `model` and no `init`.
+
+        The weights are walked once, with all `flows`, and the examples run once, for all `questions`.
+        """
         self.model_if_any, self.options, self.init, self.origin = model, options, init, origin
         self.files = [*(model.files if model else ())]
         self._initial_files = [*(init.files if init else ())]
-        # What the measures will ask of the survey and of the pass over data. Each is made once, so list this first.
-        self.flows: list[Flow] = []
-        self.questions: set[Question] = set()
+        self._flows, self.questions = flows, questions
         # What was assumed or found on the way, for the report.
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
@@ -121,7 +128,7 @@ class Subject:
 
     @cached_property
     def survey(self) -> NormSurvey:
-        flows = [*self.flows, *bound_flows(self.options)]
+        flows = [*self._flows(self), *bound_flows(self.options)]
         return survey_norms(self.layering, self.options, flows, self.why_not_chain, self.progress)
 
     @cached_property

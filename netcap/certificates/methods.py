@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from netcap.analyzers.analysis import report_on
+from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.subject import Subject
 from netcap.certificates import held_out, path_norm
 from netcap.certificates.cell import method as cell
@@ -46,13 +46,12 @@ def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: 
     if is_proof and (model is None or model.graph.gated):
         cause = HAS_GATES if model else "a certificate from the training sample needs a graph"
         raise NetcapError(cause, "Give examples that had no part in training with --held-out.")
-    on_data.questions.add("classes")
     on_data.progress = part_of(progress, 0, 0.2) if "cell" in methods else progress
     if on_data.sample.targets is None:
         raise NetcapError("a certificate needs the labels y", "Save them with the examples.", on_data.sample.label)
     if is_proof:
         require_scores_decide(on_data.model)
-    bounded = Subject(model, replace(on_data.options, samples=len(on_data.sample), data=None), origin=on_data.origin)
+    bounded = new_subject(model, replace(on_data.options, samples=len(on_data.sample), data=None), None, on_data.origin)
     report = report_on(path, bounded)
     assert on_data.evaluation.labels is not None
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)

@@ -62,7 +62,7 @@ def certify(
     methods = _methods(method, held_out)
     options, source = parse_keywords("certify", keywords, p=p, q=q, data=data), only_match(model)
     with concerning(label(source)):
-        subject = subject_of(source, options)
+        subject = subject_of(source, options, questions=["classes"])
         return certify_model(label(source), subject, methods, float(delta), progress or (lambda share: None))
 
 

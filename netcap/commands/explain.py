@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from netcap.analyzers.analysis import report_on
+from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.explanation import Explanation, layer_shares, require_finite
 from netcap.analyzers.measures import ENTRIES
-from netcap.analyzers.subject import Subject
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
@@ -69,7 +68,7 @@ def explain(
         raise NetcapError("shares are saved as an .npz archive", "End the name in .npz.", os.fspath(save))
     progress = progress or (lambda share: None)
     with concerning(label(source)):
-        subject = Subject(load(source, options), options)
+        subject = new_subject(load(source, options), options)
         report = report_on(label(source), subject, part_of(progress, 0.0, 0.3))
         log_phi = ENTRIES["phi_with_bias"](subject)
         shares = layer_shares(subject.layering, options.p, log_phi, part_of(progress, 0.3, 1.0))

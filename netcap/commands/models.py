@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from netcap.analyzers.analysis import report_on
+from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.measures import chosen, with_targets_settled
 from netcap.analyzers.subject import Origin, Subject
 from netcap.errors import NetcapError, concerning
@@ -24,6 +24,7 @@ from netcap.weights.stored import StoredFile
 
 if TYPE_CHECKING:
     from netcap.data.runtime import Runtime
+    from netcap.predictions.evaluation import Question
 
 Outcome = Report | NetcapError
 # A model with each set of options that it is measured with, and what that gives.
@@ -79,7 +80,7 @@ def _report_and_files(model: Source, options: Options, progress: Progress) -> tu
     return replace(report, options=options, notes=(*report.notes, note)), files
 
 
-def subject_of(model: Source, options: Options) -> Subject:
+def subject_of(model: Source, options: Options, questions: Collection[Question] | None = None) -> Subject:
     loaded = load(model, options) if options.has_graph else None
     initial = options.init.value if isinstance(options.init, InMemory) else options.init
 
@@ -95,9 +96,9 @@ def subject_of(model: Source, options: Options) -> Subject:
 
     origin = Origin(runtime, partial(stored_tensors, model, options), initial_tensors)
     if loaded is None or initial is None:
-        return Subject(loaded, options, None, origin)
+        return new_subject(loaded, options, None, origin, questions)
     with concerning(f"--init {label(initial)}"):
-        return Subject(loaded, options, load_init(model, options), origin)
+        return new_subject(loaded, options, load_init(model, options), origin, questions)
 
 
 def _attempt(model: Source, variants: Sequence[Options], progress: Progress = lambda share: None) -> Reports:

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import netcap
+from netcap.analyzers.analysis import new_subject
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.measures import ENTRIES
 from netcap.analyzers.measures.entry import measure
-from netcap.analyzers.subject import Subject
 from netcap.cli.options import measures_help
 from netcap.engine import threads
 from netcap.loaders import load
@@ -48,7 +48,7 @@ def test_a_new_entry_reaches_every_command_and_costs_nothing_unasked(calls_of_a_
 
 
 def test_a_measure_computes_only_what_it_rests_on():
-    subject = Subject(load(CHAIN, Options()), Options())
+    subject = new_subject(load(CHAIN, Options()), Options())
     assert ENTRIES["frobenius"](subject) == netcap.analyze(CHAIN, measure="frobenius").measures["frobenius"].ln
     assert not {"layering", "survey", "sample"} & vars(subject).keys()
 

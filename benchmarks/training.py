@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import netcap
-from netcap.report import Certificate
+from netcap.certificates.result import Certificate
 
 UPDATES, BATCH = 3000, 256
 TOPS = [0, 2, 4, 6]

@@ -9,6 +9,7 @@ from netcap.errors import NetcapError as NetcapError
 from netcap.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from netcap.analyzers.tensors.result import TensorListing as TensorListing
     from netcap.commands.analyze import analyze as analyze
     from netcap.commands.analyze import analyze_many as analyze_many
     from netcap.commands.certify import certify as certify
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from netcap.penalty.path_norm import PathNorm as PathNorm
     from netcap.quantity import Quantity as Quantity
     from netcap.report import Report as Report
-    from netcap.report import TensorListing as TensorListing
 else:
     # These are imported on first use, because `netcap --help` must not wait for numpy.
     _MODULE_OF = {
@@ -33,7 +33,7 @@ else:
         "Quantity": "quantity",
         "Report": "report",
         "SlopeReport": "commands.lipschitz",
-        "TensorListing": "report",
+        "TensorListing": "analyzers.tensors.result",
         "Verdict": "commands.check",
         "analyze": "commands.analyze",
         "analyze_many": "commands.analyze",

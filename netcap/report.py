@@ -1,4 +1,4 @@
-"""The typed results that analyzers return and reporters print. `to_dict` gives the JSON."""
+"""The report on one model, on which every command's result builds. `to_dict` gives the JSON."""
 
 from __future__ import annotations
 
@@ -64,17 +64,6 @@ class LayerReport:
 
 
 @dataclass(frozen=True)
-class LayerMove:
-    name: str
-    level: int
-    # Of the norms with bias. None if the layer grew from 0.
-    ratio: Quantity | None
-
-    def to_dict(self) -> Json:
-        return vars(self) | {"ratio": quantity_json(self.ratio)}
-
-
-@dataclass(frozen=True)
 class TensorReport:
     name: str
     dtype: str
@@ -120,30 +109,28 @@ class OutputSketch:
 
 
 @dataclass(frozen=True)
-class TensorMove:
-    name: str
-    drift: Quantity
+class DataSummary:
+    """Which examples a model ran, and what ran them."""
+
+    # A digest of their content.
+    identity: str
+    examples: int
+    runtime: str
+    # The sample error or the rmse of the best constant prediction.
+    constant_error: float | None = None
+    constant_rmse: float | None = None
+    # With --arch none, and where a budget compares the outputs.
+    outputs: tuple[OutputSketch, ...] | None = None
+
+    @property
+    def has_labels(self) -> bool:
+        return self.constant_error is not None or self.constant_rmse is not None
 
     def to_dict(self) -> Json:
-        return {"name": self.name, "drift": self.drift.to_dict()}
-
-
-@dataclass(frozen=True)
-class Drift:
-    """How far a model lies from another."""
-
-    # In the model's order.
-    tensors: tuple[TensorMove, ...]
-    outputs: Quantity | None = None
-
-    @property
-    def largest(self) -> Quantity:
-        return max(move.drift for move in self.tensors)
-
-    @property
-    def moved(self) -> list[TensorMove]:
-        """The tensors that moved at all, from the largest drift down."""
-        return sorted((move for move in self.tensors if move.drift > 0), key=lambda move: -move.drift.ln)
+        result: Json = {"data": {"identity": self.identity, "examples": self.examples, "runtime": self.runtime}}
+        if self.outputs is not None:
+            result["output_sketches"] = [asdict(output) for output in self.outputs]
+        return result
 
 
 @dataclass(frozen=True)
@@ -166,45 +153,6 @@ class Bound:
             "coefficient": quantity_json(self.coefficient),
             "rademacher": quantity_json(self.rademacher),
         } | ({} if self.c is None else {"c": float(f"{self.c:.12g}")})
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """A bound on the true error, as the sum of its first three fields."""
-
-    margin_loss: float
-    complexity: float
-    confidence: float
-    sample_error: float
-    # The sample error of the best constant prediction.
-    constant_error: float
-    samples: int
-    delta: float
-    # The scale that `path_norm` chose.
-    j: int | None = None
-    method: str = "path_norm"
-    # From `cell`: the length of the cell's code, and how many parameters it gives a sign and a size.
-    bits: int | None = None
-    parameters: int | None = None
-    # Estimates of what would end a vacuous result: so many examples, or no more parameters than this.
-    examples_needed: int | None = None
-    parameters_allowed: int | None = None
-    # If `cell` gives the bound 1 without running the sample through a cell, the reason.
-    abandoned: str | None = None
-    # Those of the report's notes that the certificate rests on.
-    assumptions: tuple[str, ...] = ()
-
-    @property
-    def error_bound(self) -> float:
-        return self.margin_loss + self.complexity + self.confidence
-
-    @property
-    def vacuous(self) -> bool:
-        return self.error_bound >= self.constant_error
-
-    def to_dict(self) -> Json:
-        fields = {name: value for name, value in asdict(self).items() if name != "assumptions"}
-        return {"error_bound": self.error_bound, "vacuous": self.vacuous} | fields
 
 
 @dataclass(frozen=True)
@@ -231,27 +179,15 @@ class Report:
     input_box_warning: str | None = None
     # Inputs that were dropped because the model only passes them through. The first release counted them.
     passed_inputs: tuple[str, ...] = ()
-    # Digests of the content of --data, --init and --box.
-    data_identity: str | None = None
-    examples: int | None = None
+    data: DataSummary | None = None
+    # Digests of the content of --init and --box.
     init_identity: str | None = None
     box_identity: str | None = None
-    # Who ran the examples, and the sample error or the rmse of the best constant prediction on them.
-    runtime: str | None = None
-    constant_error: float | None = None
-    constant_rmse: float | None = None
     # The number of weight matrices, and the real paths of the files that were read.
     matrices: int = 0
     files: frozenset[str] = frozenset()
     # With --arch none, and where a budget compares them.
     tensors: tuple[ComparableTensor, ...] | None = None
-    output_sketches: tuple[OutputSketch, ...] | None = None
-    # From `compare`.
-    ratios: Mapping[str, Quantity | None] | None = None
-    moved: tuple[LayerMove, ...] = ()
-    drift: Drift | None = None
-    # From `certify`.
-    certificate: Certificate | None = None
 
     @property
     def quantities(self) -> dict[str, Quantity | None]:
@@ -259,11 +195,8 @@ class Report:
         return {**self.measures, **{name: bound.coefficient for name, bound in self.bounds.items()}}
 
     @property
-    def drifts(self) -> dict[str, Quantity | None]:
-        """From `compare` without a graph: `drift` and, with data, `output_drift`."""
-        if self.drift is None:
-            return {}
-        return {"drift": self.drift.largest} | ({"output_drift": self.drift.outputs} if self.data_identity else {})
+    def data_identity(self) -> str | None:
+        return self.data.identity if self.data else None
 
     @property
     def tightest_bound(self) -> str | None:
@@ -272,7 +205,7 @@ class Report:
 
     def to_flat_dict(self) -> dict[str, float]:
         """Plain numbers for a logger: each measure and bound as in the CSV, and each layer's norm. No nulls."""
-        present = {name: quantity for name, quantity in (self.quantities | self.drifts).items() if quantity}
+        present = {name: quantity for name, quantity in self.quantities.items() if quantity}
         flat = {name: quantity.value for name, quantity in present.items()}
         flat |= {f"{name}_log10": quantity.log10 for name, quantity in present.items() if quantity.log10 is not None}
         return flat | {f"layers/{layer.name}/norm": layer.norm.value for layer in self.layers}
@@ -302,69 +235,12 @@ class Report:
             result["output"] = list(options.outputs)
         if options.ignore:
             result["ignore"] = list(options.ignore)
-        if self.data_identity:
-            result["data"] = {"identity": self.data_identity, "examples": self.examples, "runtime": self.runtime}
+        if self.data:
+            result |= self.data.to_dict()
         if self.init_identity:
             result["init"] = {"identity": self.init_identity}
         if self.box_identity:
             result |= {"box": {"identity": self.box_identity}, "max_boxes": options.max_boxes}
-        if self.ratios is not None:
-            result["ratios"] = {name: quantity_json(ratio) for name, ratio in self.ratios.items()}
-            result["moved_layers"] = [move.to_dict() for move in self.moved]
-        if self.drift:
-            result |= {name: quantity_json(drift) for name, drift in self.drifts.items()}
-            result["moved_tensors"] = [move.to_dict() for move in self.drift.moved]
         if self.tensors is not None:
             result["tensors"] = [tensor.to_dict() for tensor in self.tensors]
-        if self.output_sketches is not None:
-            result["output_sketches"] = [asdict(output) for output in self.output_sketches]
-        if self.certificate:
-            result["certificate"] = self.certificate.to_dict()
         return result
-
-
-@dataclass(frozen=True)
-class TensorListing:
-    """The result of `tensors`: the norm of each stored tensor."""
-
-    path: str
-    options: Options
-    tensors: tuple[TensorReport, ...]
-    notes: tuple[str, ...]
-    # Those of the notes that point to a fault.
-    warnings: tuple[str, ...] = ()
-
-    def to_dict(self) -> Json:
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "model": {"path": self.path},
-            "p": number_json(self.options.p),
-            "q": number_json(self.options.q),
-            "tensors": [tensor.to_dict() for tensor in self.tensors],
-            "notes": list(self.notes),
-            "warnings": list(self.warnings),
-        }
-
-
-@dataclass(frozen=True)
-class RewriteReport:
-    form: str
-    output: str
-    before: Report
-    after: Report
-    largest_difference: float
-    probes: int
-    notes: tuple[str, ...]
-
-    def to_dict(self) -> Json:
-        before = self.before.to_dict()
-        return {
-            **{key: before[key] for key in ("schema_version", "model", "p", "q")},
-            "form": self.form,
-            "output": self.output,
-            "largest_difference": self.largest_difference,
-            "probes": self.probes,
-            "before": before,
-            "after": self.after.to_dict(),
-            "notes": list(self.notes),
-        }

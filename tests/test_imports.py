@@ -44,9 +44,19 @@ MAY_IMPORT = {
     "budgets": {"analyzers", "comparison"},
     "commands": {*WORK, "onnx"},
     "penalty": {*CORE, "layering", "loaders", "analyzers", "torch"},
-    "reporters": {"analyzers", "budgets", "commands", "click", "rich", "matplotlib"},
+    "reporters": {
+        "analyzers",
+        "certificates",
+        "comparison",
+        "rewrites",
+        "budgets",
+        "commands",
+        "click",
+        "rich",
+        "matplotlib",
+    },
     "cli": {"analyzers", "budgets", "commands", "reporters", "click", "rich"},
-    "__init__": {"commands", "penalty"},
+    "__init__": {"analyzers", "commands", "penalty"},
     "__main__": {"cli"},
 }
 

@@ -70,7 +70,7 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
     tensors = subject.tensors if options.sketches_tensors else None
     measures, undefined = _measures(subject, entries, part_of(progress, reading, 1))
     # Without labels no measure has run the examples, but their scores must still be checked.
-    evaluation = subject.evaluation if sample else None
+    data = subject.data_summary if sample else None
     report = _with_graph(path, subject, measures) if layering else _without_graph(path, subject, measures)
     nulls = [f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS]
     subject.require_unchanged()
@@ -79,15 +79,10 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
         notes=(*report.notes, *(note for note in subject.notes if note not in report.notes), *nulls),
         warnings=(*report.warnings, *subject.warnings),
         undefined=undefined,
-        data_identity=sample.identity if sample else None,
-        examples=len(sample) if sample else None,
-        runtime=evaluation.runtime if evaluation else None,
-        constant_error=evaluation.constant_error if evaluation else None,
-        constant_rmse=evaluation.constant_rmse if evaluation else None,
+        data=data,
         box_identity=subject.box_identity,
         files=frozenset(os.path.realpath(file.path) for file in subject.files),
         tensors=tensors,
-        output_sketches=evaluation.output_sketches if evaluation else None,
     )
 
 

@@ -16,7 +16,7 @@ from netcap.graph.walk import Progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import Layering, find_layers
 from netcap.options import Options
-from netcap.report import ComparableTensor
+from netcap.report import ComparableTensor, DataSummary
 from netcap.weights.collection import StoredTensors
 from netcap.weights.tensors import Array
 
@@ -166,6 +166,12 @@ class Subject:
         for text in evaluation.warnings:
             self.warn(text)
         return evaluation
+
+    @property
+    def data_summary(self) -> DataSummary:
+        found = self.evaluation
+        constants = found.constant_error, found.constant_rmse
+        return DataSummary(self.sample.identity, len(self.sample), found.runtime, *constants, found.output_sketches)
 
     @cached_property
     def own_margins(self) -> Array:

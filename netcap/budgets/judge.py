@@ -14,10 +14,11 @@ from netcap.budgets.verdict import Finding, Verdict
 from netcap.comparison.drift import RUNNING_STATISTICS, matrix_norms, output_drift
 from netcap.comparison.pairing import ignore_line
 from netcap.comparison.reports import moved_layers
+from netcap.comparison.result import TensorMove
 from netcap.errors import NetcapError, listed, refuse_assumption
 from netcap.options import is_ignored
 from netcap.quantity import Quantity
-from netcap.report import Report, TensorMove
+from netcap.report import Report
 
 _MOST_TENSORS = 5
 
@@ -94,7 +95,8 @@ def _finding(limit: Limit, report: Report, reference: Reference | None) -> Findi
         worst = _largest_drift(limit, report, reference)
         return found(worst.drift, tensor=worst.name)
     if limit.name == OUTPUT_DRIFT:
-        drift, output = output_drift(report.output_sketches or (), reference.outputs(), reference.title)
+        assert report.data
+        drift, output = output_drift(report.data.outputs or (), reference.outputs(), reference.title)
         return found(drift, output=output)
     if limit.name == TENSORS:
         ratio, tensor = worst_ratio(limit, "tensor", matrix_norms(reference.tensors()))

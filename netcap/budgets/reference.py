@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from netcap.analyzers.measures import ALWAYS, find
 from netcap.comparison.drift import checked_sketch, drift_of
 from netcap.comparison.pairing import Pairing
+from netcap.comparison.result import Drift
 from netcap.errors import NetcapError, listed
 from netcap.options import NO_GRAPH, is_ignored
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, ComparableTensor, Drift, Json, LayerReport, OutputSketch, Report
+from netcap.report import BOUNDS, ComparableTensor, Json, LayerReport, OutputSketch, Report
 
 Sketched = TypeVar("Sketched")
 

@@ -14,7 +14,7 @@ from netcap.comparison.pairing import Pairing
 from netcap.errors import NetcapError, concerning, listed, refuse_assumption
 from netcap.options import is_ignored
 from netcap.quantity import Quantity, ln
-from netcap.report import Report
+from netcap.report import DataSummary, Report
 
 # What a limit adds to the worst of the good models.
 ROOM = 1.5
@@ -41,15 +41,15 @@ def limit_sections(good: Sequence[Report], reference: Report | None, is_named: b
         with concerning(report.path):
             _require_good(report)
     has_labels = is_labelled(good[0])
-    if reference and good[0].examples and not has_labels and _is_converted(good, reference):
+    if reference and good[0].data and not has_labels and _is_converted(good, reference):
         yield Section("The good models store other tensors than the reference, so only their outputs are compared.")
     elif reference:
         yield _against_reference(good, reference, is_named)
     elif good[0].options.has_graph:
         yield _band_on_phi(good, has_labels)
     if has_labels:
-        yield _rmse_limit(good) if good[0].constant_rmse is not None else _error_limit(good)
-    elif reference and good[0].examples:
+        yield _rmse_limit(good) if _data(good[0]).constant_rmse is not None else _error_limit(good)
+    elif reference and good[0].data:
         yield _output_drift_limit(good, reference)
     elif not reference:
         yield Section(
@@ -64,7 +64,12 @@ def limit_sections(good: Sequence[Report], reference: Report | None, is_named: b
 
 
 def is_labelled(report: Report) -> bool:
-    return report.constant_error is not None or report.constant_rmse is not None
+    return bool(report.data and report.data.has_labels)
+
+
+def _data(report: Report) -> DataSummary:
+    assert report.data
+    return report.data
 
 
 def patterns_to_ignore(good: Sequence[Report], reference: Report | None) -> list[str]:
@@ -96,15 +101,17 @@ def _require_good(report: Report) -> None:
     refuse_assumption(report.assumption, "a budget")
     if report.measures["phi"] == 0:
         raise NetcapError("this is no good model: its phi is 0, so its outputs are constant", "Leave it out.")
-    if report.examples and not (is_labelled(report) or report.options.sketches_outputs):
+    if not report.data:
+        return
+    if not (is_labelled(report) or report.options.sketches_outputs):
         raise NetcapError("the data has no labels y", "Add them, or give --reference MODEL, or leave out --data.")
-    if report.constant_error == 0 or report.constant_rmse == 0:
+    if report.data.constant_error == 0 or report.data.constant_rmse == 0:
         raise NetcapError(
-            f"the data has only one {'class' if report.constant_error == 0 else 'value of y'}, so a model that "
+            f"the data has only one {'class' if report.data.constant_error == 0 else 'value of y'}, so a model that "
             "ignores its input would pass any limit",
             "Give examples of every kind.",
         )
-    for key, constant in (("sample_error", report.constant_error), ("rmse", report.constant_rmse)):
+    for key, constant in (("sample_error", report.data.constant_error), ("rmse", report.data.constant_rmse)):
         if constant is not None and (value := _measure(report, key)) >= constant * (1 - 4 * TOLERANCE):
             raise NetcapError(
                 f"this is no good model: its {key.removeprefix('sample_')} on the data is {value.text(3)}, no better "
@@ -186,36 +193,38 @@ def _output_drift_limit(good: Sequence[Report], reference: Report) -> Section:
     drifts = []
     for report in good:
         with concerning(report.path):
-            outputs = report.output_sketches or (), reference.output_sketches or ()
+            outputs = _data(report).outputs or (), _data(reference).outputs or ()
             drifts.append(output_drift(*outputs, f"the reference {reference.path}")[0])
+    examples = _data(good[0]).examples
     return Section(
-        f"On {good[0].examples:,} examples, the outputs differed from the reference's by up to {max(drifts).text(3)} "
+        f"On {examples:,} examples, the outputs differed from the reference's by up to {max(drifts).text(3)} "
         f"of their size. The limit is {ROOM} times that, and at least {_LEAST_OUTPUT_DRIFT}.",
         {"max.output_drift": _with_room(max(drifts), _LEAST_OUTPUT_DRIFT)},
     )
 
 
 def _error_limit(good: Sequence[Report]) -> Section:
-    worst, examples = max(_measure(report, "sample_error").value for report in good), good[0].examples
-    assert examples
+    worst, examples = max(_measure(report, "sample_error").value for report in good), _data(good[0]).examples
+    constant = _data(good[0]).constant_error
     # A sample without an error is taken to have one, or chance would get no room.
     noise = math.sqrt(max(worst * (1 - worst), 1 / examples) / examples)
     limit = worst + max(worst / 2, _LEAST_ERROR_ROOM) + _STANDARD_ERRORS * noise
     return Section(
         f"The worst error was {worst:.3g}, on {examples:,} examples. The limit adds half of it (at least "
         f"{_LEAST_ERROR_ROOM}) for training again and {_STANDARD_ERRORS} standard errors for chance, but goes at most "
-        f"halfway to always guessing the most common class ({good[0].constant_error:.3g}). It stops what moves no "
+        f"halfway to always guessing the most common class ({constant:.3g}). It stops what moves no "
         "norm, such as flipped signs.",
-        {"max.sample_error": _short_of_constant(limit, worst, good[0].constant_error)},
+        {"max.sample_error": _short_of_constant(limit, worst, constant)},
     )
 
 
 def _rmse_limit(good: Sequence[Report]) -> Section:
     worst = max(_measure(report, "rmse").value for report in good)
+    data = _data(good[0])
     return Section(
-        f"The worst rmse was {worst:.3g}, on {good[0].examples:,} examples. The limit is {ROOM} times that, but goes "
-        f"at most halfway to always predicting the mean ({good[0].constant_rmse:.3g}).",
-        {"max.rmse": _short_of_constant(ROOM * worst, worst, good[0].constant_rmse)},
+        f"The worst rmse was {worst:.3g}, on {data.examples:,} examples. The limit is {ROOM} times that, but goes "
+        f"at most halfway to always predicting the mean ({data.constant_rmse:.3g}).",
+        {"max.rmse": _short_of_constant(ROOM * worst, worst, data.constant_rmse)},
     )
 
 

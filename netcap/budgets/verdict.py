@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from netcap.budgets.budget import Limit
+from netcap.comparison.result import LayerMove, TensorMove
 from netcap.quantity import Quantity, quantity_json
-from netcap.report import SCHEMA_VERSION, Json, LayerMove, TensorMove, number_json
+from netcap.report import SCHEMA_VERSION, Json, number_json
 
 
 @dataclass(frozen=True)

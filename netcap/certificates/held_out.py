@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from netcap.certificates.binomial import clopper_pearson_limit
 from netcap.certificates.problem import Problem
-from netcap.report import Certificate
+from netcap.certificates.result import Certificate
 
 _ASSUMPTION = (
     "You stated that these examples had no part in training or choosing the network (--held-out). netcap cannot check "

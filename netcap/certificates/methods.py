@@ -11,11 +11,11 @@ from netcap.analyzers.subject import Subject
 from netcap.certificates import held_out, path_norm
 from netcap.certificates.cell import method as cell
 from netcap.certificates.problem import Problem
+from netcap.certificates.result import Certificate, CertifiedReport
 from netcap.errors import NetcapError, refuse_assumption
 from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.predictions.predictors import require_scores_decide
-from netcap.report import Certificate, Report
 
 
 class _Method(NamedTuple):
@@ -39,7 +39,9 @@ _AS_READ = (
 )
 
 
-def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: float, progress: Progress) -> Report:
+def certify_model(
+    path: str, on_data: Subject, methods: tuple[str, ...], delta: float, progress: Progress
+) -> CertifiedReport:
     """With the lowest certificate of these methods. One that does not apply still takes its share of delta."""
     model, is_proof = on_data.model_if_any, "held_out" not in methods
     refuse_assumption(model.assumption if model else None, "a certificate")
@@ -64,15 +66,10 @@ def certify_model(path: str, on_data: Subject, methods: tuple[str, ...], delta: 
     others = [_about(name, objections[name] or results[name]) for name in methods if name != best.method]
     notes = (*on_data.notes, *_ASSUMPTIONS, *[_AS_READ] * is_proof, *best.assumptions, *others)
     on_data.require_unchanged()
-    return replace(
-        report,
-        certificate=replace(best, assumptions=(*(model.all_notes if model else ()), *notes)),
-        notes=(*report.notes, *notes),
-        warnings=(*report.warnings, *on_data.warnings),
-        data_identity=on_data.sample.identity,
-        examples=len(on_data.sample),
-        runtime=on_data.evaluation.runtime,
-    )
+    warnings = (*report.warnings, *on_data.warnings)
+    report = replace(report, notes=(*report.notes, *notes), warnings=warnings, data=on_data.data_summary)
+    assumptions = (*(model.all_notes if model else ()), *notes)
+    return CertifiedReport(**vars(report), certificate=replace(best, assumptions=assumptions))
 
 
 def _about(name: str, outcome: NetcapError | Certificate) -> str:

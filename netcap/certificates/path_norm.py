@@ -9,10 +9,10 @@ import numpy as np
 
 from netcap.analyzers.bounds.rules import log_class_count, path_norm_flow, why_not
 from netcap.certificates.problem import Problem
+from netcap.certificates.result import Certificate
 from netcap.data.archive import label_of
 from netcap.engine.logs import log_abs
 from netcap.errors import NetcapError
-from netcap.report import Certificate
 
 # Past these scales the complexity term exceeds 1, or the confidence term only grows, for any sample that fits a file.
 _SCALES = range(-160, 81)

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from netcap.analyzers.subject import Subject
+from netcap.certificates.result import Certificate
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
-from netcap.report import Certificate
 from netcap.weights.tensors import Array
 
 

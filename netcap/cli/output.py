@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from netcap.budgets.verdict import Verdict
 
-Result = TypeVar("Result", Report, "Verdict")
+Result = TypeVar("Result", bound="Report | Verdict")
 
 _QUIET_SECONDS = 0.5
 
@@ -30,7 +30,8 @@ class Output:
     def __init__(self, output_format: str, activity: str = "Analyzing") -> None:
         self.format, self.activity = output_format, activity
         self.status = 0
-        self.reports: list[Report] = []
+        # Those that were shown, of the command's own kind, for a plot.
+        self.reports: list[Any] = []
         self._bar: Progress | None = None
         self._bar_from = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else float("inf")
 

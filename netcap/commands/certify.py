@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from netcap.certificates.methods import certify_model
+from netcap.certificates.result import CertifiedReport
 from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
 from netcap.options import parse_keywords, takes_options_of
-from netcap.report import Report
 
 _TRIED_FOR = {"best": ("cell", "path_norm"), "cell": ("cell",), "path_norm": ("path_norm",)}
 
@@ -32,7 +32,7 @@ def certify(
     q: float | str = math.inf,
     progress: Progress | None = None,
     **keywords: Any,
-) -> Report:
+) -> CertifiedReport:
     """Bound a classifier's true error.
 
     Args:

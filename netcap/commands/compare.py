@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from netcap.commands.models import Outcome, all_or_raise, expanded, outcomes
+from netcap.commands.models import all_or_raise, expanded, outcomes
 from netcap.comparison.reports import against_first
+from netcap.comparison.result import ComparedReport
 from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
 from netcap.options import Options, parse_keywords, takes_options_of
-from netcap.report import Report
 
 
 @takes_options_of("compare")
@@ -23,7 +23,7 @@ def compare(
     *,
     jobs: int = 1,
     **keywords: Any,
-) -> list[Report]:
+) -> list[ComparedReport]:
     """Hold each of several models against the first.
 
     Args:
@@ -50,7 +50,7 @@ def compare(
 
 def comparisons(
     models: Sequence[Source], options: Options, jobs: int, progress: Progress | None = None
-) -> Iterator[Outcome]:
+) -> Iterator[ComparedReport | NetcapError]:
     """Yields the compared reports one by one, with an error in the place of a model that fails."""
     if len(models) < 2:
         given = f"only {label(models[0])}" if models else "none"

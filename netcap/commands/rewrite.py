@@ -17,8 +17,8 @@ from netcap.files import write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
 from netcap.options import Options, parse_keywords, takes_options_of
-from netcap.report import RewriteReport
 from netcap.rewrites import Request, rewrite_model
+from netcap.rewrites.result import RewriteReport
 from netcap.rewrites.verify import PROBES
 
 __all__ = ["Request", "rewrite", "rewrite_to_file"]

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from netcap.analyzers.tensors.describe import listing_of
+from netcap.analyzers.tensors.result import TensorListing
 from netcap.commands.models import only_match
 from netcap.errors import concerning
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
 from netcap.loaders.stored import stored_tensors
 from netcap.options import parse_keywords, takes_options_of
-from netcap.report import TensorListing
 
 
 @takes_options_of("tensors")

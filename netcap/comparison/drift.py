@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from netcap.comparison.pairing import Pairing
+from netcap.comparison.result import Drift, TensorMove
 from netcap.engine.sketch import distance, norm_of
 from netcap.errors import NetcapError, listed
 from netcap.quantity import Quantity, ln
-from netcap.report import ComparableTensor, Drift, OutputSketch, TensorMove
+from netcap.report import ComparableTensor, OutputSketch
 from netcap.weights.collection import has_matrix_shape
 
 RUNNING_STATISTICS = "*running_*"

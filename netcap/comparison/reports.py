@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from netcap.comparison.drift import drift_of, output_drift
 from netcap.comparison.pairing import Pairing
+from netcap.comparison.result import ComparedReport, LayerMove
 from netcap.errors import NetcapError, as_netcap_error
-from netcap.report import LayerMove, LayerReport, Report
+from netcap.report import LayerReport, Report
 
 _MOST_MOVES = 3
 _UNMOVED = 1e-9
@@ -41,14 +42,14 @@ def moved_layers(before: Sequence[LayerReport], after: Sequence[LayerReport]) ->
     return tuple(sorted((m for m in moves if distance(m) > _UNMOVED), key=distance, reverse=True)[:_MOST_MOVES])
 
 
-def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[Report | NetcapError]:
+def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[ComparedReport | NetcapError]:
     first = None
     for outcome in outcomes:
         first = first or outcome
         if isinstance(outcome, NetcapError):
             yield outcome
         elif isinstance(first, NetcapError):
-            yield replace(outcome, ratios=dict.fromkeys(outcome.measures))
+            yield ComparedReport(**vars(outcome), ratios=dict.fromkeys(outcome.measures))
         else:
             try:
                 yield _with_drift(_compared(outcome, first), first)
@@ -56,7 +57,7 @@ def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[Report |
                 yield as_netcap_error(error, outcome.path)
 
 
-def _compared(report: Report, first: Report) -> Report:
+def _compared(report: Report, first: Report) -> ComparedReport:
     ratios = {
         name: own and (base := first.measures.get(name)) and own.ratio_to(base) for name, own in report.measures.items()
     }
@@ -67,17 +68,18 @@ def _compared(report: Report, first: Report) -> Report:
         notes.append("The data or --init differs from what the first model was measured with.")
     if _by_place(report.layers).keys() != _by_place(first.layers).keys():
         notes.append("The layers differ from the first model's; only those of equal level, order and size are matched.")
-    return replace(report, ratios=ratios, moved=moved_layers(first.layers, report.layers), notes=tuple(notes))
+    report = replace(report, notes=tuple(notes))
+    return ComparedReport(**vars(report), ratios=ratios, moved=moved_layers(first.layers, report.layers))
 
 
-def _with_drift(report: Report, first: Report) -> Report:
+def _with_drift(report: ComparedReport, first: Report) -> ComparedReport:
     if report.tensors is None or first.tensors is None:
         return report
     pairing = Pairing(report.tensors, first.tensors, (report.format, first.format))
     pairing.require_complete(report.options, first.path)
     notes, outputs = [pairing.warning] if pairing.warning else [], None
-    if report.output_sketches and report.data_identity == first.data_identity:
-        outputs, _ = output_drift(report.output_sketches, first.output_sketches or (), first.path)
+    if report.data and report.data.outputs and first.data and report.data_identity == first.data_identity:
+        outputs, _ = output_drift(report.data.outputs, first.data.outputs or (), first.path)
     elif report.data_identity:
         notes.append("output_drift is null: it needs an output of floats, and the same data for both models.")
     return replace(

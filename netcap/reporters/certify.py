@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from decimal import Context, Decimal
 
-from netcap.report import Certificate, Report
+from netcap.certificates.result import Certificate, CertifiedReport
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import counted, opening
@@ -18,10 +18,9 @@ _HELD_OUT = (
 _PENALTY = "a penalty on the path norm (netcap.PathNorm, for PyTorch)"
 
 
-class CertificateView(View[Report]):
-    def blocks(self, report: Report) -> Iterator[Block]:
+class CertificateView(View[CertifiedReport]):
+    def blocks(self, report: CertifiedReport) -> Iterator[Block]:
         result = report.certificate
-        assert result
         yield from opening(report, with_exponents=False)
         # Rounded up, so that the bound that is shown still holds.
         bound = f"{math.ceil(round(result.error_bound * 1e4, 9)) / 1e4:.4f}"
@@ -42,11 +41,11 @@ class CertificateView(View[Report]):
             yield Bullets("What would change that", list(_advice(result)))
         yield Bullets("Assumptions", result.assumptions)
 
-    def csv(self, report: Report) -> Iterator[str]:
-        assert report.certificate
-        keys = list(report.certificate.to_dict())
+    def csv(self, report: CertifiedReport) -> Iterator[str]:
+        cells = report.certificate.to_dict()
+        keys = list(cells)
         # The columns from the method on are newer than the column of errors.
-        return report_csv([report], keys[: keys.index("method")], keys[keys.index("method") :])
+        return report_csv([report], keys[: keys.index("method")], keys[keys.index("method") :], lambda _: cells)
 
 
 def _chance(delta: float) -> str:

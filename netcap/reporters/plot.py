@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from netcap.comparison.result import ComparedReport
 from netcap.errors import NetcapError
 from netcap.files import write_whole
 from netcap.quantity import Quantity
@@ -66,11 +67,14 @@ def _plot_layers(reports: Sequence[Report], path: Path) -> None:
     _draw(path, title, reports, [layer.name for layer in longest.layers], lines, _MOST_MODELS_NAMED)
 
 
-def plot_comparison(reports: Sequence[Report], path: Path) -> None:
-    (_plot_run if reports[0].options.has_graph else _plot_drifts)(reports, path)
+def plot_comparison(reports: Sequence[ComparedReport], path: Path) -> None:
+    if reports[0].options.has_graph:
+        _plot_run(reports, path)
+    else:
+        _plot_drifts(reports, path)
 
 
-def _plot_drifts(reports: Sequence[Report], path: Path) -> None:
+def _plot_drifts(reports: Sequence[ComparedReport], path: Path) -> None:
     drifts = [(report.path, report.drift.tensors) for report in reports[1:] if report.drift]
     lines = [(name, [move.drift for move in moves]) for name, moves in drifts]
     ticks = max(([move.name for move in moves] for _, moves in drifts), key=len, default=[])

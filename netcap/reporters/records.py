@@ -6,8 +6,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from netcap.analyzers.measures import ALWAYS
 from netcap.errors import NetcapError
@@ -16,6 +16,7 @@ from netcap.report import BOUNDS, Json, Report, error_json, number_json
 from netcap.reporters.document import printable
 
 Row = Mapping[str, Any]
+AnyReport = TypeVar("AnyReport", bound=Report)
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 # A quoted cell may hold the tab and the line break.
@@ -63,21 +64,19 @@ def error_row(error: NetcapError) -> Row:
 
 
 def report_csv(
-    outcomes: Iterable[Report | NetcapError], extra: Sequence[str] = (), after_error: Sequence[str] = ()
+    outcomes: Iterable[AnyReport | NetcapError],
+    extra: Sequence[str] = (),
+    after_error: Sequence[str] = (),
+    own_cells: Callable[[AnyReport], Row] = lambda report: {},
 ) -> Iterator[str]:
-    """Scripts count on the place of each column up to `error`, so any further one belongs in `after_error`."""
+    """A row for each report, with the command's `own_cells`.
+
+    Scripts count on the place of each column up to `error`, so any further one belongs in `after_error`.
+    """
+
+    def row(report: AnyReport) -> Row:
+        exponents = {"p": number_json(report.options.p), "q": number_json(report.options.q)}
+        return {"model": report.path, **exponents, **quantity_cells(report.quantities), **own_cells(report)}
+
     header = ["model", "p", "q", *with_logs(*ALWAYS, *BOUNDS), *extra, "error", *after_error]
-    return csv_lines(
-        header, (error_row(each) if isinstance(each, NetcapError) else _report_row(each) for each in outcomes)
-    )
-
-
-def _report_row(report: Report) -> Row:
-    ratios = {f"{name}_ratio": ratio for name, ratio in (report.ratios or {}).items()}
-    return {
-        "model": report.path,
-        "p": number_json(report.options.p),
-        "q": number_json(report.options.q),
-        **quantity_cells(report.quantities | ratios | report.drifts),
-        **(report.certificate.to_dict() if report.certificate else {}),
-    }
+    return csv_lines(header, (error_row(each) if isinstance(each, NetcapError) else row(each) for each in outcomes))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from netcap.report import RewriteReport
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, opening
 from netcap.reporters.records import report_csv
+from netcap.rewrites.result import RewriteReport
 
 
 class RewriteView(View[RewriteReport]):

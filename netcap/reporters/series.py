@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
+from netcap.comparison.result import LayerMove, TensorMove
 from netcap.errors import NetcapError, listed
-from netcap.report import LayerMove, Report, TensorMove
+from netcap.report import Report
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table, printable
 from netcap.reporters.pages import guess_warning
+from netcap.reporters.records import AnyReport
 
 SHOWN = ("mu", "gamma", "phi", "phi_with_bias")
 DIGITS, _NUMBER_WIDTH = 4, 9
@@ -29,14 +31,14 @@ def drift_text(moves: Sequence[TensorMove]) -> str:
 
 def series(
     paths: Sequence[str],
-    outcomes: Outcomes,
-    legend: Callable[[Report | NetcapError], str],
+    outcomes: Iterator[AnyReport | NetcapError],
+    legend: Callable[[AnyReport | NetcapError], str],
     titles: Sequence[str],
-    cells: Callable[[Report], list[str]],
-    closing: Callable[[Sequence[Report]], Iterable[Block]],
+    cells: Callable[[AnyReport], list[str]],
+    closing: Callable[[Sequence[AnyReport]], Iterable[Block]],
 ) -> Iterator[Block]:
     first = next(outcomes)
-    reports: list[Report] = []
+    reports: list[AnyReport] = []
 
     def rows() -> Iterator[list[str]]:
         for outcome in chain([first], outcomes):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from netcap.report import TensorListing, TensorReport
+from netcap.analyzers.tensors.result import TensorListing
+from netcap.report import TensorReport
 from netcap.reporters.document import Block, Column, Heading, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, counted, exponents

@@ -14,7 +14,7 @@ def test_a_half_precision_module_overflows_as_it_does_in_pytorch():
     module.load_state_dict({"0.weight": torch.tensor([[1e3]]), "2.weight": torch.ones(1, 1), "2.bias": -torch.ones(1)})
     x = np.float32([[-1], [1], [100], [200]])
     report = netcap.analyze(module.half(), data=(x, x[:, 0] > 0))
-    assert (report.measures["sample_error"], report.runtime) == (0.5, "torch")
+    assert (report.measures["sample_error"], report.data.runtime) == (0.5, "torch")
     assert module.training
 
 
@@ -34,7 +34,7 @@ def test_output_picks_one_of_the_modules_outputs():
         netcap.analyze(module, data=(x, torch.zeros(50)))
     offer = error.value.remedy.partition("--output ")[2].rstrip(".")
     report = netcap.analyze(module, data=(x, module(x)[0].argmax(dim=1)), output=offer)
-    assert (report.measures["sample_error"], report.runtime, report.warnings) == (0, "torch", ())
+    assert (report.measures["sample_error"], report.data.runtime, report.warnings) == (0, "torch", ())
 
 
 def test_the_margin_is_that_of_the_scores_before_a_softmax():
@@ -53,7 +53,11 @@ def test_without_a_graph_a_module_with_attention_runs_itself():
     y[:5] = (y[:5] + 1) % 3
     report = netcap.analyze(module, arch="none", data=(x, y))
     entries = sum(each.numel() for each in module.parameters() if each.ndim == 2)
-    assert (report.measures["sample_error"], report.measures["parameters"], report.runtime) == (0.1, entries, "torch")
+    assert (report.measures["sample_error"], report.measures["parameters"], report.data.runtime) == (
+        0.1,
+        entries,
+        "torch",
+    )
 
 
 @pytest.mark.parametrize("build", [lambda: torch.nn.LazyLinear(2), lambda: torch.nn.Linear(2, 2, device="meta")])

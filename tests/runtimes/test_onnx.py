@@ -86,7 +86,7 @@ def test_a_class_is_the_position_in_the_sorted_table(tail, classes):
 @pytest.mark.parametrize("batch", ["n", 1, 7, 300])
 def test_the_batch_size_changes_nothing(batch):
     report = netcap.analyze(classifier(lambda net, z: net.Transpose(z) if batch == "n" else z, batch), data=(X, Y))
-    assert (report.measures["sample_error"], report.runtime) == (0.2, "onnxruntime")
+    assert (report.measures["sample_error"], report.data.runtime) == (0.2, "onnxruntime")
 
 
 def test_dynamic_quantization_gets_one_example_at_a_time():
@@ -109,7 +109,7 @@ def test_dynamic_quantization_gets_one_example_at_a_time():
 )
 def test_netcap_runs_what_no_runtime_can(model, why):
     report = netcap.analyze(model, data=(X, Y))
-    assert (report.measures["sample_error"], report.runtime) == (0.2, "netcap")
+    assert (report.measures["sample_error"], report.data.runtime) == (0.2, "netcap")
     assert has_note(report, why)
 
 
@@ -119,7 +119,7 @@ def test_a_checkpoint_runs_in_its_exported_graph(tmp_path):
         tensor.name: array for tensor, array in zip(graph.graph.initializer, [*LAYERS[0], *LAYERS[1]], strict=True)
     }
     report = netcap.analyze(state, arch=saved(tmp_path, graph), data=(X, Y))
-    assert (report.measures["sample_error"], report.runtime, report.warnings) == (0.2, "onnxruntime", ())
+    assert (report.measures["sample_error"], report.data.runtime, report.warnings) == (0.2, "onnxruntime", ())
 
 
 def test_external_data_is_read_by_netcap_from_the_models_folder(tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_external_data_is_read_by_netcap_from_the_models_folder(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     (tmp_path / "w.bin").write_bytes(bytes(4_000_000))
     report = netcap.analyze(tmp_path / "in" / "model.onnx", data=(X, y))
-    assert (report.measures["sample_error"], report.runtime) == (0, "onnxruntime")
+    assert (report.measures["sample_error"], report.data.runtime) == (0, "onnxruntime")
 
 
 def test_an_output_of_quantized_integers_agrees_with_its_own_scores():

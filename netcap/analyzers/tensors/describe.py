@@ -7,12 +7,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from netcap.analyzers.tensors.result import TensorListing
 from netcap.analyzers.tensors.scan import MASKED_FROM, scanned
 from netcap.errors import NetcapError, listed
 from netcap.graph.walk import Progress
 from netcap.options import Options
 from netcap.quantity import Quantity
-from netcap.report import ComparableTensor, TensorListing, TensorReport
+from netcap.report import ComparableTensor, TensorReport
 from netcap.weights.collection import StoredTensors, has_matrix_shape
 from netcap.weights.tensors import Tensor
 

@@ -13,11 +13,11 @@ from netcap.certificates.cell.margins import IntervalClassifier
 from netcap.certificates.cell.search import CellSearch, Examples, Grids, least_margins
 from netcap.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
 from netcap.certificates.problem import Problem
+from netcap.certificates.result import Certificate
 from netcap.errors import NetcapError
 from netcap.graph.walk import part_of
 from netcap.relaxation.lowering import entries_per_example
 from netcap.relaxation.parameters import parameters_of
-from netcap.report import Certificate
 from netcap.weights.tensors import Array, Tensor
 
 # Beyond these, intervals would need too much memory, or their steps would leave the range of float64.

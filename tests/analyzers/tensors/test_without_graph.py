@@ -88,7 +88,7 @@ def test_results_on_data_are_those_of_onnxruntime():
     own = scores[np.arange(300), y]
     margins = np.sort(own - np.where(np.eye(4, dtype=bool)[y], -np.inf, scores).max(axis=1))
     report = netcap.analyze(model, arch="none", data=(X, y))
-    assert (report.measures["sample_error"], report.runtime) == (0.05, "onnxruntime")
+    assert (report.measures["sample_error"], report.data.runtime) == (0.05, "onnxruntime")
     assert report.measures["margin"].value == pytest.approx(margins[29], rel=1e-4)
     squashed = netcap.analyze(attention(weights(), "Softmax"), arch="none", data=(X, y)).measures
     assert (squashed["sample_error"], squashed["margin"]) == (0.05, None)

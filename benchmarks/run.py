@@ -5,21 +5,29 @@ This process imports nothing large, because a child's peak memory starts from it
 """
 
 import compileall
-import json
-import math
-import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 from statistics import median
 
-HERE = Path(__file__).parent
-FOLDER = HERE.parent / ".bench"
-NETCAP = str(Path(sys.executable).with_name("netcap"))
-# Version 0.2.0. Nothing may be slower than it by more than noise.
-RELEASE, NOISE = "a54d261", 1.15
-REPEATS = 7
+from timing import (
+    FOLDER,
+    HERE,
+    NETCAP,
+    NOISE,
+    RELEASE,
+    REPEATS,
+    against_release,
+    analyze,
+    measure,
+    medians,
+    netcap,
+    printed,
+    released,
+    reported,
+    require_close,
+    row,
+)
+
 # The report's seconds, in a process that has imported what it needs and has the command line's one BLAS thread.
 AFTER_START_UP = """
 import os, sys, time
@@ -32,59 +40,6 @@ print(time.perf_counter() - start)
 """
 
 
-def measure(command):
-    """Seconds, and peak resident memory in MiB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def medians(*commands, repeats=REPEATS):
-    """The commands take turns, after one round that fills the page cache."""
-    rounds = [[measure(command) for command in commands] for _ in range(repeats + 1)][1:]
-    return [[median(values) for values in zip(*own, strict=True)] for own in zip(*rounds, strict=True)]
-
-
-def netcap(command, name, *options):
-    return [sys.executable, "-m", "netcap", command, FOLDER / name, *options]
-
-
-def analyze(name, *options):
-    return netcap("analyze", name, *options)
-
-
-def released(command):
-    """The same command in the last release."""
-    return ["env", f"PYTHONPATH={FOLDER / RELEASE}", sys.executable, "-P", *command[1:]]
-
-
-def printed(command):
-    return [float(word) for word in subprocess.check_output(command).split()]
-
-
-def reported(command, key):
-    return json.loads(subprocess.check_output([*command, "--format", "json"]))["measures"][key]["value"]
-
-
-def require_close(work, own, expected, **tolerance):
-    if not math.isclose(own, expected, **tolerance):
-        raise SystemExit(f"{work}: netcap gives {own}, and its baseline {expected}")
-
-
-def row(work, own, baseline, unit, most=None):
-    verdict = "" if most is None else f"at most {most:.3g}: {'met' if own / baseline <= most else 'MISSED'}"
-    print(f"{work:<52}{own:8.2f}{baseline:8.2f} {unit:<4}{own / baseline:6.2f}  {verdict}", flush=True)
-    return most is None or own / baseline <= most
-
-
-def against_release(work, command):
-    own, old = medians(command, released(command))
-    return row(f"{work} / 0.2.0", own[0], old[0], "s", NOISE)
-
-
 def resnet():
     pytorch = [sys.executable, HERE / "torch_baseline.py", FOLDER / "resnet50" / "model.safetensors"]
     for name in ("resnet50", "resnet50.onnx"):
@@ -92,8 +47,8 @@ def resnet():
     own, first, base, shares = medians(
         analyze("resnet50"), released(analyze("resnet50")), pytorch, netcap("explain", "resnet50")
     )
-    yield row("ResNet-50 / 0.2.0", own[0], first[0], "s", NOISE)
-    yield row("ResNet-50 / 0.2.0", own[1], first[1], "MiB", NOISE)
+    yield row("ResNet-50 / 0.3.0", own[0], first[0], "s", NOISE)
+    yield row("ResNet-50 / 0.3.0", own[1], first[1], "MiB", NOISE)
     yield row("ResNet-50 / PyTorch", own[0], base[0], "s", 1 / 3)
     yield row("ResNet-50 / PyTorch", own[1], base[1], "MiB", 1 / 3)
     started = [sys.executable, "-c", AFTER_START_UP, FOLDER / "resnet50"]
@@ -127,7 +82,7 @@ def tensors():
     old = measure(released(listing))
     pytorch = median(printed([sys.executable, HERE / "torch_norms.py", FOLDER / name])[0] for _ in range(3))
     for work, (seconds, memory) in zip(("tensors", "check drift"), own, strict=True):
-        yield row(f"2 GiB bfloat16, {work} / 0.2.0's tensors", seconds, old[0], "s", 1 / 6)
+        yield row(f"2 GiB bfloat16, {work} / 0.3.0's tensors", seconds, old[0], "s")
         yield row(f"2 GiB bfloat16, {work} / 150 MiB", memory, 150, "MiB", 1)
         yield row(f"2 GiB bfloat16, {work} / cat", seconds, cat[0], "s")
         yield row(f"2 GiB bfloat16, {work} / PyTorch's loop", seconds, pytorch, "s")

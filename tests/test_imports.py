@@ -15,6 +15,7 @@ from tests.support.commands import FIXTURES, ROOT, program
 BASE = {"errors", "files", "limits", "options", "quantity", "report", "values", "version"}
 CORE = {"weights", "engine", "graph"}
 WORK = {
+    "predictions",
     *CORE,
     "layering",
     "data",

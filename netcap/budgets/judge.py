@@ -11,7 +11,8 @@ from netcap.analyzers.measures import find, lookup
 from netcap.budgets.budget import DRIFT, LAYERS, OUTPUT_DRIFT, TENSORS, Budget, Limit
 from netcap.budgets.reference import Reference
 from netcap.budgets.verdict import Finding, Verdict
-from netcap.comparison.drift import RUNNING_STATISTICS, matrix_norms, output_drift
+from netcap.comparison.drift import RUNNING_STATISTICS, matrix_norms
+from netcap.comparison.outputs import output_drift
 from netcap.comparison.pairing import ignore_line
 from netcap.comparison.reports import moved_layers
 from netcap.comparison.result import TensorMove

@@ -9,7 +9,8 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Dec
 
 from netcap.budgets.budget import TOLERANCE
 from netcap.budgets.judge import masked_matrices
-from netcap.comparison.drift import RUNNING_STATISTICS, drift_of, matrix_norms, output_drift
+from netcap.comparison.drift import RUNNING_STATISTICS, drift_of, matrix_norms
+from netcap.comparison.outputs import output_drift
 from netcap.comparison.pairing import Pairing
 from netcap.errors import NetcapError, concerning, listed, refuse_assumption
 from netcap.options import is_ignored

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from netcap.comparison.drift import drift_of, output_drift
+from netcap.comparison.drift import drift_of
+from netcap.comparison.outputs import output_drift
 from netcap.comparison.pairing import Pairing
 from netcap.comparison.result import ComparedReport, LayerMove
 from netcap.errors import NetcapError, as_netcap_error

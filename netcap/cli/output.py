@@ -82,7 +82,7 @@ class Output:
     def watched(
         self, results: Iterable[Result | NetcapError], keep_errors: bool = True
     ) -> Iterator[Result | NetcapError]:
-        """The same results, which also decide the exit status. Errors go to standard error."""
+        """Passes the results on, sets the exit status from them, and prints their errors to standard error."""
         for result in results:
             if isinstance(result, NetcapError):
                 self._clear()
@@ -98,7 +98,7 @@ class Output:
             yield result
 
     def warn_beside_csv(self, report: Report) -> None:
-        """Every other format has these among the notes."""
+        """Prints a report's warnings to standard error if the format is CSV, which has no place for them."""
         if self.format == "csv":
             for text in filter(None, (report.assumption, *report.warnings, report.input_box_warning)):
                 self.warning(f"{report.path}: {text}")

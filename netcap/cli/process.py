@@ -32,7 +32,7 @@ def prepare() -> None:
 
 @contextmanager
 def cleanup_on_termination() -> Iterator[None]:
-    """SIGTERM and SIGHUP still end the process, but only after every `finally` has run."""
+    """Lets every `finally` run before SIGTERM or SIGHUP ends the process."""
 
     def unwind(number: int, frame: object) -> None:
         raise _Terminated(number)
@@ -56,7 +56,7 @@ def cleanup_on_termination() -> Iterator[None]:
 
 
 def flush_streams() -> bool:
-    """Whether all was written. What was not is dropped, or Python would try again and exit with 120."""
+    """Flushes both streams, and says whether that worked. The rest is dropped, or Python would exit with 120."""
     written = True
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:

@@ -100,8 +100,7 @@ def _usual_measures(report: Report) -> Table:
 
 
 def _further_measures(report: Report) -> Iterator[Block]:
-    values = report.measures
-    if rows := [[entry.key, cell(values[entry.key]), entry.meaning] for entry in further_measures(report.options)]:
+    if rows := [[each.key, cell(report.measures[each.key]), each.meaning] for each in further_measures(report.options)]:
         yield Table([Column("measure"), Column("value", True), Column("meaning")], rows)
 
 

@@ -86,7 +86,7 @@ def _terms(result: Certificate) -> Iterator[tuple[str, float, str]]:
 
 
 def _margins_count(result: Certificate) -> bool:
-    """Otherwise path_norm asks for margins that no example has, which makes its complexity look small."""
+    """Whether path_norm's terms mean anything. At a bound of 1 it asks for margins that no example has."""
     return result.error_bound < 1
 
 

@@ -1,4 +1,4 @@
-"""The few kinds of block that the terminal and Markdown both show."""
+"""The blocks that a result is described in, whatever the format: headings, paragraphs, lists and tables."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows that are not a list are shown one by one as they arrive."""
+    """A table of text. If `rows` is an iterator, the terminal shows each row as it arrives."""
 
     columns: Sequence[Column]
     rows: Iterable[Sequence[str]]
@@ -46,5 +46,5 @@ Block = Heading | Paragraph | Bullets | Table
 
 
 def printable(text: str) -> str:
-    """With line breaks and control characters written out, so that a name cannot act on a terminal or a log."""
+    """Writes out line breaks and control characters, so that a name cannot act on a terminal or a log."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -17,7 +17,7 @@ class View(ABC, Generic[Results]):
 
     @abstractmethod
     def blocks(self, results: Results, /) -> Iterator[Block]:
-        """For the terminal and for Markdown."""
+        """Describes the results for the formats that people read."""
 
     @abstractmethod
     def csv(self, results: Results, /) -> Iterator[str]: ...

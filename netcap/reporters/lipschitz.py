@@ -54,9 +54,9 @@ class SlopeView(View[SlopeReport]):
 
 
 def plot_brackets(result: SlopeReport, path: Path) -> None:
-    """A panel for each norm. The last point of each line is the figure of the report."""
+    """Draws how the bounds closed in as the box was split, with a panel for each norm."""
     with figure_for(path, (11, 5)) as figure:
-        assumed = " (graph assumed)" * bool(result.report.assumption)
+        assumed = " (graph assumed)" if result.report.assumption else ""
         figure.suptitle(f"{short_label(result.report.path, 60)}: the slope on the box{assumed}")
         for axes, (name, bracket) in zip(figure.subplots(1, 2), result.slopes.items(), strict=True):
             boxes = [*(stage.boxes for stage in result.stages), bracket.boxes or 1]
@@ -74,7 +74,7 @@ def plot_brackets(result: SlopeReport, path: Path) -> None:
 
 
 def _shown(bound: Quantity, outward: Callable[[float], int]) -> str:
-    """Rounded so that it still holds."""
+    """A bound as text, rounded outward so that it still holds."""
     if bound.log10 is None:
         return cell(bound)
     last_place = math.floor(bound.log10) + 1 - _DIGITS

@@ -22,12 +22,12 @@ def exponents(options: Options) -> str:
 
 
 def further_measures(options: Options) -> list[Measure]:
-    """Those beyond the ones that every report has."""
+    """The measures that the options add to those of every report."""
     return [entry for entry in chosen(options) if entry.key not in ALWAYS]
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def guess_warning(assumption: str) -> Block:
@@ -48,7 +48,7 @@ def opening(report: Report, with_exponents: bool = True) -> Iterator[Block]:
             f"{counted(network.inputs, 'input')}, {counted(network.outputs, 'output')}, depth {network.depth}, "
             f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
         )
-    yield Paragraph(summary + f"; {exponents(report.options)}" * with_exponents)
+    yield Paragraph(f"{summary}; {exponents(report.options)}" if with_exponents else summary)
 
 
 def assumptions(report: Report) -> Block:
@@ -56,7 +56,7 @@ def assumptions(report: Report) -> Block:
 
 
 def shortened(table: Table, things: str, full_format: str) -> Iterator[Block]:
-    """A long table without its middle."""
+    """The table or, if it is long, its first and last rows and a line that says so."""
     rows = list(table.rows)
     if len(rows) <= _MOST_ROWS:
         yield table

@@ -1,4 +1,4 @@
-"""Pictures, through matplotlib. The vertical axis holds logarithms, so values beyond float64 fit on it."""
+"""Draws --plot with matplotlib. The vertical axis holds logarithms, so values beyond float64 fit on it."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _draw(
             marker = _MARKERS[i % len(_MARKERS)] if len(values) <= 100 or not are_norms else None
             style = "solid" if are_norms else "none"
             handles += axes.plot(logs, color=colour, linestyle=style, marker=marker, markersize=4, fillstyle="none")
-        assumed = ", graph assumed" * any(report.assumption for report in reports)
+        assumed = ", graph assumed" if any(report.assumption for report in reports) else ""
         axes.set_title(f"{title} ({exponents(reports[0].options)}{assumed})" if are_norms else title)
         name_ticks(axes, ticks)
         logarithmic_ticks(axes)

@@ -24,7 +24,7 @@ def plot_shares(explanation: Explanation, path: Path) -> None:
     report = explanation.report
     with figure_for(path, (12, 5.5)) as figure:
         layers, inputs = figure.subplots(1, 2, width_ratios=[3, 2])
-        assumed = ", graph assumed" * bool(report.assumption)
+        assumed = ", graph assumed" if report.assumption else ""
         figure.suptitle(f"{short_label(report.path, 60)}: shares of phi with bias (p = {report.options.p:g}{assumed})")
         _draw_layers(layers, explanation)
         image = _image(explanation.inputs[0]) if len(explanation.inputs) == 1 else None

@@ -40,8 +40,9 @@ def csv_lines(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _as_text(cell: str) -> str:
-    """So that neither a spreadsheet nor a terminal acts on a name."""
-    return "'" * cell.startswith(_FORMULA_STARTS) + _ALL_BUT_LAYOUT.sub(lambda match: printable(match[0]), cell)
+    """Escapes a cell, so that neither a spreadsheet nor a terminal acts on it."""
+    text = _ALL_BUT_LAYOUT.sub(lambda match: printable(match[0]), cell)
+    return f"'{text}" if cell.startswith(_FORMULA_STARTS) else text
 
 
 def _csv_line(cells: Sequence[Any]) -> str:

@@ -1,4 +1,4 @@
-"""What the table of several models shows: one row for each, as it arrives."""
+"""The table of several models, with a row for each as it arrives."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ def series(
                 yield [outcome.file or "", "error", *[""] * (len(titles) - 1)]
             else:
                 reports.append(outcome)
-                yield [outcome.path + " (assumed)" * bool(outcome.assumption), *cells(outcome)]
+                yield [f"{outcome.path} (assumed)" if outcome.assumption else outcome.path, *cells(outcome)]
 
     assumption = first.assumption if isinstance(first, Report) else None
     if assumption:
         yield guess_warning(assumption)
     yield Paragraph(legend(first))
-    width = max(len(printable(path)) for path in paths) + len(" (assumed)") * bool(assumption)
+    width = max(len(printable(path)) for path in paths) + (len(" (assumed)") if assumption else 0)
     numbers = [Column(title, True, _NUMBER_WIDTH) for title in titles]
     yield Table([Column("model", width=width), *numbers], rows())
     yield from closing(reports)
@@ -60,7 +60,7 @@ def series(
 
 
 def shared_notes(notes: Sequence[tuple[str, Sequence[str]]]) -> Iterator[Block]:
-    """Each note once, with its models unless it is about all of them."""
+    """Lists each note once, and names its models unless it is about all of them."""
     paths_of = defaultdict(list)
     for path, own in notes:
         for note in own:

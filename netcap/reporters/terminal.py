@@ -69,7 +69,7 @@ def _widths(table: Table) -> list[int]:
 
 
 def _table_in_parts(table: Table, width: int) -> Iterator[str]:
-    """Columns of numbers that do not fit follow in a table of their own, beside the same names."""
+    """Lays out a table. Columns of numbers that do not fit follow in a second one, beside the same names."""
     widths = _widths(table)
     ends = accumulate((len(_GAP) + size for size in widths[1:]), initial=min(widths[0], _LEAST_TEXT_WIDTH))
     fitting = max(2, sum(end <= width for end in ends))

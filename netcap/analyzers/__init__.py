@@ -1,1 +1,1 @@
-"""From a graph to numbers: measures, bounds, the certificate, and the report that holds them."""
+"""Computes a model's measures and bounds, and puts them into a report."""

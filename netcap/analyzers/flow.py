@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Flow:
-    """One meaning of the mass that passes along the edges, each of which multiplies it by |w|^p."""
+    """Settings for one sum of |w|^p over paths: p, biases, and the activations' gains."""
 
     p: float
     # The logarithm of the norm that each input starts with.

@@ -1,4 +1,4 @@
-"""Tells one model from another by its numbers, whatever its path."""
+"""A digest of a model's weights, which identifies it whatever its path."""
 
 from __future__ import annotations
 

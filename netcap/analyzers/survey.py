@@ -29,7 +29,7 @@ _ROW_SUMS = Flow(1.0, restarts=True)
 
 @dataclass(frozen=True)
 class Units:
-    """ln n(v) and ln |bias| of each unit, and how many units share each pair."""
+    """A layer's units: ln of each one's weight norm and of its |bias|, and how many units share each pair."""
 
     weights: Array
     biases: Array
@@ -83,6 +83,8 @@ class RowSums:
 
 @dataclass(frozen=True)
 class LayerSurvey:
+    """The norm of one layer, without and with its biases."""
+
     layer: Layer
     norm: float
     norm_with_bias: float
@@ -115,7 +117,7 @@ class NormSurvey:
     layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
-    # A gate has no largest slope. So in a gated network, to look up a flow with a gain raises Undefined.
+    # A gated unit has no largest slope. So where there is one, to look up a flow with a gain raises Undefined.
     at_outputs: Mapping[Flow, OutputNorms]
 
     def norm_of_all_units(self, with_bias: bool) -> float:
@@ -136,6 +138,7 @@ class NormSurvey:
 def survey_norms(
     layering: Layering, options: Options, flows: Iterable[Flow], why_not_chain: str | None, progress: Progress
 ) -> NormSurvey:
+    """Walks the weights once for all flows, and again in logarithms if a sum leaves the range of float64."""
     defined = [flow for flow in dict.fromkeys(flows) if not (flow.gain and layering.graph.gated)]
     simplest = {flow: _simplest(flow, layering, options) for flow in defined}
     with suppress(OutOfRange):

@@ -1,4 +1,4 @@
-"""The interface of an arithmetic, and those with signed weights. `masses` has those with |w|^p."""
+"""Arithmetics: what a walk computes on edges and at units. These keep the signs; `masses` has those with |w|^p."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Operands(Protocol):
 
 
 class Arithmetic(ABC):
-    """No rule has a default, so an arithmetic that leaves one out cannot be made."""
+    """The rules by which a walk adds, weighs, shifts, activates and pools. None has a default."""
 
     @property
     @abstractmethod

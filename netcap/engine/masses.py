@@ -68,6 +68,8 @@ _in_range = np.errstate(over="call", under="call", call=_leave_range)
 
 
 class PlainMasses(Masses):
+    """Holds masses as ordinary numbers, and raises OutOfRange before one overflows or underflows."""
+
     zero = 0.0
 
     @_in_range
@@ -104,7 +106,7 @@ class PlainMasses(Masses):
 
 
 class LogMasses(Masses):
-    """At p = ∞ a sum is a maximum, and a mass is the norm itself."""
+    """Holds masses as logarithms. At p = ∞ a sum is a maximum, and a mass is the norm itself."""
 
     zero = -math.inf
 

@@ -28,7 +28,7 @@ _TOLERANCE = 1e-4
 
 
 class CompiledPathNorm:
-    """It holds no weights: each call takes them from the module."""
+    """Computes ln φ of one module. It holds no weights: each call takes them from the module."""
 
     def __init__(self, module: Any, options: Options, with_bias: bool) -> None:
         self.options, self.with_bias = options, with_bias

@@ -1,12 +1,13 @@
-"""In PyTorch, the ONNX operators with which its exporters compute weights from a module's tensors.
+"""PyTorch versions of the ONNX operators that compute a weight from a module's tensors, as weight norm does.
 
-Each takes the operator's inputs in order, with None for one that is left out, and its attributes as keywords.
+Each takes the operator's inputs in order, with None for one that is left out, and its attributes as keywords. A module
+whose weights go through any other operator is refused.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,14 +32,6 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
 
 
-def _remainder(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return torch.fmod(a, b) if fmod else torch.remainder(a, b)
-
-
-def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return functional.leaky_relu(x, alpha)
-
-
 def _clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     return x if low is None and high is None else torch.clamp(x, low, high)
 
@@ -46,11 +39,6 @@ def _clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> T
 def _square_root(x: Tensor) -> Tensor:
     """With the gradient 0 at 0, as for the norm of a dead unit."""
     return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
-
-
-def _product(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
-    kept = reduce(partial(torch.prod, keepdim=True), dim, x)
-    return kept if keepdim else kept.squeeze(dim)
 
 
 def _reduce(
@@ -64,15 +52,6 @@ def _reduce(
     if not axes and noop_with_empty_axes:
         return function(x[None], dim=[0], keepdim=False)
     return function(x, dim=list(axes or range(x.ndim)), keepdim=bool(keepdims))
-
-
-def _position(find: Callable[..., Tensor], x: Tensor, *, axis: int = 0, keepdims: int = 1, **ties: int) -> Tensor:
-    return find(x, axis, bool(keepdims))
-
-
-def _running_sum(x: Tensor, *, axes: Sequence[int], exclusive: int = 0, reverse: int = 0) -> Tensor:
-    sums = x.flip(axes).cumsum(*axes).flip(axes) if reverse else x.cumsum(*axes)
-    return sums - x if exclusive else sums
 
 
 def _softmax(x: Tensor, *, axis: int = -1) -> Tensor:
@@ -107,17 +86,6 @@ def _batch_norm(
     return (x - mean) * (variance + epsilon).rsqrt() * scale + shift
 
 
-def _instance_norm(x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return _layer_norm(x, _along(scale, 1, x), _along(shift, 1, x), axis=2, epsilon=epsilon)
-
-
-def _layer_norm(
-    x: Tensor, scale: Tensor, shift: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, **_: Any
-) -> Tensor:
-    scaled = functional.layer_norm(x, x.shape[axis:], eps=epsilon) * scale
-    return scaled if shift is None else scaled + shift
-
-
 def _same(x: Tensor, *unused: Tensor | None, **settings: Any) -> Tensor:
     return x
 
@@ -138,13 +106,11 @@ def _dequantize(x: Tensor, scale: Tensor, zero: Tensor, *, axis: int = 1) -> Ten
 
 # Their second input, the axes, arrives as the keyword `axes`.
 ALONG_AXES: dict[str, Callable[..., Tensor]] = {
-    "CumSum": _running_sum,
     "ReduceL1": partial(_reduce, partial(torch.linalg.vector_norm, ord=1)),
     "ReduceL2": partial(_reduce, torch.linalg.vector_norm),
     "ReduceMax": partial(_reduce, torch.amax),
     "ReduceMean": partial(_reduce, torch.mean),
     "ReduceMin": partial(_reduce, torch.amin),
-    "ReduceProd": partial(_reduce, _product),
     "ReduceSum": partial(_reduce, torch.sum),
 }
 
@@ -152,10 +118,7 @@ _NAMESAKES = "Abs Add Ceil Cos Erf Exp Floor Greater Less Log MatMul Mul Neg Pow
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name.lower()) for name in [*_NAMESAKES.split(), "Sub", "Tanh", "Where"]},
-    **{name: getattr(torch, f"logical_{name.lower()}") for name in ["And", "Not", "Or", "Xor"]},
     **ALONG_AXES,
-    "ArgMax": partial(_position, torch.argmax),
-    "ArgMin": partial(_position, torch.argmin),
     "BatchNormalization": _batch_norm,
     "Clip": _clip,
     "DequantizeLinear": _dequantize,
@@ -166,13 +129,10 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Gemm": _gemm,
     "GreaterOrEqual": torch.ge,
     "Identity": _same,
-    "InstanceNormalization": _instance_norm,
-    "LayerNormalization": _layer_norm,
-    "LeakyRelu": _leaky_relu,
     "LessOrEqual": torch.le,
     "Max": torch.maximum,
     "Min": torch.minimum,
-    "Mod": _remainder,
+    "Not": torch.logical_not,
     "QuantizeLinear": _quantize,
     "Softmax": _softmax,
     "Softplus": functional.softplus,

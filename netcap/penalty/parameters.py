@@ -19,7 +19,7 @@ from netcap.weights.tensors import Array, RearrangedTensor, Tensor
 
 
 class LiveParameters:
-    """A node bears the name of the call that made it, and that call names its constants."""
+    """Gives the step for a node's matrix, scale or shift, through the ONNX call whose name the node bears."""
 
     def __init__(self, calls: Sequence[Call], constants: LiveConstants) -> None:
         self.constants, self.leaves = constants, constants.leaves
@@ -47,7 +47,7 @@ class LiveParameters:
         return self.leaves.of_array(tensor.whole())
 
     def scale(self, node: Node, folded: Array) -> TorchStep:
-        """That of an Affine node, which was `folded` when the module was read."""
+        """The scale of an Affine node, which was `folded` when the module was read."""
         call = self._live_call(node)
         match call.operator if call else None:
             case "Mul":
@@ -59,7 +59,7 @@ class LiveParameters:
         return self.leaves.of_array(folded.astype(np.float64))
 
     def shift(self, node: Node, folded: Array) -> TorchStep:
-        """Likewise. A shift that was 0 may be another by now."""
+        """The shift of an Affine node. A shift that was 0 may be another by now."""
         call = self._live_call(node)
         match call:
             case Call(operator="Conv" | "ConvTranspose"):

@@ -1,4 +1,4 @@
-"""Walks a layering once, and writes the steps that compute ln φ."""
+"""Translates a network's graph into the PyTorch steps that compute ln φ."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def log_path_norm(layering: Layering, parameters: LiveParameters, p: float, with
 
 
 class _PrimitiveRules:
-    """Has the steps of each primitive."""
+    """For each primitive, the steps that pass masses and biases through it."""
 
     def __init__(self, parameters: LiveParameters, p: float, with_bias: bool) -> None:
         self.parameters, self.leaves, self.p, self.with_bias = parameters, parameters.leaves, p, with_bias
@@ -87,7 +87,7 @@ class _PrimitiveRules:
         raise TypeError(f"the penalty has no rule for {node}")
 
     def _ends(self, factor: Node) -> TorchStep:
-        """The values of a gate's factor a · sigmoid + b where the sigmoid is 0 and 1. Training may change a and b."""
+        """The values of a gated unit's factor a · sigmoid + b at the sigmoid's 0 and 1. Training may change a and b."""
         if isinstance(factor.operation, primitives.Activation):
             return self.leaves.of_array(np.array([0.0, 1.0]))
         ends = self._ends(factor.inputs[0])
@@ -97,7 +97,7 @@ class _PrimitiveRules:
             if affine.shift is not None:
                 ends = step(torch.add, ends, step(_first, self.parameters.shift(factor, affine.shift)))
         elif not isinstance(factor.operation, primitives.Rearrangement | primitives.Stencil | primitives.Maximum):
-            raise TypeError(f"the penalty has no rule for {factor} before a gate")
+            raise TypeError(f"the penalty has no rule for {factor} before a gated unit")
         return ends
 
     def _uniform(self, value: float, node: Node) -> TorchStep:
@@ -149,5 +149,5 @@ def _spread(x: TorchStep, node: Node) -> TorchStep:
 
 
 def _first(values: torch.Tensor) -> torch.Tensor:
-    """A gate's factor has one number for all entries. If training could part them, the check of a new penalty fails."""
+    """A gated unit's factor is one number. If training could part its entries, a new penalty's check fails."""
     return values.flatten()[0]

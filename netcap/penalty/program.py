@@ -63,7 +63,7 @@ class TorchProgram:
         self._placed: dict[tuple[torch.device, torch.dtype], dict[int, torch.Tensor]] = {}
 
     def run(self, tensors: Mapping[str, torch.Tensor], device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-        """For a module of this type on this device, whose tensors are given by name."""
+        """Computes the result from a module's tensors, given by name, on its device and in its type."""
         if (device, dtype) not in self._placed:
             self._placed = {(device, dtype): self._fixed_on(device, dtype)}
         values = self._placed[device, dtype] | {slot: tensors[name].to(device) for name, slot in self.live.items()}

@@ -17,7 +17,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 class StoredFile:
-    """Remembers the version that it first saw. It keeps no handle, because a model may have thousands of files."""
+    """A model's file, which must not change once it is seen. It keeps no handle, as a model may have thousands."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -28,7 +28,7 @@ class StoredFile:
 
     @contextmanager
     def opened(self, buffered: bool = True) -> Iterator[BufferedReader | FileIO]:
-        """Afterwards, even after a failure, it refuses what was read if the file is no longer the one first seen."""
+        """Opens the file. Afterwards, even after a failure, it raises if the file is no longer the one first seen."""
         try:
             file = self._absolute.open("rb") if buffered else FileIO(self._absolute)
         except FileNotFoundError:
@@ -41,7 +41,7 @@ class StoredFile:
                     raise self._changed()
 
     def read_into(self, target: memoryview, offset: int) -> bool:
-        """Whether the file was long enough. For one large read, setting up a buffer only costs time."""
+        """Fills the target from an offset, unbuffered, and returns whether the file was long enough."""
         with self.opened(buffered=False) as file:
             file.seek(offset)
             while target and (count := file.readinto(target)):

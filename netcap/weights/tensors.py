@@ -81,6 +81,8 @@ class _ConvertedTensor(Tensor):
 
 
 class ArrayTensor(Tensor):
+    """An array in memory."""
+
     def __init__(self, name: str, values: Array) -> None:
         self.name, self.values, self.shape, self.dtype = name, values, values.shape, values.dtype
 

@@ -5,13 +5,10 @@ import math
 import pytest
 
 import netcap
-from netcap.loaders.onnx.calls import OWN_DOMAIN
-from netcap.loaders.onnx.operators.table import OPERATORS
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 
-from netcap.penalty.operators import FUNCTIONS, MOVES  # noqa: E402
 from tests.support.torch_modules import (  # noqa: E402
     Function,
     analyzed,
@@ -129,16 +126,14 @@ def scattered(w):
 WEIGHTS = {
     "standardized": standardized,
     "batch norm": lambda w: functional.batch_norm(w[None], None, None, w[0], training=True)[0],
-    "group norm": lambda w: functional.group_norm(w, 2, eps=0.1),
-    "layer norm": lambda w: functional.layer_norm(w, [4], w[0], w[1]) + functional.layer_norm(w, [4, 4]),
     "einsum": lambda w: torch.einsum("ij,kj,k->ik", w, w, w[0]),
     "low rank": lambda w: w + 0.5 * w[:, :2] @ w[:2],
     "normalized": lambda w: functional.normalize(w) + w / w.abs().sum(0).clamp(min=1) - w.max(1, True).values,
     "positive": lambda w: functional.softplus(w) + w.softmax(0) + w.exp() * w.sigmoid() + w.square(),
     "moved": lambda w: torch.cat([w.triu()[2:], functional.pad(w.T[[1, 0], 1:], (1, 0), value=0.5)]).flip(1),
-    "thresholded": lambda w: torch.where(w.abs() > 0.5, w, functional.leaky_relu(w)).cumsum(1),
+    "thresholded": lambda w: torch.where(w.abs() > 0.5, w, w.relu()),
     "scattered": scattered,
-    "periodic": lambda w: w % 0.75 + w.fmod(0.5) + w.sin() * w.cos() + w.prod(1, keepdim=True),
+    "periodic": lambda w: w.sin() * w.cos(),
     "binary": lambda w: w.sign() * w.abs().mean() + w.round() + w.floor() - w.ceil(),
     "bounded": lambda w: torch.maximum(w, w.T) - torch.minimum(w, w.T).clamp(max=0.5) * w.norm(1, 1),
     "repeated": lambda w: w[0].expand(4, 4) + w[:2, :2].repeat(2, 2),
@@ -171,11 +166,11 @@ def test_chunk_split_and_unbind_of_activations_and_of_weights():
     check_through_training(Function(forward, layer=nn.Linear(3, 8), w=torch.randn(4, 4)), torch.randn(8, 3))
 
 
-def test_every_operator_that_is_folded_has_a_rule_or_no_gradient():
-    without_gradient = {"Constant", "ConstantOfShape", "EyeLike", "NonZero", "Range", "Shape", "Size"}
-    never_exported = {"LpNormalization", "Mean", "ReduceSumSquare", "Sum"}
-    folded = {name for name, record in OPERATORS.items() if record.folds and not name.startswith(OWN_DOMAIN)}
-    assert folded - {*FUNCTIONS, *MOVES, "Cast", "CastLike"} == without_gradient | never_exported
+@pytest.mark.usefixtures("each_exporter")
+def test_a_weight_that_goes_through_another_operator_is_refused():
+    model = Function(lambda own, x: x @ own.w.cumsum(1), w=torch.randn(4, 4))
+    with pytest.raises(netcap.NetcapError, match=r"'w' changed, and the penalty cannot follow that through CumSum"):
+        netcap.PathNorm(model, (1, 4))
 
 
 USES = {

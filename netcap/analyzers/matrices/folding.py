@@ -18,7 +18,7 @@ from netcap.weights.tensors import Array, compact
 
 @dataclass(frozen=True, eq=False)
 class ScaledMatrix:
-    """Row i is the stored one times mantissas[i] · 2^exponents[i]."""
+    """A stored matrix with a scale for each row: row i is multiplied by mantissas[i] · 2^exponents[i]."""
 
     matrix: Matrix
     mantissas: Array
@@ -61,7 +61,7 @@ class FoldedMatrix(ScaledMatrix):
 
 
 def matrices_of(graph: Graph) -> list[FoldedMatrix]:
-    """From the inputs up. The order of the nodes decides only between parallel ones that are alike."""
+    """A graph's matrices, from the inputs up. The nodes' order decides only between parallel ones that are alike."""
     consumers = graph.consumers
     outputs = set(graph.presented_outputs)
     only_consumer = {node: own[0] for node, own in consumers.items() if len(own) == 1 and node not in outputs}

@@ -17,7 +17,7 @@ _BLOCK_ENTRIES = 2**16
 
 
 def largest_singular_value(matrix: Array) -> float:
-    """By Lanczos's iteration on the Gram matrix, in float64. The largest entry must be near 1."""
+    """The spectral norm, by Lanczos's iteration on the Gram matrix in float64. The largest entry must be near 1."""
     if matrix.size <= _BLOCK_ENTRIES:
         return float(np.linalg.norm(matrix.astype(np.float64), 2))
     matrix = matrix if matrix.flags.c_contiguous else matrix.T

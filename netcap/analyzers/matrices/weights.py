@@ -1,4 +1,4 @@
-"""The matrices of a subject, as the measures from the weights ask for them."""
+"""Finds the weight matrices of a model and of its --init, and keeps their norms for the measures."""
 
 from __future__ import annotations
 

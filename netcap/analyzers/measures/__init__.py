@@ -1,4 +1,4 @@
-"""Every measure is one entry, which help, tables, CSV, plots and budgets read.
+"""The table of all measures, which help, tables, CSV, plots and budgets read.
 
 `netcap --help` imports these modules, so they import numpy, and whatever does, only inside a function.
 """

@@ -1,4 +1,4 @@
-"""Live PyTorch objects, which become ONNX in memory. Whoever has one has imported torch, so netcap never does."""
+"""Reads live PyTorch objects, by way of ONNX in memory. Whoever has one has imported torch, so netcap never does."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ COMPUTED = "computed"
 
 
 def export(module: Any, inputs: Mapping[str, Any]) -> tuple[ModelProto, str]:
-    """The graph, in which every parameter and buffer keeps its name, and a note on how it was made."""
+    """The ONNX model, in which every parameter and buffer keeps its name, and a note on how it was made."""
     with borrowed(module) as lent:
         _compute_parametrizations(lent)
         scripts = [each for each in lent.modules() if isinstance(each, sys.modules["torch"].jit.ScriptModule)]

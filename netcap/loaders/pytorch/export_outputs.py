@@ -15,7 +15,7 @@ from netcap.weights.tensors import Array
 
 
 class NotComparable(Exception):
-    """An export cannot be held against its module, for the reason that is the argument."""
+    """An export cannot be compared with its module. The argument says why."""
 
 
 def comparable_outputs(proto: ModelProto, graph: Graph) -> list[int]:

@@ -30,7 +30,7 @@ class ModuleReading:
 
 
 def load_module(module: Any, options: Options, weights: Mapping[str, Tensor] | None = None) -> Model:
-    """With the module's own weights, unless others are given."""
+    """The module's graph, with its own weights unless others are given."""
     if weights is None:
         return read_module(module, options).model
     own = module.state_dict()

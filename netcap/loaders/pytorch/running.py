@@ -1,4 +1,4 @@
-"""Lets a live module run examples itself."""
+"""Runs examples through a live module."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lends a module out, with stand-ins for its tensors, and gives it back as it was."""
+"""Runs a module on copies of its tensors, then restores it. Meanwhile the module is called *borrowed*."""
 
 from __future__ import annotations
 

@@ -22,8 +22,7 @@ class CertificateView(View[CertifiedReport]):
     def blocks(self, report: CertifiedReport) -> Iterator[Block]:
         result = report.certificate
         yield from opening(report, with_exponents=False)
-        # Rounded up, so that the bound that is shown still holds.
-        bound = f"{math.ceil(round(result.error_bound * 1e4, 9)) / 1e4:.4f}"
+        bound = error_bound(result)
         if result.vacuous:
             yield Paragraph(
                 f"Vacuous: the bound {bound} on the true error is no better than always predicting the most common "
@@ -46,6 +45,11 @@ class CertificateView(View[CertifiedReport]):
         keys = list(cells)
         # The columns from the method on are newer than the column of errors.
         return report_csv([report], keys[: keys.index("method")], keys[keys.index("method") :], lambda _: cells)
+
+
+def error_bound(result: Certificate) -> str:
+    """The bound as text, rounded up so that it still holds."""
+    return f"{math.ceil(round(result.error_bound * 1e4, 9)) / 1e4:.4f}"
 
 
 def _chance(delta: float) -> str:

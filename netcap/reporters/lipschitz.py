@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from netcap.analyzers.slopes import SlopeReport
+from netcap.analyzers.slopes import Bracket, SlopeReport
 from netcap.quantity import Quantity
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
@@ -65,12 +65,16 @@ def plot_brackets(result: SlopeReport, path: Path) -> None:
             for label, logs in (("upper, proved", upper), ("lower, seen", lower)):
                 logs = [math.nan if log is None else log for log in logs]
                 axes.plot(boxes, logs, label=label, drawstyle="steps-post", marker="o", markevery=[-1])
-            title = f"l{name}: {_shown(bracket.lower, math.floor)} to {_shown(bracket.upper, math.ceil)}"
+            title = f"l{name}: {bracket_text(bracket)}"
             axes.set(title=title, xlabel="boxes bounded", xscale="log", xlim=(0.8, max(10, 1.25 * boxes[-1])))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
             logarithmic_ticks(axes)
             axes.legend()
+
+
+def bracket_text(bracket: Bracket) -> str:
+    return f"{_shown(bracket.lower, math.floor)} to {_shown(bracket.upper, math.ceil)}"
 
 
 def _shown(bound: Quantity, outward: Callable[[float], int]) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class NetcapError(Exception):
-    """netcap could not evaluate something: the cause, the remedy, and the file that it concerns."""
+    """An error for the user, with its cause, its remedy, and the file that it concerns."""
 
     def __init__(self, cause: str, remedy: str = "", file: str | None = None) -> None:
         super().__init__(cause, remedy, file)
@@ -33,12 +33,12 @@ class NoGraph(NetcapError):
     """The model has no graph that netcap can measure. Its stored tensors and its outputs can still be used."""
 
 
-# The last sentence of every such refusal.
+# The last sentence of every refusal of a graph.
 ARCH_NONE = "To measure and gate its stored tensors without a graph, give --arch none."
 
 
 class Undefined(Exception):
-    """A measure is null, for the reason that is the argument."""
+    """Raised by a measure that has no value for this model. Its argument is the reason."""
 
 
 def reason_of(error: OSError) -> str:
@@ -86,7 +86,7 @@ def listed(names: Iterable[object], most: int = 6) -> str:
 
 
 def suggestion(name: object, valid: Iterable[str]) -> str:
-    """A remedy that gives the valid name nearest to a misspelt one."""
+    """Suggests the valid name that is nearest to a misspelt one, or else lists the choices."""
     from difflib import get_close_matches
 
     choices = list(valid)

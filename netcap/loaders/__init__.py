@@ -1,4 +1,4 @@
-"""From a file or an object in memory to a graph. A loader is imported only when its format is met."""
+"""Reads a model's graph from a file or an object in memory. A loader is imported only when its format is met."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ import numpy as np
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders import pytorch
-from netcap.loaders.assumption_metadata import with_recorded_assumption
 from netcap.loaders.locate import is_onnx, locate
 from netcap.options import InMemory, Options
 
@@ -47,7 +46,7 @@ def is_one_model(source: object) -> bool:
 
 
 def located(source: Any) -> Any:
-    """The file or object to read."""
+    """Resolves a model as the user gave it to the file or object to read."""
     if isinstance(source, str | os.PathLike):
         return locate(Path(source))
     if pytorch.is_exported_program(source):
@@ -74,12 +73,10 @@ def load(source: Source, options: Options) -> Model:
         model, kind = load_module(found, options), "a module"
     else:
         from netcap.loaders.onnx import load_onnx
-        from netcap.loaders.onnx.file import open_model
 
-        file = open_model(found)
-        model, kind = with_recorded_assumption(load_onnx(file, options), file.proto), "an ONNX model"
+        model, kind = load_onnx(found, options), "an ONNX model"
     if options.arch or options.prefix or options.ignore:
-        where = " to the graph" * options.sketches_tensors
+        where = " to the graph" if options.sketches_tensors else ""
         note = f"--arch, --prefix and --ignore were not applied{where}: {kind} holds its own graph."
         return replace(model, notes=(*model.notes, note))
     return model
@@ -87,7 +84,7 @@ def load(source: Source, options: Options) -> Model:
 
 @np.errstate(all="ignore")
 def load_init(source: Source, options: Options) -> Model:
-    """The model of `options.init`. If that is a checkpoint of a live module, it has the module's graph."""
+    """Loads the initial model, `options.init`. A checkpoint of a live module gets the module's graph."""
     assert options.init is not None
     found = located(options.init.value if isinstance(options.init, InMemory) else options.init)
     if not (pytorch.is_module(source) and is_checkpoint(found)):

@@ -1,4 +1,4 @@
-"""A rewrite of an assumed graph records the guess in its metadata, so that writing it down does not make it a fact."""
+"""Records in an ONNX file's metadata that its graph was only assumed, so that a rewrite does not make it a fact."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ from netcap.weights.tensors import Array
 
 
 class ExamplesMeet(Exception):
-    """This node mixes entries of the inputs' first axis, or treats them differently."""
+    """Raised for a node that mixes the entries of the inputs' first axis, or treats them differently."""
 
     def __init__(self, node: Node) -> None:
         self.node = node

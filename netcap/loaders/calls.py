@@ -1,4 +1,4 @@
-"""The loaders' common interface to a call, and reachability among calls."""
+"""What all loaders know of a call, which is one use of an operator, and which calls reach an output."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Trait(Flag):
     SCALES_ENTRIES = auto()
     # It only presents a head's result, as a lookup of labels does.
     PRESENTS = auto()
-    # It multiplies a computed tensor by a sigmoid.
+    # It is a gated unit: it multiplies a computed tensor by a sigmoid.
     GATE = auto()
 
 

@@ -1,4 +1,4 @@
-"""Padding with -inf, which exporters put before a max-pool, is allowed only where the pool removes it."""
+"""Checks that padding with -inf, which exporters put before a max-pool, reaches nothing but that pool."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The plain names of stored tensors, and the choice among them by --prefix and --ignore."""
+"""Takes wrappers such as `module.` off the names of tensors, and selects tensors by --prefix and --ignore."""
 
 from __future__ import annotations
 

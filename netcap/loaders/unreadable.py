@@ -8,7 +8,7 @@ from netcap.errors import ARCH_NONE, NoGraph
 
 
 class Unreadable(NoGraph):
-    """Its remedy always ends with the offer of --arch none. A damaged file or a wrong option is never Unreadable."""
+    """Refuses a valid model's graph, and offers --arch none. A damaged file or a wrong option is never Unreadable."""
 
     # The tensors at fault, if they are known. The network may be readable up to them.
     tensors: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""The ONNX loader: file → calls → plan → primitives for one example."""
+"""Reads an ONNX model as a graph of primitives for one example: file → calls → plan → primitives."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from onnx import ModelProto
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
 from netcap.graph.paths import GATES_WARNING, offset_notes
+from netcap.loaders.assumption_metadata import with_recorded_assumption
 from netcap.loaders.heads.refusals import outputs_without
 from netcap.loaders.onnx.calls import ROUNDING, Call
 from netcap.loaders.onnx.deleted_relus import read_roundings
@@ -31,11 +32,12 @@ _MOST_ATTEMPTS = 4
 
 
 def load_onnx(source: Path | ModelProto | OnnxFile, options: Options) -> Model:
-    return load_with_lowering(source, options)[0]
+    model, lowering = load_with_lowering(source, options)
+    return with_recorded_assumption(model, lowering.file.proto)
 
 
 def load_with_lowering(source: Path | ModelProto | OnnxFile, options: Options) -> tuple[Model, Lowering]:
-    """The lowering still knows the calls and the constants behind the model's nodes."""
+    """Loads the model, and also gives its lowering, which knows the calls and the constants behind its nodes."""
     file = open_model(source)
     calls = plain_calls(file, options)
     wiring = find_wiring(file, calls, options.outputs)
@@ -61,15 +63,15 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowe
     if unused := [repr(name) for name in dropped if name not in wiring.passed_inputs]:
         notes.append(f"Inputs that reach no output were dropped: {listed(unused)}.")
     notes += [*rounding_notes, *offset_notes(graph)]
-    gate_warnings = [GATES_WARNING] if graph.gated else []
+    gated = [GATES_WARNING] if graph.gated else []
     predictions = follow_tail(lowering, graph)
     model = Model(
         graph,
         "onnx",
         "file",
-        (*plan.cut.notes, *wiring.notes, *lowering.notes, *notes, *gate_warnings),
+        (*plan.cut.notes, *wiring.notes, *lowering.notes, *notes, *gated),
         files=tuple(file.files.values()),
-        warnings=(*plan.cut.warnings, *gate_warnings),
+        warnings=(*plan.cut.warnings, *gated),
         prediction_fault=predictions.fault,
         label_entries=predictions.label_entries,
         passed_inputs=tuple(wiring.passed_inputs),

@@ -70,7 +70,7 @@ class Call:
         return self.inputs[:1] if self.operator == "CastLike" else self.inputs + self.captured
 
     def needs_only_shape(self, valued: Collection[str]) -> bool:
-        """It is entrywise, and its result is none of the `valued` tensors. Then it needs no lowering."""
+        """Whether it is entrywise, and its result is none of the `valued` tensors. Then it needs no lowering."""
         if self.outputs[0] in valued or len(self.writes) != 1:
             return False
         return Trait.KEEPS_SHAPE in self.traits or Trait.BROADCASTS in self.traits
@@ -139,5 +139,5 @@ def _obeyed_schema(
 
 
 def constant_call(value: object, result: str) -> Call:
-    """For a dense or sparse proto, or a Tensor. Before opset 11, the value had to be a real attribute."""
+    """A Constant of a dense or sparse proto, or a Tensor. Before opset 11, the value had to be a real attribute."""
     return Call("Constant", "", 11, (), (result,), {}, settings={"value": value})

@@ -1,4 +1,4 @@
-"""Folds whatever does not depend on an input's values."""
+"""Constant folding: computes the tensors that do not depend on an input's values."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from netcap.loaders.onnx.plan import LoweringPlan
 from netcap.options import Shape
 
 # The size at which a free first axis is tried, to see whether it is a batch.
-_PROBE = 11
+_TRIAL_BATCH = 11
 _MOST_BAKED_SIZES = 4
 
 Axes = tuple[int | str, ...]
@@ -25,7 +25,7 @@ ShapesAt = Callable[[int], Mapping[str, Shape]]
 
 
 class FreeAxes(NetcapError):
-    """The graph can be read once the user has given its input shapes."""
+    """Raised for inputs with free axes. The graph can be read once the user has given their sizes."""
 
 
 def lower_one_example(lowering: Lowering, plan: LoweringPlan, given: Mapping[str, Shape]) -> tuple[Graph, list[str]]:
@@ -65,7 +65,7 @@ def _at_batch(lowering: Lowering, shapes: Mapping[str, Shape], examples: int) ->
 
 def _with_free_batch(lowering: Lowering, shapes: ShapesAt, given: Mapping[str, Shape]) -> Graph:
     try:
-        several = _at_batch(lowering, shapes(_PROBE), _PROBE)
+        several = _at_batch(lowering, shapes(_TRIAL_BATCH), _TRIAL_BATCH)
     except ShapeError as error:
         return _with_baked_batch(lowering, shapes, given, error)
     # Where the graph reads the batch size, only a batch of 1 is sure to give the weights of one example.

@@ -37,7 +37,7 @@ class KnownValues:
             self.add(call)
 
     def add(self, call: Call) -> None:
-        """Each call comes after those that it reads."""
+        """Registers a call, which must come after those that it reads."""
         self._writers.update(dict.fromkeys(call.writes, call))
         if call.record.folds and all(name in self._constants for name in call.value_inputs if name):
             self._constants.update(call.writes)
@@ -46,7 +46,7 @@ class KnownValues:
         return self._writers.get(name)
 
     def is_constant(self, name: str) -> bool:
-        """It depends on no input's values, though it may on an input's shape."""
+        """Whether it depends on no input's values, though it may on an input's shape."""
         return name in self._constants
 
     def get(self, name: str) -> Tensor | None:

@@ -26,7 +26,7 @@ _CHECK_SHAPE = "Check --input-shape if you gave one, or export the model again."
 
 
 def declared_axes(value: ValueInfoProto) -> tuple[int | str, ...]:
-    """A free axis gives its name, which may be empty."""
+    """The declared size of each axis. For a free axis it is the name, which may be empty."""
     return tuple(
         axis.dim_value if axis.dim_value > 0 else text(axis.dim_param) for axis in value.type.tensor_type.shape.dim
     )
@@ -98,7 +98,7 @@ class Tensors:
         self.types: dict[str, np.dtype[Any]] = {}
 
     def add_input(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
-        """Also stands in for a tensor of which only the shape and the type are needed."""
+        """Adds an input, or a stand-in for a tensor of which only the shape and the type are needed."""
         self.builder.name = name
         self.nodes[name], self.types[name] = self.builder.input(shape), dtype
 

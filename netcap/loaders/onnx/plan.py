@@ -1,4 +1,4 @@
-"""Decides what of a graph is measured, before any shape is computed."""
+"""Decides which part of an ONNX graph is measured, before any shape is computed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The safetensors loader. Every source of a graph but an ONNX file gives an Architecture, which one function lowers."""
+"""Gives a checkpoint its graph: from an ONNX export, or else from an Architecture, which is a list of steps."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ GIVE_A_GRAPH = f"""Export the graph once, and give it with --arch graph.onnx:
 {EXPORT_LINES}
 Or describe it with --arch FILE.toml; `netcap arch MODEL` prints a starter file."""
 
-# "attention" alone is no sign: channel attention is a gate.
+# "attention" alone is no sign: channel attention is a gated unit.
 _IN_NAMES = {
     r"\b(q_proj|q_lin|to_q|qkv|qkv_proj|query_key_value|c_attn|in_proj_weight|self_attn|SelfAttention)\b": "attention",
     r"(?i:attention|attn).*\bquery\b": "attention",
@@ -42,7 +42,7 @@ _ADAPTER_FILES = ("adapter_model", "pytorch_lora_weights")
 
 
 def refuse_adapter(checkpoint: Checkpoint, store: Store) -> None:
-    """An adapter's pairs of matrices may have the shapes of a chain, but they are a change to another model."""
+    """Refuses an adapter. Its matrices may have the shapes of a chain, but they are a change to another model."""
     names = [name for name in store.tensors if re.search(f"{_LORA}|{_OTHER_ADAPTERS}", name)]
     if names or (checkpoint.files and checkpoint.files[0].path.name.startswith(_ADAPTER_FILES)):
         sign = f"tensor {store.tensors[names[0]].name!r}" if names else "its name"
@@ -53,7 +53,7 @@ def refuse_adapter(checkpoint: Checkpoint, store: Store) -> None:
 
 
 def why_no_export_helps(checkpoint: Checkpoint, store: Store, is_whole: bool) -> str | None:
-    """What shows that the model's graph would be refused too. config.json only describes the whole checkpoint."""
+    """Says why an export of the model would be refused too, if so. config.json only describes a whole checkpoint."""
     config: Config = {}
     with suppress(NetcapError, OSError):
         config = checkpoint.read_config() if is_whole else {}

@@ -63,7 +63,7 @@ class Checkpoint:
         return {alias: name for alias, name in references if _leaf(alias) == _leaf(name) or is_parameter(alias)}
 
     def first_name(self, name: str) -> str:
-        """The same for all names of one tied weight."""
+        """The one name that stands for all names of a tied weight."""
         return self.references.get(name) or self.shared.get(name, name)
 
     @property

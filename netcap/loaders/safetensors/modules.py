@@ -60,7 +60,7 @@ def _spelling(store: Store, module: str) -> tuple[str, ...] | None:
 
 
 def weight_shape(store: Store, module: str) -> tuple[int, ...]:
-    """As (out, in, *kernel), or () if the module has no weight."""
+    """The shape of a module's weight as (out, in, *kernel), or () if it has none."""
     leaves = _spelling(store, module)
     shape = store.tensors[dotted(module, leaves[0])].shape if leaves else ()
     return (*shape[:-3:-1], *shape[:-2]) if leaves in _KERNELS else shape

@@ -56,7 +56,7 @@ class Store:
         return tensor
 
     def unused(self) -> list[str]:
-        """By their stored names, which --ignore matches."""
+        """The stored names of the tensors that no step has taken."""
         return [
             tensor.name
             for name, tensor in self.tensors.items()

@@ -10,7 +10,6 @@ from onnx import SparseTensorProto, TensorProto
 
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
-from netcap.loaders.assumption_metadata import with_recorded_assumption
 from netcap.loaders.locate import locate
 from netcap.loaders.onnx import load_onnx
 from netcap.loaders.onnx.file import OnnxFile, element_type, is_float, open_model
@@ -28,7 +27,7 @@ _TAKE_ANY_FLOAT = ("Conv", "ConvTranspose", "Gemm", "Transpose")
 
 
 class _Refilled(OnnxFile):
-    """Never reads an initializer that has a replacement, so the export's own weights may be deleted."""
+    """A graph with other tensors in place of some initializers. Those are never read, so they may be deleted."""
 
     def __init__(self, graph: OnnxFile, replacements: Mapping[str, Tensor]) -> None:
         super().__init__(graph.proto, graph.source)
@@ -46,7 +45,7 @@ def load_into_graph(path: Path, checkpoint: Checkpoint, store: Store, options: O
     replacements = _replacements(graph, store)
     _require_all_used(path, checkpoint, store, replacements)
     kept = _own_numbers(path, graph, replacements)
-    model = with_recorded_assumption(load_onnx(_Refilled(graph, replacements), options), graph.proto)
+    model = load_onnx(_Refilled(graph, replacements), options)
     notes = [f"The graph is that of {path.name}, with {len(replacements)} tensors of the checkpoint in it."]
     if kept:
         notes.append(f"The checkpoint lacks these single numbers, which keep the graph's values: {listed(kept)}.")
@@ -58,7 +57,7 @@ def _type_of(initializer: Initializer) -> int:
 
 
 def _replacements(graph: OnnxFile, store: Store) -> dict[str, Tensor]:
-    """By the initializers' names. Either side may come from a wrapped model, so both go by their plain names."""
+    """The checkpoint's tensor for each initializer. Either may be a wrapped model's, so both go by plain names."""
     replacements = {}
     in_arithmetic = {
         name for node in graph.proto.graph.node if node.op_type not in _TAKE_ANY_FLOAT for name in node.input

@@ -150,7 +150,7 @@ class _Start:
 
 
 def only_order(widths: Mapping[str, tuple[int, int]]) -> list[str]:
-    """Each layer has the widths (out, in)."""
+    """The only order of the layers that fits their numbers and their widths (out, in)."""
     by_stem: dict[str, list[str]] = defaultdict(list)
     for layer in sorted(widths, key=numbering):
         by_stem[numbering(layer)[0]].append(layer)

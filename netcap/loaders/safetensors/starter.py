@@ -103,10 +103,13 @@ def _steps(store: Store, layers: list[str], norms_after: dict[str | None, list[s
                 groups, shape = {"groups": shape[1]}, modules.depthwise(weighted.weight).shape
             steps.append({"op": "conv", "weights": layer, "stride": UNDECIDED, "padding": UNDECIDED} | groups)
         else:
-            steps += [{"op": "flatten"}] * (len(previous) > 2) + [{"op": "linear", "weights": layer}]
+            if len(previous) > 2:
+                steps.append({"op": "flatten"})
+            steps.append({"op": "linear", "weights": layer})
         for norm in norms_after[layer]:
             steps += [{"op": UNDECIDED}, {"op": "batch_norm", "weights": norm}]
-        steps += [{"op": UNDECIDED}] * (layer != layers[-1])
+        if layer != layers[-1]:
+            steps.append({"op": UNDECIDED})
         previous = shape
     return steps
 

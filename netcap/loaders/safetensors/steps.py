@@ -70,12 +70,11 @@ def celu(context: StepContext, x: Node, *, alpha: Any = 1.0) -> Node:
 
 
 def gelu(context: StepContext, x: Node, *, approximate: Any = "none") -> Node:
-    """PyTorch says "tanh" or "none", where Flax and Keras say true or false."""
+    # PyTorch says "tanh" or "none", where Flax and Keras say true or false.
     if approximate not in ("none", "tanh") and not isinstance(approximate, bool):
         raise NetcapError(f"approximate = {approximate!r} is not valid", 'Give "none" or "tanh".')
-    return context.builder.activation(
-        x, activations.GeluTanh() if approximate in ("tanh", True) else activations.Gelu()
-    )
+    function = activations.GeluTanh() if approximate in ("tanh", True) else activations.Gelu()
+    return context.builder.activation(x, function)
 
 
 def softplus(context: StepContext, x: Node, *, beta: Any = 1.0) -> Node:

@@ -28,7 +28,7 @@ _FLOAT32 = np.dtype("<f4")
 
 
 def text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8."""
+    """A name as text. Protobuf gives bytes for one that is not UTF-8."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
@@ -46,7 +46,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def initializers_of(graph: GraphProto) -> list[tuple[str, TensorProto | SparseTensorProto]]:
-    """The dense ones and then the sparse ones, each with its name."""
+    """The graph's dense and then its sparse initializers, each with its name."""
     dense = [(tensor.name, tensor) for tensor in graph.initializer]
     return [*dense, *((tensor.values.name, tensor) for tensor in graph.sparse_initializer)]
 

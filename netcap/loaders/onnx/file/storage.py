@@ -13,7 +13,7 @@ from netcap.weights.tensors import Array, Tensor
 
 
 class SparseTensor(Tensor):
-    """Zeros, but for some values. An index is a position in row-major order, or a row of coordinates."""
+    """A tensor that stores only some values. An index is a position in row-major order, or a row of coordinates."""
 
     def __init__(self, name: str, shape: Shape, values: Tensor, indices: Tensor) -> None:
         self.name, self.shape, self.dtype = name, shape, values.dtype

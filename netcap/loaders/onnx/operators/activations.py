@@ -13,7 +13,7 @@ from netcap.graph import activations
 from netcap.graph.builder import broadcast_shape
 from netcap.graph.nodes import Node
 from netcap.loaders.calls import Trait
-from netcap.loaders.onnx.operators.arguments import LARGEST_FLOAT32, number, one_of
+from netcap.loaders.onnx.operators.arguments import LARGEST_FLOAT32, Number, number, one_of
 from netcap.loaders.onnx.operators.table import FoldContext, OperatorContext, Value, any_inputs, define, operator
 from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor, compact
@@ -57,8 +57,8 @@ def prelu(context: OperatorContext, x: Node, slope: Tensor) -> Node:
     )
 
 
-def clip_limits(low: Tensor | float | None, high: Tensor | float | None) -> tuple[float, float]:
-    """Exporters write the largest float for a side that is open."""
+def clip_limits(low: Number, high: Number) -> tuple[float, float]:
+    """The limits of a Clip, infinite on an open side, for which exporters write the largest float."""
     low, high = number(low, -math.inf), number(high, math.inf)
     return -math.inf if low == -LARGEST_FLOAT32 else low, math.inf if high == LARGEST_FLOAT32 else high
 
@@ -77,9 +77,7 @@ def _fold_clip(
 
 
 @operator("Clip", Trait.KEEPS_SHAPE | _CLIPPING, otherwise="with computed bounds", function=_clipped, fold=_fold_clip)
-def clip(
-    context: OperatorContext, x: Node, min: Tensor | float | None = None, max: Tensor | float | None = None
-) -> Node:
+def clip(context: OperatorContext, x: Node, min: Number = None, max: Number = None) -> Node:
     return context.builder.activation(x, activations.clip(*clip_limits(min, max)))
 
 

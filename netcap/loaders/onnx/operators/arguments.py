@@ -12,6 +12,7 @@ from netcap.loaders.unreadable import Unreadable
 from netcap.weights.tensors import Array, Tensor
 
 Integers = Tensor | Array | Sequence[int] | None
+Number = Tensor | float | None
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 FOLD_FIRST = "Export the model with constant folding."
 
@@ -25,7 +26,7 @@ def integers(value: Integers) -> list[int]:
     return [int(entry) for entry in value.whole().reshape(-1)]
 
 
-def number(value: Tensor | float | None, default: float) -> float:
+def number(value: Number, default: float) -> float:
     if not isinstance(value, Tensor):
         return default if value is None else value
     if value.size != 1:

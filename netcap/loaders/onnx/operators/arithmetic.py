@@ -30,7 +30,7 @@ _JOIN = Trait.BROADCASTS | Trait.IN_FORMULAS | Trait.JOINS
 
 
 class GateFactor(NamedTuple):
-    """Which input of a Mul is a gate's sigmoid, and the range of that input."""
+    """Which input of a Mul is a gated unit's sigmoid, and the range of that input."""
 
     position: int
     low: float

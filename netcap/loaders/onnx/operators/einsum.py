@@ -58,7 +58,7 @@ def _fold(context: FoldContext, *arrays: Array, equation: str) -> Array:
     "Einsum", Trait.WEIGHTED, accepts=lambda computed: len(computed) == 1, otherwise="of computed tensors", fold=_fold
 )
 def einsum(context: OperatorContext, *values: Value, equation: str) -> Node:
-    """A convolution without spatial axes, with a group for each entry of the axes that both factors keep."""
+    """Lowers it to a convolution without spatial axes, with a group for each entry of the axes that both keep."""
     builder = context.builder
     operands, result, sizes = _parsed(equation, [value.shape for value in values])
     pairs = sorted(zip(values, operands, strict=True), key=lambda pair: isinstance(pair[0], Tensor))

@@ -40,13 +40,12 @@ class Levels:
         return cls(dtype, float(integers.min), float(integers.max))
 
     def nearest(self, values: Array, scale: Array, zero_point: Array) -> Array:
-        """In the precision of a runtime, so that a value halfway between two levels goes the same way."""
+        """The nearest level to each value, in a runtime's precision, so that a tie goes the same way."""
         with np.errstate(all="ignore"):
             steps = np.asarray(values.astype(self.precision) / scale.astype(self.precision), np.float32)
             if is_float(self.dtype):
-                return (
-                    np.asarray(np.clip(steps + zero_point, self.low, self.high)).astype(self.dtype).astype(np.float32)
-                )
+                clipped = np.asarray(np.clip(steps + zero_point, self.low, self.high))
+                return clipped.astype(self.dtype).astype(np.float32)
             return np.asarray(np.clip(np.rint(steps) + zero_point, self.low, self.high))
 
 
@@ -128,7 +127,7 @@ class IntegerGrid:
         return spread(self.scale), spread(self.zero_point)
 
     def row_width(self, shape: Shape) -> int:
-        """A tensor is converted in rows: all that follows the axis, or the axis itself if nothing does."""
+        """How many entries are converted as one row: all that follow the axis, or the axis itself if none do."""
         if self.is_uniform:
             return 1
         return math.prod(shape[self.axis % len(shape) + 1 :]) if self._has_inner_axes(shape) else shape[self.axis]

@@ -33,7 +33,7 @@ def fold_batch_norm(
     is_test: int = 0,
     training_mode: int = 0,
 ) -> list[Array]:
-    """In training mode it uses the constant's own statistics, and may also give the updated running ones."""
+    """Batch norm of a constant. In training mode it uses the constant's own statistics, and updates the others."""
     scale, shift, *running = (_by_channel(x, values) for values in parameters)
     is_training = training_mode or len(context.types) > 1
     axes = (0, *range(2, x.ndim)) if spatial else (0,)

@@ -21,7 +21,7 @@ from netcap.weights.tensors import Array
 
 
 def is_never_negative(low: float, high: float) -> bool:
-    """For the range of a gate's factor. The quantized 1 of 1 − σ may be a step too small."""
+    """Whether a gated unit's factor with this range is at least 0. The quantized 1 of 1 − σ may be a step short."""
     return low >= -high / 127
 
 
@@ -40,7 +40,7 @@ class Quantization(DataOperation, WithoutParameters):
 
 @dataclass(frozen=True, eq=False)
 class OnGrid(Quantization):
-    """With a scale and a zero point that the file fixes. Both broadcast against the tensor."""
+    """A quantization whose scale and zero point the file fixes. Both broadcast against the tensor."""
 
     scale: Array
     zero_point: Array
@@ -48,7 +48,7 @@ class OnGrid(Quantization):
 
     @property
     def starts_at_zero(self) -> bool:
-        """No negative value can be represented."""
+        """Whether the grid has no negative value."""
         return bool((self.zero_point == self.levels.low).all())
 
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
@@ -62,14 +62,14 @@ class OnGrid(Quantization):
 
 
 class Rounding(OnGrid):
-    """To the nearest value that the grid can represent."""
+    """Rounds to the nearest value that the grid can represent."""
 
     def _integers(self, values: Array) -> Array:
         return self.levels.nearest(values, self.scale, self.zero_point)
 
 
 class Truncation(Rounding):
-    """onnxruntime drops the fraction of an integer that it interpolates."""
+    """Drops the fraction, as onnxruntime does for an integer that it interpolates."""
 
     def _integers(self, values: Array) -> Array:
         # The real values are rounded themselves, so a whole number may come out slightly below itself.
@@ -78,7 +78,7 @@ class Truncation(Rounding):
 
 
 class IntegerInput(OnGrid):
-    """The model takes the integers themselves. The network that it approximates takes what they stand for."""
+    """Turns an input of quantized integers into the real values that they stand for."""
 
     def _integers(self, values: Array) -> Array:
         return values.astype(np.float32)
@@ -108,7 +108,7 @@ class AwaitingShape:
 
 
 class DynamicRounding(Quantization):
-    """To 256 levels that span 0 and the values of each example."""
+    """Rounds to 256 levels that span 0 and the values of each example."""
 
     def compute(self, values: Array) -> Array:
         rows = values.reshape(len(values), -1).astype(np.float32)
@@ -121,7 +121,7 @@ class DynamicRounding(Quantization):
 
 @dataclass(frozen=True, eq=False)
 class BlockRounding(Quantization):
-    """Each block along the last axis is scaled so that its largest magnitude is 127, and rounded."""
+    """Rounds each block along the last axis on a grid of its own, on which its largest magnitude is 127."""
 
     block: int
 

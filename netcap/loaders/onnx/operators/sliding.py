@@ -129,17 +129,11 @@ def _pool_windows(x: Node, kernel: Sequence[int], sliding: Mapping[str, Any], ce
     return {axis: replace(_padded(window, x.shape[axis], auto_pad), ceil=ceil) for axis, window in windows.items()}
 
 
-@operator("MaxPool", Trait.ANY_TYPE | Trait.COMMUTES, further_attributes=_SLIDING)
+@operator("MaxPool", Trait.ANY_TYPE | Trait.COMMUTES, further_attributes=(*_SLIDING, "storage_order"))
 def max_pool(
-    context: OperatorContext,
-    x: Node,
-    *,
-    kernel_shape: Sequence[int],
-    ceil_mode: int = 0,
-    storage_order: int = 0,
-    **sliding: Any,
+    context: OperatorContext, x: Node, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **sliding: Any
 ) -> Node:
-    """The storage order concerns only the indices, which must be unused."""
+    # The storage order concerns only the indices, which must be unused.
     windows = _pool_windows(x, kernel_shape, sliding, ceil_mode)
     return context.builder.max_pool(x, {axis: window.pool_taps(x.shape[axis]) for axis, window in windows.items()})
 

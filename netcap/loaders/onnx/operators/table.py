@@ -133,7 +133,7 @@ def one_factor(computed: set[int]) -> bool:
 
 
 def aligned_shape(shape: tuple[int, ...], axis: int, rank: int) -> tuple[int, ...]:
-    """Before opset 7, a second operand could line up with the first from a given axis."""
+    """The shape that lines a second operand up with the first from a given axis, as opsets before 7 allowed."""
     if not 0 <= axis <= rank - len(shape):
         raise ShapeError(f"the shape {list(shape)} does not fit from axis {axis}")
     return shape + (1,) * (rank - axis - len(shape))

@@ -1,4 +1,4 @@
-"""Operators whose result stands for the tensor behind it."""
+"""Operators that only change a tensor's shape, order of axes or type, or nothing at all."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from netcap.loaders.onnx.file import is_float
 from netcap.loaders.onnx.operators.arguments import (
     FOLD_FIRST,
     Integers,
+    Number,
     axes_of,
     flag,
     integers,
@@ -51,22 +52,15 @@ def _fold_cast(
     return x
 
 
-def _cast(
-    context: OperatorContext,
-    x: Node,
-    like: Value | None = None,
-    *,
-    to: int = 0,
-    saturate: int = 1,
-    round_mode: str = "",
-) -> Node:
+def _cast(context: OperatorContext, x: Node, like: Value | None = None, **unused: object) -> Node:
     """The lowering has checked the type. The other attributes concern 8-bit floats, which it refuses."""
     return x
 
 
+_CAST_FIELDS = {"lower": _cast, "fold": _fold_cast, "further_attributes": ("to", "saturate", "round_mode")}
 # Whether a Cast is a view depends on its attribute.
-define("Cast", _CAST, lower=_cast, fold=_fold_cast)
-define("CastLike", _CAST | Trait.VIEW, lower=_cast, fold=_fold_cast, result_type=1)
+define("Cast", _CAST, **_CAST_FIELDS)
+define("CastLike", _CAST | Trait.VIEW, result_type=1, **_CAST_FIELDS)
 
 
 def _fold_dropout(
@@ -83,15 +77,9 @@ def _fold_dropout(
     return [x, np.ones(x.shape, bool)]
 
 
-@operator("Dropout", Trait.VIEW | Trait.RESHAPE, fold=_fold_dropout)
+@operator("Dropout", Trait.VIEW | Trait.RESHAPE, fold=_fold_dropout, further_attributes=("is_test", "seed"))
 def dropout(
-    context: OperatorContext,
-    x: Node,
-    ratio: Tensor | float | None = None,
-    training_mode: Tensor | None = None,
-    *,
-    is_test: int = 0,
-    seed: int = 0,
+    context: OperatorContext, x: Node, ratio: Number = None, training_mode: Number = None, **unused: object
 ) -> Node:
     if number(training_mode, 0) and number(ratio, 0.5):
         raise training_refusal()

@@ -15,5 +15,5 @@ NAMED: dict[str, Build] = {name: build for family in _FAMILIES for name, build i
 
 
 def from_config(config: Config, store: Store) -> Architecture | None:
-    """None if the configuration is of no known family."""
+    """The architecture that config.json describes, or None if it is of no known family."""
     return next(filter(None, (family.from_config(config, store) for family in _FAMILIES)), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,59 +16,20 @@ from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Model, Port
 from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
-from netcap.lipschitz_bounds.box.bound import Stage
 from netcap.lipschitz_bounds.lower.function import VectorFunction
 from netcap.lipschitz_bounds.lower.region import Region
 from netcap.lipschitz_bounds.lower.search import NORMS, steepest_points
 from netcap.lipschitz_bounds.lower.witness import Witness, witness_near
+from netcap.lipschitz_bounds.result import Bracket, SlopeReport
 from netcap.lipschitz_bounds.upper.compose import ProvedSlope
 from netcap.options import Options, Shape
-from netcap.quantity import Quantity, ln, quantity_json
-from netcap.report import Json, Report
+from netcap.quantity import Quantity, ln
 from netcap.weights.tensors import Array
+
+__all__ = ["SlopeReport", "bracket_slopes"]
 
 # A witness's slope is computed in float64, so where the bound has no slack it can come out this much above it.
 _ROUNDING = 1e-6
-
-
-@dataclass(frozen=True)
-class Bracket:
-    """The Lipschitz constant in one norm lies between `lower` and `upper`."""
-
-    upper: Quantity
-    lower: Quantity
-    # How `upper` was proved.
-    method: str
-    # The two inputs between which the slope is `lower`, of shape (2, *the input's shape).
-    witness: Array = field(repr=False, compare=False)
-    # Only with a box: the number of its parts that were bounded.
-    boxes: int | None = None
-
-    @property
-    def ratio(self) -> Quantity | None:
-        """None if no slope was seen, though there may be one."""
-        return self.upper.ratio_to(self.lower)
-
-    def to_dict(self) -> Json:
-        quantities = {"upper": self.upper, "lower": self.lower, "ratio": self.ratio}
-        boxes = {} if self.boxes is None else {"boxes": self.boxes}
-        return {name: quantity_json(each) for name, each in quantities.items()} | {"method": self.method, **boxes}
-
-
-@dataclass(frozen=True)
-class SlopeReport:
-    """The result of `lipschitz`: a report, and a bracket for each norm."""
-
-    report: Report
-    # Under "2" and "inf".
-    slopes: Mapping[str, Bracket]
-    # Those of the report's notes that concern the slopes, other than its warnings.
-    assumptions: tuple[str, ...]
-    # Only with a box: how the brackets closed as it was split.
-    stages: tuple[Stage, ...] = field(default=(), repr=False)
-
-    def to_dict(self) -> Json:
-        return self.report.to_dict() | {"slopes": {name: each.to_dict() for name, each in self.slopes.items()}}
 
 
 @np.errstate(all="ignore")

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from netcap.analyzers.slopes import SlopeReport, bracket_slopes
+from netcap.analyzers.slopes import bracket_slopes
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.files import write_whole
 from netcap.graph.walk import Progress
+from netcap.lipschitz_bounds.result import SlopeReport
 from netcap.loaders import Source, label, load
 from netcap.options import parse_keywords, takes_options_of
 from netcap.values import path_of

@@ -25,7 +25,7 @@ Example:
 @click.command("rewrite", epilog=_FORMS)
 @click.argument("model")
 @click.option("--to", "form", metavar="FORM", required=True, help="One of the forms below.")
-@click.option("-o", "target", type=shared.FILE, metavar="OUT.onnx", help="The file to write. Required.")
+@click.option("-o", "target", type=shared.FILE, metavar="OUT.onnx", required=True, help="The file to write.")
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
 @click.option("--c", metavar="C", help="For normalized: the norm of each hidden layer. Default: 1.")
 @click.option("--hidden-layers", type=int, metavar="K", help="For deep: the number of hidden layers.")
@@ -34,7 +34,7 @@ Example:
 def command(
     model: str,
     form: str,
-    target: Path | None,
+    target: Path,
     force: bool,
     c: str | None,
     hidden_layers: int | None,
@@ -44,25 +44,16 @@ def command(
     """Write the same function in a normal form.
 
     The network must be dense, with ReLU and linear units. Nothing is written unless the result agrees with the
-    original on seeded inputs. Without -o, --output names the file to write.
+    original on seeded inputs.
     """
     from netcap.cli.output import Output
     from netcap.commands.rewrite import Request, rewrite_to_file
     from netcap.options import Options
     from netcap.reporters.rewrite import RewriteView
 
-    if target is None:
-        target = _target_from(flags.pop("output"))
     options = Options.parse(**flags)
     request = Request.parse(form, options.p, options.q, c, hidden_layers)
     with Output(output_format, "Rewriting") as output:
         result = rewrite_to_file(model, request, target, force, options, output.progress)
         output.warn_beside_csv(result.before)
         output.show(RewriteView(), result)
-
-
-def _target_from(outputs: tuple[str, ...]) -> Path:
-    """Without -o, --output is its long form."""
-    if len(outputs) != 1:
-        raise click.UsageError("Give -o OUT.onnx, the file to write.")
-    return Path(outputs[0])

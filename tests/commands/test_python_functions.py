@@ -5,7 +5,7 @@ import math
 import pytest
 
 import netcap
-from tests.support.commands import FIXTURES, command, json_of, saved
+from tests.support.commands import FIXTURES, json_of, saved
 from tests.support.nets import chain
 
 CHAIN, SKIPS = str(FIXTURES / "chain.onnx"), str(FIXTURES / "skips.onnx")
@@ -51,14 +51,7 @@ def test_a_failure_raises(call, words):
         call()
 
 
-def test_without_o_the_output_of_rewrite_is_its_file(tmp_path):
-    model = saved(tmp_path, chain([[1, 2]], [[3]]))
-    assert json_of("rewrite", model, "--to", "unit", "--output", tmp_path / "unit.onnx")["form"] == "unit"
-    assert netcap.analyze(tmp_path / "unit.onnx").measures["phi"].value == pytest.approx(9)
-    assert "Give -o" in command("rewrite", model, "--to", "unit").stderr
-
-
-def test_with_o_the_output_of_rewrite_names_a_tensor(tmp_path):
+def test_the_output_of_rewrite_names_a_tensor(tmp_path):
     model = saved(tmp_path, chain([[1, 2]], [[3]], [[5]]))
     result = json_of("rewrite", model, "--to", "unit", "--output", "t2", "-o", tmp_path / "unit.onnx")
     assert [result[side]["measures"]["phi"]["value"] for side in ("before", "after")] == pytest.approx([9, 9])

@@ -19,6 +19,12 @@ def test_the_measures_after_are_those_of_the_written_file(tmp_path):
     assert os.listdir(tmp_path) == ["out.onnx"]
 
 
+def test_only_o_names_the_file(tmp_path):
+    result = command("rewrite", CHAIN, "--to", "unit", "--output", tmp_path / "unit.onnx")
+    assert (result.exit_code, os.listdir(tmp_path)) == (2, [])
+    assert "'-o'" in result.stderr
+
+
 def test_an_existing_file_needs_force(tmp_path):
     target = tmp_path / "out.onnx"
     target.write_text("mine")

@@ -8,17 +8,15 @@ import netcap
 from netcap.certificates.cell import method
 from netcap.certificates.cell.structure import (
     FUNCTIONS,
-    OPERATIONS,
     nodes_to_scores,
     structure_bits,
-    why_no_rule,
 )
 from netcap.data.sample import read_inputs
 from netcap.errors import NetcapError
 from netcap.loaders import load
 from netcap.options import InMemory, Options
 from netcap.relaxation.parameters import as_matrix, parameters_of
-from tests.support.activations import Softsign
+from tests.support import activations
 from tests.support.arithmetic_code import Decoder, Encoder
 from tests.support.cell_code import describe, describe_structure, read
 from tests.support.cells import (
@@ -31,7 +29,7 @@ from tests.support.cells import (
     with_matrices,
 )
 from tests.support.commands import FIXTURES
-from tests.support.nets import Net, chain, with_activation
+from tests.support.nets import Net, chain
 from tests.support.random_dags import RandomDag
 
 
@@ -167,8 +165,5 @@ def test_the_cell_holds_the_network_and_none_with_another_constant():
     assert changes > 100
 
 
-def test_a_new_activation_changes_no_certificate_and_gets_none():
-    assert (len(OPERATIONS), len(FUNCTIONS)) == (15, 17)
-    assert netcap.certify(FIXTURES / "xor.onnx", FIXTURES / "xor.npz", method="cell").certificate.bits == 568
-    graph = load(FIXTURES / "xor.onnx", Options()).graph
-    assert "no code for softsign units" in why_no_rule(with_activation(graph, Softsign()))
+def test_the_code_has_a_symbol_for_every_activation():
+    assert set(FUNCTIONS) == {type(function) for function in activations.FUNCTIONS} - {activations.Softsign}

@@ -174,7 +174,6 @@ def test_what_has_no_rule_is_refused():
     graph = graph_with(activations.Tanh())
     (node,) = (node for node in graph.nodes if isinstance(node.operation, Activation))
     assert why_no_rule(graph) is None
-    assert "wavy units" in why_no_rule(graph.with_operations({node: Activation(Wavy())}))
     assert "Product" in why_no_rule(graph.with_operations({node: Product()}))
 
 

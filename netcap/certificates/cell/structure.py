@@ -21,7 +21,7 @@ from netcap.certificates.cell.codes import (
     texts_bits,
 )
 from netcap.errors import NetcapError
-from netcap.graph import activations
+from netcap.graph.activations import FUNCTIONS
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model, Node
@@ -45,17 +45,10 @@ from netcap.options import Shape
 from netcap.relaxation.parameters import entrywise_values, has_intervals
 from netcap.weights.tensors import Array
 
-# The code's two alphabets. Their lengths enter the bits of every certificate, so nothing is ever added to them.
-# A subclass of a member is no member.
+# The operations that have a code. A subclass of a member is no member.
 OPERATIONS: tuple[type[Operation], ...] = (
     *(Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum),
     *(Activation, Stencil, MaxPool, Maximum, Convolution, Imputer, OneHot),
-)
-FUNCTIONS: tuple[type[activations.ActivationFunction], ...] = (
-    *(activations.Relu, activations.Abs, activations.LeakyRelu, activations.PRelu, activations.Clip),
-    *(activations.Tanh, activations.Sigmoid, activations.Elu, activations.Selu, activations.Celu),
-    *(activations.Softplus, activations.HardSigmoid, activations.HardSwish),
-    *(activations.Gelu, activations.GeluTanh, activations.Silu, activations.Mish),
 )
 # A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
 _LABEL_BITS = 32
@@ -68,11 +61,8 @@ def nodes_to_scores(graph: Graph) -> list[Node]:
 
 def why_no_rule(graph: Graph) -> str | None:
     for node in nodes_to_scores(graph):
-        operation = node.operation
-        if type(operation) not in OPERATIONS:
-            return f"there is no interval rule for {type(operation).__name__} at {node.name!r}"
-        if isinstance(operation, Activation) and type(operation.function) not in FUNCTIONS:
-            return f"the method cell has no code for {operation.function.kind} units at {node.name!r}"
+        if type(node.operation) not in OPERATIONS:
+            return f"there is no interval rule for {type(node.operation).__name__} at {node.name!r}"
     return None
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,20 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise NetcapError(f"{path} does not hold a JSON object", "Download or save it again.")
     return content
+
+
+def check_target(target: Path, option: str, endings: Sequence[str], inputs: Iterable[str | Path] = ()) -> None:
+    """Refuses, before the slow work, a file that this option must not or cannot write. `endings` may be empty."""
+    resolved, name = Path(os.path.realpath(target)), str(target)
+    if target.exists() and any(os.path.exists(each) and target.samefile(each) for each in inputs):
+        raise NetcapError("this file is an input, which is never overwritten", f"Choose another {option}.", name)
+    if target.exists() and not target.is_file():
+        raise NetcapError("this is no regular file", f"Give {option} a file's name.", name)
+    if endings and not {target.suffix.lower(), resolved.suffix.lower()} <= set(endings):
+        formats = " or ".join(ending[1:].upper() for ending in endings)
+        raise NetcapError(f"{option} writes {formats}", f"End the name in {' or '.join(endings)}.", name)
+    if not resolved.parent.is_dir():
+        raise NetcapError("cannot be written: its folder does not exist", "Create the folder first.", name)
 
 
 def write_whole(path: Path, content: bytes) -> None:

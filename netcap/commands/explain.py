@@ -17,10 +17,11 @@ from netcap.analyzers.explanation import Explanation, layer_shares, require_fini
 from netcap.analyzers.measures import ENTRIES
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
-from netcap.files import write_whole
+from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress, part_of
 from netcap.loaders import Source, label, load
 from netcap.options import parse_keywords, takes_options_of
+from netcap.values import path_of
 
 __all__ = ["Explanation", "explain"]
 
@@ -59,13 +60,12 @@ def explain(
     """
     options, source = parse_keywords("explain", keywords, p=p, q=q), only_match(model)
     require_finite(options.p)
-    if not isinstance(save, str | os.PathLike | None):
-        raise NetcapError(f"save must be a path, not {type(save).__name__}", 'Give one like "shares.npz".')
+    target = None if save is None else path_of("save", save)
     if progress is not None and not callable(progress):
         raise NetcapError("progress must be a function", "Give one that takes the share of the work that is done.")
-    # No model has such a name, so no input can be overwritten.
-    if save is not None and not os.path.realpath(save).lower().endswith(".npz"):
-        raise NetcapError("shares are saved as an .npz archive", "End the name in .npz.", os.fspath(save))
+    if target:
+        # No model has such a name, so no input can be overwritten.
+        check_target(target, "--save", [".npz"])
     progress = progress or (lambda share: None)
     with concerning(label(source)):
         subject = new_subject(load(source, options), options)
@@ -74,8 +74,8 @@ def explain(
         shares = layer_shares(subject.layering, options.p, log_phi, part_of(progress, 0.3, 1.0))
         subject.model.require_unchanged()
     explanation = Explanation(replace(report, notes=(*report.notes, _NOTE)), shares)
-    if save is not None:
-        _save(explanation, Path(save))
+    if target:
+        _save(explanation, target)
     return explanation
 
 

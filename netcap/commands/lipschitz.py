@@ -6,7 +6,6 @@ import io
 import math
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from netcap.analyzers.slopes import bracket_slopes
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
-from netcap.files import write_whole
+from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress
 from netcap.lipschitz_bounds.result import SlopeReport
 from netcap.loaders import Source, label, load
@@ -80,8 +79,8 @@ def lipschitz(
     with concerning(label(source)):
         loaded = load(source, options)
         if target:
-            given = [Path(each) for each in (options.data, options.box) if isinstance(each, str)]
-            _check_target(target, [*(file.path for file in loaded.files), *given])
+            given = [each for each in (options.data, options.box) if isinstance(each, str)]
+            check_target(target, "--witness", [".npz"], [*(file.path for file in loaded.files), *given])
         result = bracket_slopes(label(source), loaded, options, progress or _ignore, describe or _ignore)
     if target:
         content = io.BytesIO()
@@ -92,14 +91,3 @@ def lipschitz(
 
 def _ignore(news: object) -> None:
     pass
-
-
-def _check_target(target: Path, inputs: list[Path]) -> None:
-    """Refuses a file that cannot take the witness, before the slow work."""
-    if target.exists() and any(os.path.exists(each) and target.samefile(each) for each in inputs):
-        raise NetcapError("this file is an input, which is never overwritten", "Choose another --witness.", str(target))
-    resolved = Path(os.path.realpath(target))
-    if resolved.suffix.lower() != ".npz" or (target.exists() and not target.is_file()):
-        raise NetcapError("a witness is saved as an .npz file", "Give --witness a name that ends in .npz.", str(target))
-    if not resolved.parent.is_dir():
-        raise NetcapError("cannot be written: its folder does not exist", "Create the folder first.", str(target))

@@ -13,7 +13,7 @@ from onnx import ModelProto
 from netcap.analyzers.analysis import analyze_model
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
-from netcap.files import write_whole
+from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
 from netcap.options import Options, parse_keywords, takes_options_of
@@ -73,21 +73,14 @@ def rewrite_to_file(
     path = label(only_match(model))
     with concerning(path):
         original = load(path, options)
-        _check_target(target, tuple(file.path for file in original.files), force)
+        check_target(target, "-o", [], [file.path for file in original.files])
+        if os.path.lexists(target) and not force:
+            raise NetcapError("the file exists", "Give --force to replace it.", str(target))
+        if target.name.lower().endswith((".gz", ".safetensors")):
+            raise NetcapError("the result is a plain ONNX file", "End the name in .onnx.", str(target))
         before = analyze_model(path, original, options)
         rewritten = rewrite_model(original, request, progress)
         after = analyze_model(str(target), rewritten.model, options)
     write_whole(target, rewritten.proto.SerializeToString())
     notes = (*original.all_notes, *rewritten.notes)
     return RewriteReport(request.form, str(target), before, after, rewritten.largest_difference, PROBES, notes)
-
-
-def _check_target(target: Path, inputs: tuple[Path, ...], force: bool) -> None:
-    if target.exists() and any(map(target.samefile, inputs)):
-        raise NetcapError("this file is an input, which is never overwritten", "Choose another -o.", str(target))
-    if target.exists() and not target.is_file():
-        raise NetcapError("this is no regular file", "Give -o a file's name.", str(target))
-    if os.path.lexists(target) and not force:
-        raise NetcapError("the file exists", "Give --force to replace it.", str(target))
-    if target.name.lower().endswith((".gz", ".safetensors")):
-        raise NetcapError("the result is a plain ONNX file", "End the name in .onnx.", str(target))

@@ -40,6 +40,10 @@ class Convolution(Operation):
     matrix: Matrix
     axes: tuple[Taps, ...]
 
+    @property
+    def weights_per_entry(self) -> int:
+        return self.matrix.columns
+
     def apply_each(
         self, arithmetics: Sequence[Arithmetic], inputs: Sequence[Sequence[Runs]], shape: Shape
     ) -> list[Runs]:

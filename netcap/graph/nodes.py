@@ -30,6 +30,11 @@ class Node:
         return math.prod(self.shape)
 
     @property
+    def multiplications(self) -> int:
+        """How many products with stored weights it takes for one example. Every estimate of its cost starts here."""
+        return self.size * self.operation.weights_per_entry
+
+    @property
     def behind_views(self) -> Node:
         node = self
         while node.role is Role.VIEW:

@@ -57,6 +57,11 @@ class Operation(ABC):
     def with_parameters(self, parameters: Mapping[str, Tensor]) -> Operation:
         """The same operation with other values for all its parameters."""
 
+    @property
+    def weights_per_entry(self) -> int:
+        """How many stored weights go into one entry of the result."""
+        return 0
+
 
 class InMemoryOperation(Operation):
     """A primitive without stored weights, which is applied in one arithmetic after the other."""

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from netcap.graph.activations import ActivationFunction
-from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Node, Parameter
 from netcap.relaxation.entrywise import ActivationRelaxation
 from netcap.relaxation.intervals import Ends, Intervals
@@ -48,8 +47,7 @@ class _Band(NamedTuple):
 
 def cost_of(node: Node) -> int:
     """The work of taking one weighted sum back through a node."""
-    products = node.size * node.operation.matrix.columns if isinstance(node.operation, Convolution) else 0
-    return products + _COST_OF_AN_ENTRY * (node.size + entries_read(node))
+    return node.multiplications + _COST_OF_AN_ENTRY * (node.size + entries_read(node))
 
 
 class BoxNetwork:

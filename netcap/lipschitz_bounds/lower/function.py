@@ -7,9 +7,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from netcap.engine.arithmetic import Values
-from netcap.graph.convolution import Convolution
 from netcap.graph.linearization import Linearization
-from netcap.graph.nodes import Graph, Node
+from netcap.graph.nodes import Graph
 from netcap.graph.resident import with_resident_weights
 from netcap.graph.walk import Visit, as_runs, examples_of, walk
 from netcap.lipschitz_bounds.outputs import with_one_output
@@ -26,9 +25,9 @@ class VectorFunction:
     def __init__(self, graph: Graph) -> None:
         self.graph = with_resident_weights(with_one_output(graph))
         (self.input,), (self.output,) = self.graph.inputs, self.graph.outputs
-        # Of one pass at one point, in multiplications.
-        self.cost = sum(map(_cost, graph.nodes))
         self.entries = sum(node.size for node in graph.nodes)
+        # Of one pass at one point, in multiplications.
+        self.cost = sum(node.multiplications for node in graph.nodes) + _COST_OF_AN_ENTRY * self.entries
         # So many points are taken at once.
         self.batch = max(1, _BATCH_ENTRIES // self.entries)
 
@@ -55,11 +54,6 @@ class Jacobians:
 
 def _as_rows(tensors: Array) -> Array:
     return tensors.reshape(len(tensors), -1).copy()
-
-
-def _cost(node: Node) -> int:
-    products = node.operation.matrix.columns if isinstance(node.operation, Convolution) else 0
-    return node.size * (_COST_OF_AN_ENTRY + products)
 
 
 class Norm(ABC):

@@ -13,7 +13,7 @@ from netcap.certificates.methods import certify_model
 from netcap.certificates.result import CertifiedReport
 from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.loaders import Source, label
 from netcap.options import parse_keywords, takes_options_of
 
@@ -63,7 +63,7 @@ def certify(
     options, source = parse_keywords("certify", keywords, p=p, q=q, data=data), only_match(model)
     with concerning(label(source)):
         subject = subject_of(source, options, questions=["classes"])
-        return certify_model(label(source), subject, methods, float(delta), progress or (lambda share: None))
+        return certify_model(label(source), subject, methods, float(delta), progress or no_progress)
 
 
 def _methods(method: str, held_out: bool) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from netcap.analyzers.measures import ENTRIES
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.files import check_target, write_whole
-from netcap.graph.walk import Progress, part_of
+from netcap.graph.walk import Progress, no_progress, part_of
 from netcap.loaders import Source, label, load
 from netcap.options import parse_keywords, takes_options_of
 from netcap.values import path_of
@@ -66,7 +66,7 @@ def explain(
     if target:
         # No model has such a name, so no input can be overwritten.
         check_target(target, "--save", [".npz"])
-    progress = progress or (lambda share: None)
+    progress = progress or no_progress
     with concerning(label(source)):
         subject = new_subject(load(source, options), options)
         report = report_on(label(source), subject, part_of(progress, 0.0, 0.3))

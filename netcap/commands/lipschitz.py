@@ -14,7 +14,7 @@ from netcap.analyzers.slopes import bracket_slopes
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.files import check_target, write_whole
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.lipschitz_bounds.result import SlopeReport
 from netcap.loaders import Source, label, load
 from netcap.options import parse_keywords, takes_options_of
@@ -81,13 +81,9 @@ def lipschitz(
         if target:
             given = [each for each in (options.data, options.box) if isinstance(each, str)]
             check_target(target, "--witness", [".npz"], [*(file.path for file in loaded.files), *given])
-        result = bracket_slopes(label(source), loaded, options, progress or _ignore, describe or _ignore)
+        result = bracket_slopes(label(source), loaded, options, progress or no_progress, describe or no_progress)
     if target:
         content = io.BytesIO()
         np.savez(content, x_2=result.slopes["2"].witness, x_inf=result.slopes["inf"].witness)
         write_whole(target, content.getvalue())
     return result
-
-
-def _ignore(news: object) -> None:
-    pass

@@ -17,6 +17,10 @@ Visit = Callable[[Node, list[Runs]], list[Runs]]
 Progress = Callable[[float], None]
 
 
+def no_progress(news: object) -> None:
+    """The callback for a caller who does not follow the work."""
+
+
 def part_of(progress: Progress, start: float, end: float) -> Progress:
     """For a step that takes the whole work from one share to another."""
     return lambda share: progress(start + (end - start) * share)

@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Graph, Model
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
 from netcap.loaders import load
@@ -78,7 +78,7 @@ class Rewritten:
 
 
 @np.errstate(all="ignore")
-def rewrite_model(model: Model, request: Request, progress: Progress = lambda share: None) -> Rewritten:
+def rewrite_model(model: Model, request: Request, progress: Progress = no_progress) -> Rewritten:
     _require_same_on_data(model.graph)
     layering = find_layers(model.graph)
     original = dense_network(layering)

@@ -13,7 +13,7 @@ from netcap.certificates.cell.grid import ParameterGrid
 from netcap.certificates.cell.margins import IntervalClassifier
 from netcap.engine import threads
 from netcap.graph.nodes import Parameter
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.relaxation.intervals import WIDENING, Intervals
 from netcap.relaxation.network import Cell
 from netcap.relaxation.parameters import as_matrix, parameters_of
@@ -62,7 +62,7 @@ def least_margins(
     examples: Examples,
     chosen: Array,
     enough: float = 0.0,
-    progress: Progress = lambda share: None,
+    progress: Progress = no_progress,
 ) -> Array:
     cell, batches = cell_of(grids), np.split(chosen, range(network.batch, len(chosen), network.batch))
     results = []

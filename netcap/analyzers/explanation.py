@@ -134,7 +134,7 @@ def _shares(layering: Layering, masses: Masses, log_phi: float, progress: Progre
         node.inputs[0]: node for node in graph.nodes if node.role is Role.VIEW and node.name == node.inputs[0].name
     }
     found: dict[Node, LayerShares] = {}
-    on_paths, to_gates = nodes_on_paths(graph), _masses_to_gates(layering, masses)
+    on_paths, to_sigmoids = nodes_on_paths(graph), _masses_to_sigmoids(layering, masses)
 
     def visit(node: Node, onward: Runs) -> Runs:
         if node in layers:
@@ -144,11 +144,11 @@ def _shares(layering: Layering, masses: Masses, log_phi: float, progress: Progre
                 for norms in reaching.pop(node)
             )
             idle = through.with_values(through.values == -np.inf)
-            if to_gates:
-                only_to_gates = combine(
-                    lambda on, gate: (on == masses.zero) & (gate > masses.zero), onward, to_gates[node]
+            if to_sigmoids:
+                only_to_sigmoids = combine(
+                    lambda on, aside: (on == masses.zero) & (aside > masses.zero), onward, to_sigmoids[node]
                 )
-                idle = combine(np.greater, idle, only_to_gates)
+                idle = combine(np.greater, idle, only_to_sigmoids)
             shares = _as_named(through, node, named_views)
             found[node] = _summary(node, layers[node].level, shares, from_bias, idle if node in on_paths else None)
             progress(0.3 + 0.7 * len(found) / len(layers))
@@ -158,9 +158,9 @@ def _shares(layering: Layering, masses: Masses, log_phi: float, progress: Progre
     return tuple(sorted((found[node] for node in layers), key=lambda layer: layer.level))
 
 
-def _masses_to_gates(layering: Layering, masses: Masses) -> dict[Node, Runs]:
-    """For each layer, the mass of the paths from its units to a gate's sigmoid. Empty without gates."""
-    factors = [node.inputs[1] for node in layering.graph.nodes if node.role is Role.GATE]
+def _masses_to_sigmoids(layering: Layering, masses: Masses) -> dict[Node, Runs]:
+    """For each layer, the mass of the paths from its units to the sigmoids of gated units, if any."""
+    factors = [node.inputs[1] for node in layering.graph.nodes if node.role is Role.GATED_UNIT]
     given = {node: masses.uniform(0.0, node.shape) for node in factors}
     return walk_backward(layering.graph.nodes, masses, given, layering.layers) if given else {}
 
@@ -193,7 +193,7 @@ def _as_named(values: Runs, node: Node, named_views: dict[Node, Node]) -> Runs:
 
 
 def _summary(node: Node, level: int, log_shares: Runs, log_bias_shares: Runs, idle: Runs | None) -> LayerShares:
-    """`idle` is None for a layer that only computes gates."""
+    """`idle` is None for a layer that only feeds the sigmoids of gated units."""
     largest = float(log_shares.values.max())
     # Relative to the largest, so that a layer whose shares are all below float64's range still has effective units.
     shares = np.exp(log_shares.values - (largest if largest > -math.inf else 0.0))

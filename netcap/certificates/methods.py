@@ -64,7 +64,7 @@ def certify_model(
         raise next(filter(None, objections.values()))
     best = min(results.values(), key=lambda result: result.error_bound)
     others = [_about(name, objections[name] or results[name]) for name in methods if name != best.method]
-    notes = (*on_data.notes, *_ASSUMPTIONS, *[_AS_READ] * is_proof, *best.assumptions, *others)
+    notes = (*on_data.notes, *_ASSUMPTIONS, *([_AS_READ] if is_proof else []), *best.assumptions, *others)
     on_data.require_unchanged()
     warnings = (*report.warnings, *on_data.warnings)
     report = replace(report, notes=(*report.notes, *notes), warnings=warnings, data=on_data.data_summary)

@@ -58,7 +58,7 @@ def lipschitz(
 
     Raises:
         NetcapError: If the model, the box or the examples cannot be read, if the model has several inputs, a
-            lookup or a gate, or if the witness cannot be written.
+            lookup or gated units, or if the witness cannot be written.
 
     Example:
         >>> import netcap

@@ -374,15 +374,15 @@ class GeluTanh(ActivationFunction):
     _LINEAR = 2 * math.sqrt(2 / math.pi)
     _CUBIC = 0.044715 * _LINEAR
 
-    def _gate(self, x: Array) -> Array:
+    def _factor(self, x: Array) -> Array:
         return logistic(x * (self._LINEAR + self._CUBIC * x * x))
 
     def __call__(self, x: Array) -> Array:
-        return np.asarray(x * self._gate(x))
+        return np.asarray(x * self._factor(x))
 
     def derivative(self, x: Array) -> Array:
-        gate = self._gate(x)
-        return np.asarray(gate + gate * (1 - gate) * x * (self._LINEAR + 3 * self._CUBIC * x * x))
+        factor = self._factor(x)
+        return np.asarray(factor + factor * (1 - factor) * x * (self._LINEAR + 3 * self._CUBIC * x * x))
 
 
 class Silu(ActivationFunction):
@@ -412,8 +412,8 @@ class Mish(ActivationFunction):
         return np.asarray(x * np.tanh(softplus(x)))
 
     def derivative(self, x: Array) -> Array:
-        gate = np.tanh(softplus(x))
-        return np.asarray(gate + x * (1 - gate**2) * logistic(x))
+        factor = np.tanh(softplus(x))
+        return np.asarray(factor + x * (1 - factor**2) * logistic(x))
 
 
 # Every activation above.

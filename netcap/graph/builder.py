@@ -165,7 +165,7 @@ class Builder:
     def gate(self, u: Node, g: Node, low: float, high: float) -> Node:
         shape = broadcast_shape(u.shape, g.shape)
         return self.add(
-            primitives.GatedProduct(low, high), Role.GATE, [self.broadcast(x, shape) for x in (u, g)], shape
+            primitives.GatedProduct(low, high), Role.GATED_UNIT, [self.broadcast(x, shape) for x in (u, g)], shape
         )
 
     def activation(self, x: Node, function: ActivationFunction) -> Node:

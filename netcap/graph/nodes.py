@@ -144,8 +144,8 @@ class Graph:
 
     @property
     def gated(self) -> bool:
-        """It has a gate. Then φ bounds neither its slope nor what it can learn."""
-        return any(node.role is Role.GATE for node in self.nodes)
+        """Whether it has gated units. Then φ bounds neither its slope nor what it can learn."""
+        return any(node.role is Role.GATED_UNIT for node in self.nodes)
 
     @property
     def rounds(self) -> bool:
@@ -212,7 +212,7 @@ class Model:
     # For an assumed graph, the guess in one line.
     assumption: str | None = None
     files: tuple[StoredFile, ...] = ()
-    # Those of the notes that a gate must point out.
+    # Those of the notes that a check must point out.
     warnings: tuple[str, ...] = ()
     # Why the scores may not decide the file's own predictions. None if they are known to.
     prediction_fault: NetcapError | None = None

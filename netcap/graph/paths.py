@@ -16,11 +16,11 @@ HAS_GATES = "the network has gates, and its norms bound neither its slope nor wh
 
 
 def nodes_on_paths(graph: Graph) -> set[Node]:
-    """All but those that reach the outputs only through the sigmoid of a gate."""
+    """All nodes but those that reach the outputs only through the sigmoid of a gated unit."""
     found = set(graph.outputs)
     for node in reversed(graph.nodes):
         if node in found:
-            found.update(node.inputs[:1] if node.role is Role.GATE else node.inputs)
+            found.update(node.inputs[:1] if node.role is Role.GATED_UNIT else node.inputs)
     return found
 
 

@@ -32,7 +32,7 @@ class Role(Enum):
     MIX = auto()
     ACTIVATION = auto()
     MAX_POOL = auto()
-    GATE = auto()
+    GATED_UNIT = auto()
 
 
 class Operation(ABC):
@@ -288,7 +288,7 @@ class GatedProduct(WithoutParameters, EntryByEntry):
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         u, g = inputs
         wide_open = u if self.weight == 1 else Affine(np.array(self.weight)).apply(arithmetic, [u], shape)
-        # How far the gate is open belongs to the unit's function, as whether a ReLU is on does.
+        # The value of g belongs to the unit's function, as whether a ReLU is on does.
         return arithmetic.activate(wide_open, lambda _: combine(np.multiply, u, g))
 
     def transposed(self, shapes: Sequence[Shape]) -> list[Operation]:

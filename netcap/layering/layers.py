@@ -13,9 +13,9 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Activation, Role, Take
 from netcap.layering.pools import with_plain_pools
 
-_LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL, Role.GATE)
+_LAYER_ROLES = (Role.INPUT, Role.ACTIVATION, Role.MAX_POOL, Role.GATED_UNIT)
 # An activation names its own kind.
-_KINDS = {Role.INPUT: "input", Role.MAX_POOL: "max_pool", Role.GATE: "gate"}
+_KINDS = {Role.INPUT: "input", Role.MAX_POOL: "max_pool", Role.GATED_UNIT: "gate"}
 _KINDS |= dict.fromkeys((Role.VIEW, Role.MOVE, Role.SCALE, Role.SUM, Role.MIX), "linear")
 
 
@@ -129,9 +129,9 @@ def _linear_layers(graph: Graph) -> set[Node]:
         if node.role is Role.MIX:
             for source in (each.behind_views for each in node.inputs):
                 allowed.setdefault(source, _State.SCALED)
-        elif node.role in (Role.MAX_POOL, Role.GATE):
-            # No edge enters a gate from its second input.
-            for source in node.inputs[: 1 if node.role is Role.GATE else None]:
+        elif node.role in (Role.MAX_POOL, Role.GATED_UNIT):
+            # No edge enters a gated unit from its second input.
+            for source in node.inputs[: 1 if node.role is Role.GATED_UNIT else None]:
                 allowed[_operand(source)] = _State.PLAIN
 
     linear: set[Node] = set()
@@ -145,7 +145,7 @@ def _linear_layers(graph: Graph) -> set[Node]:
 
 
 def _operand(node: Node) -> Node:
-    """The model's own tensor behind an input of a max-pool or a gate."""
+    """The model's own tensor behind an input of a max-pool or a gated unit."""
     node = node.behind_views
     while isinstance(node.operation, Take) and node.operation.implicit:
         node = node.inputs[0].behind_views

@@ -14,7 +14,9 @@ from netcap.weights.tensors import Array
 def unit_norms(layer: MatrixLayer, log_scales: Sequence[Array], p: float, with_bias: bool = True) -> Array:
     """ln of each unit's norm, once its sources are rescaled."""
     columns = [log_abs(matrix) - log_scales[source] for source, matrix in layer.weights.items()]
-    return log_norm(np.concatenate(columns + [log_abs(layer.bias)[:, None]] * with_bias, axis=1), p, axis=1)
+    if with_bias:
+        columns.append(log_abs(layer.bias)[:, None])
+    return log_norm(np.concatenate(columns, axis=1), p, axis=1)
 
 
 def unit_scales(network: Dense, p: float, with_bias: bool) -> list[Array]:

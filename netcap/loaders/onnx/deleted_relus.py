@@ -52,7 +52,7 @@ def _with_relus_before(graph: Graph, roundings: set[Node]) -> tuple[Graph, int]:
 
 def _doing_a_relus_work(graph: Graph) -> set[Node]:
     signed, rectified = _signed_inputs(graph), _read_only_by_rectifiers(graph)
-    factors = _from_sigmoids_to_gates(graph)
+    factors = _from_sigmoids_to_gated_units(graph)
     relus: set[Node] = set()
     signs: dict[Node, int] = {}
     for node in graph.nodes:
@@ -66,10 +66,10 @@ def _doing_a_relus_work(graph: Graph) -> set[Node]:
     return relus
 
 
-def _from_sigmoids_to_gates(graph: Graph) -> set[Node]:
-    """The nodes on the way. None of them cuts off a negative value, or the product would be no gate."""
+def _from_sigmoids_to_gated_units(graph: Graph) -> set[Node]:
+    """The nodes on the way. None cuts off a negative value, or the product would be no gated unit."""
     found: set[Node] = set()
-    for node in (gate.inputs[1] for gate in graph.nodes if gate.role is Role.GATE):
+    for node in (unit.inputs[1] for unit in graph.nodes if unit.role is Role.GATED_UNIT):
         while node.role is not Role.ACTIVATION and node not in found:
             found.add(node)
             node = node.inputs[0]

@@ -10,7 +10,7 @@ from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import EXPORT_AGAIN, OnnxFile
 from netcap.loaders.onnx.normalize.activations import with_activations_recognized
 from netcap.loaders.onnx.normalize.fused import with_classifiers_split
-from netcap.loaders.onnx.normalize.gated_units import with_gates_marked
+from netcap.loaders.onnx.normalize.gated_units import with_gated_units_marked
 from netcap.loaders.onnx.normalize.inlining import ordered_calls
 from netcap.loaders.onnx.normalize.quantized.real_values import QUANTIZERS, in_real_values
 from netcap.loaders.onnx.normalize.sources import computed_tensors, with_sources
@@ -43,7 +43,7 @@ def needed_calls(file: OnnxFile, calls: Sequence[Call], chosen: Sequence[str]) -
     live = reaching(calls, outputs)
     _check_names(live, outputs, {*file.initializers, *file.inputs})
     needed = reaching(with_activations_recognized(file, live, names), outputs)
-    needed = with_gates_marked(file, needed)
+    needed = with_gated_units_marked(file, needed)
     return with_sources(file, needed), len(calls) - len(live)
 
 

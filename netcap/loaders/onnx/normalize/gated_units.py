@@ -1,4 +1,4 @@
-"""Finds the gates: products of two computed tensors, of which exactly one is a sigmoid or a hard sigmoid."""
+"""Finds gated units: products of two computed tensors, of which exactly one is a sigmoid or a hard sigmoid."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from netcap.loaders.onnx.operators.rounding import AwaitingShape, is_never_negat
 from netcap.weights.tensors import Array
 
 
-def with_gates_marked(file: OnnxFile, calls: Sequence[Call]) -> list[Call]:
-    """A gate stays a Mul, since it may still turn out to be a product of two heads."""
+def with_gated_units_marked(file: OnnxFile, calls: Sequence[Call]) -> list[Call]:
+    """Marks each Mul that is a gated unit. It stays a Mul, since it may still turn out to be a product of two heads."""
     computed = computed_tensors(calls, file.inputs)
     products = {call for call in calls if call.name == "Mul" and computed.issuperset(call.inputs)}
     if not products:

@@ -1,7 +1,7 @@
 """Replaces each activation that a file spells out by one call.
 
-No spelling is looked for. A run of entrywise operators that starts from one tensor is a function of one number, and
-that function is compared with the known ones.
+Entrywise operators that all start from one tensor spell a function of one number. That function is compared with the
+known ones, so no list of spellings is needed.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm, TermReader
 from netcap.loaders.onnx.normalize.activations.recognition import Match, find_match
-from netcap.loaders.onnx.normalize.activations.spelled_out import Run, may_be_relu6, with_deleted_relu6
+from netcap.loaders.onnx.normalize.activations.spelled_out import Spelling, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.sources import computed_tensors
 from netcap.loaders.onnx.normalize.writer import Names
 
 # Operators that are common outside activations, and make none by themselves.
 _NEVER_ENOUGH = {"Add", "Sub", "Sum", "Neg", "Relu", "Tanh", "Sigmoid"}
 _MOST_CALLS = 64
-# How many starts and ends are tried for a run, views aside.
+# How many starts and ends are tried for a spelling, views aside.
 _MOST_STARTS, _MOST_ENDS = 5, 3
 
 
@@ -54,8 +54,8 @@ def with_activations_recognized(file: OnnxFile, calls: Sequence[Call], names: Na
     plain = []
     for call in calls:
         if call in finder.found:
-            run, formula, match = finder.found[call]
-            plain += run.replacement(formula, match, computed, names)
+            spelling, formula, match = finder.found[call]
+            plain += spelling.replacement(formula, match, computed, names)
         else:
             plain.append(call)
     return plain
@@ -71,7 +71,7 @@ class _Finder:
             for name in call.value_inputs:
                 self.readers[name].append(call)
         # By the last call of each.
-        self.found: dict[Call, tuple[Run, Formula, Match]] = {}
+        self.found: dict[Call, tuple[Spelling, Formula, Match]] = {}
         self.find_match = cache(find_match)
 
     def try_to_end_at(self, last: Call) -> None:
@@ -82,14 +82,14 @@ class _Finder:
         fallback = None
         for start in self._starts(last, is_join=len(sources) > 1):
             for ending in endings:
-                run = Run(start.root, (*start.calls, *ending))
-                formula = self.reader.formula(run.root, run.calls)
-                match = self._match(run, formula)
-                # A longer run may do without the scales, or make a HardSigmoid of the Clip.
+                spelling = Spelling(start.root, (*start.calls, *ending))
+                formula = self.reader.formula(spelling.root, spelling.calls)
+                match = self._match(spelling, formula)
+                # A longer spelling may do without the scales, or make a HardSigmoid of the Clip.
                 if match and not match.is_scaled and not isinstance(match.function, Clip):
-                    self.found[run.calls[-1]] = (run, formula, match)
+                    self.found[spelling.calls[-1]] = (spelling, formula, match)
                     return
-                fallback = fallback or (match and (run, formula, match))
+                fallback = fallback or (match and (spelling, formula, match))
         if fallback:
             self.found[fallback[0].calls[-1]] = fallback
 
@@ -107,14 +107,14 @@ class _Finder:
         sources = self.reader.sources(call) or []
         return len(sources) == 1 and self.reader.formula(sources[0], [call]).terms[0].is_affine
 
-    def _starts(self, last: Call, is_join: bool) -> Iterator[Run]:
-        """Ever longer runs that end with this call. Only a join may take in an activation that was already found."""
+    def _starts(self, last: Call, is_join: bool) -> Iterator[Spelling]:
+        """Ever longer spellings that end with this call. Only a join may take in an activation that was already found."""
         calls, frontier = [last], set(self.reader.sources(last) or ())
         starts, is_new = 0, True
         while len(calls) <= _MOST_CALLS and starts < _MOST_STARTS:
             if len(frontier) == 1 and is_new:
                 starts, is_new = starts + 1, False
-                yield Run(min(frontier), tuple(reversed(calls)))
+                yield Spelling(min(frontier), tuple(reversed(calls)))
             writers = [self.writers[name] for name in frontier if name in self.writers]
             if not writers:
                 return
@@ -139,12 +139,12 @@ class _Finder:
             if not last.is_view:
                 yield tuple(ending)
 
-    def _match(self, run: Run, formula: Formula) -> Match | None:
-        if run.order is None:
+    def _match(self, spelling: Spelling, formula: Formula) -> Match | None:
+        if spelling.order is None:
             return None
-        tolerance = self.reader.tolerance(run.calls)
+        tolerance = self.reader.tolerance(spelling.calls)
         match = self._match_as_written(formula, tolerance)
-        if match or (restored := with_deleted_relu6(formula, run.calls)) == formula:
+        if match or (restored := with_deleted_relu6(formula, spelling.calls)) == formula:
             return match
         match = self._match_as_written(restored, tolerance)
         return match if match and isinstance(match.function, HardSwish | HardSigmoid) else None
@@ -163,7 +163,7 @@ def _may_be_one_activation(formula: Formula, bends: Sequence[FormulaTerm]) -> bo
 
 
 def _is_one_activation(match: Match, formula: Formula, bends: Sequence[FormulaTerm]) -> bool:
-    """Of operators that can be read one by one, only these runs are taken together."""
+    """Of operators that can be read one by one, only these spellings are taken together."""
     if match.is_scaled:
         return False
     if isinstance(match.function, Clip):

@@ -1,4 +1,4 @@
-"""A function of one number, as a run of entrywise calls spells it out with one number for each constant."""
+"""Reads entrywise calls as a formula in one number, and evaluates that on points and intervals."""
 
 from __future__ import annotations
 

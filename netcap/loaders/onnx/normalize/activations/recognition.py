@@ -21,7 +21,13 @@ _SATURATED = 500.0
 _FLOAT32_ROUNDING = 2.0**-24
 # A slope may leave the function's range of slopes by this many times the tolerance of the values.
 _SLOPE_TOLERANCES = 4
-_GATED = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
+_WITH_A_DIP = (
+    activations.Gelu(),
+    activations.GeluTanh(),
+    activations.Silu(),
+    activations.Mish(),
+    activations.HardSwish(),
+)
 # PyTorch's and Keras 3's, and ONNX's default, which Keras 2 has.
 _HARD_SIGMOIDS = [activations.HardSigmoid(np.array(alpha), np.array(0.5)) for alpha in (1 / 6, 0.2)]
 # With coarse constants, values alone cannot tell the two forms of GELU from each other, or from a scaled SiLU.
@@ -71,8 +77,8 @@ def _fits(
         # Where the function passes through 0, large weights after it would show an error of any fixed size.
         shrinks = noise is not None and match.function(np.zeros(())) == 0
         size = np.maximum(size, min(1.0, 1 / match.after) * (np.minimum(distance, 1.0) if shrinks else 1.0))
-    if tolerance > TOLERANCE and match.function in _GATED:
-        # With a rounded constant, a gate such as 0.996 + erf(x) never closes fully.
+    if tolerance > TOLERANCE and match.function in _WITH_A_DIP:
+        # With a rounded constant, a factor such as 0.996 + erf(x) never reaches 0.
         size = np.maximum(size, distance)
     allowed = tolerance * size + (0.0 if noise is None else noise / match.after)
     wrong = ~(np.abs(values / match.after - expected) <= allowed)
@@ -86,10 +92,10 @@ def _fits_closely(match: Match, formula: Formula, x: Array, tolerance: float) ->
         return False
     # A jump that float32 rounds away, as at the threshold of PyTorch's softplus, is none.
     blur = noise + _FLOAT32_ROUNDING * np.abs(values)
-    rise, run = np.diff(values), np.diff(x) * match.before * match.after
-    slack = blur[:-1] + blur[1:] + _SLOPE_TOLERANCES * tolerance * match.function.largest_slope * run
+    rise, width = np.diff(values), np.diff(x) * match.before * match.after
+    slack = blur[:-1] + blur[1:] + _SLOPE_TOLERANCES * tolerance * match.function.largest_slope * width
     least, largest = match.function.slopes
-    return not ((rise < least * run - slack) | (rise > largest * run + slack))[np.isfinite(rise)].any()
+    return not ((rise < least * width - slack) | (rise > largest * width + slack))[np.isfinite(rise)].any()
 
 
 def _candidates(formula: Formula) -> Iterator[Match]:
@@ -98,7 +104,7 @@ def _candidates(formula: Formula) -> Iterator[Match]:
     def at(x: float) -> np.float64:
         return np.float64(formula(np.array(x)))
 
-    for function in (*_GATED, *_HARD_SIGMOIDS, activations.Softplus(), activations.Sigmoid(), activations.Tanh()):
+    for function in (*_WITH_A_DIP, *_HARD_SIGMOIDS, activations.Softplus(), activations.Sigmoid(), activations.Tanh()):
         yield Match(function)
     for function in (activations.Relu(), activations.Abs(), activations.Elu(np.array(1.0))):
         yield Match(function)
@@ -118,7 +124,7 @@ def _candidates(formula: Formula) -> Iterator[Match]:
         yield from _exponential_units(float(slope), float(-floor), formula)
 
     yield Match(activations.Softplus(), float(slope * math.log(2) / at(0)), float(at(0) / math.log(2)))
-    for function in _GATED:
+    for function in _WITH_A_DIP:
         # At the minimum, a small error in the position hardly changes the value, so this converges at once.
         turn = float(function.turning_points[0])
         before = turn / GRID[np.argmin(np.nan_to_num(formula(GRID), nan=math.inf))]

@@ -1,4 +1,4 @@
-"""A run of entrywise calls, the call that replaces it once it is known to be an activation, and how that is lowered."""
+"""The calls that spell out an activation, the call that replaces them, and how that is lowered."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ _FAR = 1e9
 
 
 @dataclass(frozen=True)
-class Run:
-    """Calls, in order, that read no computed tensor but the root and each other's results."""
+class Spelling:
+    """Entrywise calls, in order, that read no computed tensor but the root and each other's results."""
 
     root: str
     calls: tuple[Call, ...]
@@ -91,7 +91,7 @@ class Run:
         if order := self.order:
             attributes = {"perm": helper.make_attribute("perm", order)}
             calls.append(Call("Transpose", "", _OPSET, result, (names.after(last.outputs[0]),), attributes))
-        # The run stays, but only for the shape of its result. Had it repeated any entry, the Reshape would not fit.
+        # The calls stay, but only for the shape of their result. Had they repeated an entry, the Reshape would not fit.
         spelled, shape = names.after(last.outputs[0]), names.after(last.outputs[0])
         return [
             *calls,

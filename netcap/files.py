@@ -81,7 +81,7 @@ def check_target(target: Path, option: str, endings: Sequence[str], inputs: Iter
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Write a file whole or not at all."""
+    """Writes a file whole or not at all."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".netcap-{os.urandom(8).hex()}.tmp")
     try:

@@ -1,4 +1,4 @@
-"""Each unit's share of φ: the mass that reaches it, times the mass that leads on from it to the outputs."""
+"""Computes each unit's share of φ: the sum over the paths up to it, times that over the paths from it."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class LayerShares:
 
 @dataclass(frozen=True)
 class InputShare:
-    """One entry of an input."""
+    """The share of φ on paths that start at one entry of an input."""
 
     name: str
     index: tuple[int, ...]
@@ -116,7 +116,7 @@ def require_finite(p: float) -> None:
 
 @np.errstate(all="ignore")
 def layer_shares(layering: Layering, p: float, log_phi: float, progress: Progress) -> tuple[LayerShares, ...]:
-    """`log_phi` is of φ with bias."""
+    """The shares of all layers, by level. `log_phi` is the logarithm of φ with bias."""
     if log_phi == -math.inf:
         raise NetcapError(
             "phi is 0, even with biases, so there is nothing to share out",

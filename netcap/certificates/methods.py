@@ -42,7 +42,7 @@ _AS_READ = (
 def certify_model(
     path: str, on_data: Subject, methods: tuple[str, ...], delta: float, progress: Progress
 ) -> CertifiedReport:
-    """With the lowest certificate of these methods. One that does not apply still takes its share of delta."""
+    """The report with the lowest certificate of these methods. Each takes its share of delta, even if ruled out."""
     model, is_proof = on_data.model_if_any, "held_out" not in methods
     refuse_assumption(model.assumption if model else None, "a certificate")
     if is_proof and (model is None or model.graph.gated):

@@ -1,4 +1,4 @@
-"""The method `path_norm`: the margins on the training sample, against the Rademacher bound of that name."""
+"""The method `path_norm`: a margin bound, from the Rademacher complexity of networks with this path norm."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Problem:
 
     @cached_property
     def errors(self) -> int:
-        """Of the model, or of the network as read."""
+        """How many examples the model, or the network as read, gets wrong."""
         return int(np.count_nonzero(self.margins <= 0))
 
     @property

@@ -29,7 +29,7 @@ _ARRAYS = 'Save them with numpy.savez("box.npz", lower=..., upper=...), or give 
 
 @dataclass(frozen=True)
 class InputBoxes:
-    """Finite limits in float64, with a row for each box and a column for each entry of the input."""
+    """Lower and upper limits, finite and in float64, with a row for each box and a column for each entry of the input."""
 
     lower: Array
     upper: Array
@@ -43,7 +43,7 @@ class InputBoxes:
 
 
 def read_boxes(source: str | InMemory, shape: Shape) -> InputBoxes:
-    """For an input of this shape."""
+    """Reads the value of --box, for an input of this shape."""
     size, name = math.prod(shape), source.lower() if isinstance(source, str) else ""
     if isinstance(source, str) and name.endswith((".vnnlib", ".vnnlib.gz")):
         with concerning(source):

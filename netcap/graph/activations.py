@@ -39,7 +39,7 @@ class ActivationFunction(ABC):
     @property
     @abstractmethod
     def slopes(self) -> Slopes:
-        """No slope is below the first or above the second."""
+        """The least and the largest slope."""
 
     @property
     @abstractmethod
@@ -59,7 +59,7 @@ class ActivationFunction(ABC):
     @property
     @abstractmethod
     def curvature(self) -> Array | float:
-        """Away from the kinks, the second derivative is never larger in absolute value."""
+        """A bound on the absolute value of the second derivative, away from the kinks."""
 
     def range_on(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The least and the largest value on each interval, up to the rounding of float64."""
@@ -71,7 +71,7 @@ class ActivationFunction(ABC):
         return least, largest
 
     def slopes_on(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """No slope within an interval is below the first or above the second. Both sides of a kink count."""
+        """A lower and an upper bound on the slopes within each interval. Both sides of a kink count."""
         beside_kinks = [np.nextafter(kink, side) for kink in self.kinks for side in (-math.inf, math.inf)]
         least = largest = self.derivative(low)
         for point in (high, *self.inflections, *self.kinks, *beside_kinks):
@@ -106,7 +106,7 @@ class ActivationFunction(ABC):
 
     @cached_property
     def is_one_function(self) -> bool:
-        """All units of the layer have the same parameters."""
+        """Whether all units of the layer have the same parameters."""
         return all(values.min() == values.max() for values in self.parameters.values())
 
     @cached_property
@@ -171,7 +171,7 @@ class PRelu(LeakyRelu):
 
 @dataclass(frozen=True, eq=False)
 class Clip(ActivationFunction):
-    """A side that is open has an infinite limit."""
+    """x, held between two limits. A side that is open has an infinite limit."""
 
     low: Array
     high: Array

@@ -56,7 +56,7 @@ class Builder:
             limits.UNITS.check(entries, f"a tensor of shape {list(shape)}")
 
     def check_axes(self, sizes: Iterable[int]) -> None:
-        """For axes that get a table with a row for each position. One table serves all examples, so it counts whole."""
+        """Refuses axes too long for a table with a row for each position. One table serves all examples."""
         limits.UNITS.check(max(sizes, default=1), "an axis")
 
     def add(self, operation: Operation, role: Role, inputs: Sequence[Node], shape: Shape) -> Node:
@@ -196,7 +196,7 @@ class Builder:
         return {axis: whole_axis(x.shape[axis], 1 / x.shape[axis] if average else None) for axis in axes}
 
     def convolution(self, x: Node, weight: Tensor, axes: Sequence[Taps], groups: int = 1) -> Node:
-        """The weight is (out, in / groups, *kernel)."""
+        """A convolution with a weight of shape (out, in / groups, *kernel)."""
         if groups < 1 or weight.size == 0 or weight.shape[0] % groups or weight.shape[1] * groups != x.shape[1]:
             raise ShapeError(
                 f"weight {weight.name!r} of shape {list(weight.shape)} does not fit an input of shape {list(x.shape)}"
@@ -207,7 +207,7 @@ class Builder:
         return self.add(Convolution(matrix, tuple(axes)), Role.MIX, [x], shape)
 
     def dense(self, x: Node, weight: Tensor, transposed: bool = False) -> Node:
-        """Along the last axis. The weight is (out, in), or (in, out) if transposed. A vector gives one output."""
+        """A dense layer on the last axis. The weight is (out, in), (in, out) if transposed, or one vector."""
         if len(weight.shape) == 1:
             matrix = Matrix(weight, 1, 1, weight.size)
         else:

@@ -1,4 +1,4 @@
-"""The one primitive with stored weights. A dense layer is a convolution with no spatial axes."""
+"""Convolution, the one primitive with stored weights. A dense layer is one with no spatial axes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _PatchPlan:
 
 @dataclass(frozen=True, eq=False)
 class Convolution(Operation):
-    """From (rows, channels, *spatial). The matrix has one column for each channel of a group and kernel tap."""
+    """Convolves a tensor of (rows, channels, *spatial). The matrix has a column for each tap and channel of a group."""
 
     matrix: Matrix
     axes: tuple[Taps, ...]
@@ -83,7 +83,7 @@ class Convolution(Operation):
         return [self.transposed_for(shapes[0][2:], lambda convolution, sizes: convolution)]
 
     def transposed_for(self, sizes: Shape, prepare: Callable[[Convolution, Shape], Convolution]) -> Operation:
-        """For an input of these spatial sizes. `prepare` gets the convolution in it, and its input's sizes."""
+        """The transpose, for an input of these sizes. `prepare` gets the convolution in it, and its input's sizes."""
         outputs = tuple(map(len, self.axes))
         if 2 * math.prod(outputs) > math.prod(sizes):
             axes = tuple(taps.transposed_by_tap(size) for taps, size in zip(self.axes, sizes, strict=True))

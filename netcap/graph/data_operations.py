@@ -21,20 +21,20 @@ class DataOperation(InMemoryOperation):
 
     @abstractmethod
     def compute(self, values: Array) -> Array:
-        """Both arrays are float64, with the examples on one more axis in front. The argument must stay as it is."""
+        """Its result on data, as a new array. Both are float64, with the examples on one more axis in front."""
 
     @abstractmethod
     def measured_as(self) -> Operation:
-        """A Reshape for a view, an Activation, or an Input for an encoding that is an input layer."""
+        """What the measures read: a Reshape for a view, an Activation, or an Input for an encoding."""
 
     @abstractmethod
     def for_one_example(self, alike: Callable[[Array], Array]) -> DataOperation:
-        """Without the batch. `alike` gives one example's part of a constant that broadcasts against the result."""
+        """The same step without the batch. `alike` gives one example's part of a constant that broadcasts."""
 
     @property
     @abstractmethod
     def rounds(self) -> bool:
-        """It makes the file a quantized model, whose function is not that of the network as read."""
+        """Whether it makes the file a quantized model, whose function is not that of the network as read."""
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:
         if not isinstance(arithmetic, Values):

@@ -25,7 +25,7 @@ _AFFINE = (Rearrangement, Convolution, primitives.Input, primitives.Constant, pr
 
 
 class Linearization:
-    """Every array has one more axis than its node, for the points. At one point, several vectors may share it."""
+    """The Jacobians at some points. Arrays have one more axis, for the points or for several vectors at one."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Array]) -> None:
         given = {node: [as_runs(x, node)] for node, x in zip(graph.inputs, inputs, strict=True)}

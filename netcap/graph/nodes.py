@@ -149,7 +149,7 @@ class Graph:
 
     @property
     def rounds(self) -> bool:
-        """On data it rounds, as a quantized model does."""
+        """Whether it rounds on data, as a quantized model does."""
         return any(isinstance(node.operation, DataOperation) and node.operation.rounds for node in self.nodes)
 
     def parameters(self) -> list[Parameter]:
@@ -181,7 +181,7 @@ class Graph:
         ).pruned()
 
     def rewritten(self, rewrite: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
-        """`rewrite` gets each node with its rewritten inputs, and gives its successor, which may read new nodes."""
+        """A new graph. `rewrite` gets each node and its new inputs, and gives a successor, which may read new nodes."""
         successor: dict[Node, Node] = {}
         nodes: dict[Node, None] = {}
         for node in self.nodes:
@@ -190,7 +190,7 @@ class Graph:
         return self._with_nodes(tuple(nodes), successor)
 
     def pruned(self) -> Graph:
-        """Without the nodes that reach no output."""
+        """The same graph without the nodes that reach no output."""
         live = upstream(self.nodes, self.presented_outputs)
         nodes = tuple(node for node in self.nodes if node in live)
         return self._with_nodes(nodes, {node: node for node in nodes})
@@ -229,7 +229,7 @@ class Model:
     declared_outputs: tuple[str, ...] = ()
 
     def require_unchanged(self) -> None:
-        """Call this last, so that a result never joins files of different versions."""
+        """Raises if a file has changed. Call this last, so that a result never joins different versions."""
         for file in self.files:
             file.require_unchanged()
 

@@ -25,7 +25,7 @@ def nodes_on_paths(graph: Graph) -> set[Node]:
 
 
 def offset_notes(graph: Graph) -> list[str]:
-    """A unit that is not 0 at 0 gives an output of its own, which no path counts."""
+    """A note on units that are not 0 at 0. They give an output of their own, which no path counts."""
     operations = (node.measured_operation for node in nodes_on_paths(graph))
     functions = (operation.function for operation in operations if isinstance(operation, Activation))
     kinds = sorted({function.kind for function in functions if function(np.zeros(())).any()})

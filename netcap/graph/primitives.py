@@ -89,7 +89,7 @@ class Rearrangement(WithoutParameters):
 
 
 class EntryByEntry(InMemoryOperation):
-    """In row-major order, each entry of its result depends only on the same entry of each input.
+    """A primitive whose result depends, entry by entry in row-major order, only on the same entry of each input.
 
     Its parameters broadcast against the result. Its edges have the weight 1 unless it says otherwise: an activation is
     no edge, and for a gradient `Linearization` first replaces it by its slopes.
@@ -251,7 +251,7 @@ class Stencil(WithoutParameters):
 
 @dataclass(frozen=True, eq=False)
 class MaxPool(Stencil):
-    """As edges, each entry of a window has the weight 1."""
+    """The largest entry of each window. As an edge, each entry has the weight 1."""
 
     def joining(self, arithmetic: Arithmetic) -> tuple[Reduce, float]:
         return arithmetic.pooling()
@@ -275,14 +275,14 @@ class Maximum(WithoutParameters, EntryByEntry):
 
 @dataclass(frozen=True, eq=False)
 class GatedProduct(WithoutParameters, EntryByEntry):
-    """u · g for the inputs (u, g), where g lies between low and high. A unit has one edge from u, and none from g."""
+    """Gated units: u · g for the inputs (u, g), with g between low and high. Each has an edge from u, none from g."""
 
     low: float
     high: float
 
     @property
     def weight(self) -> float:
-        """That of each edge: the most that |g| can be."""
+        """The weight of each edge: the most that |g| can be."""
         return max(-self.low, self.high)
 
     def apply(self, arithmetic: Arithmetic, inputs: Sequence[Runs], shape: Shape) -> Runs:

@@ -25,7 +25,7 @@ _FEWEST_PATCHES = 256
 
 
 def with_resident_weights(graph: Graph) -> Graph:
-    """The same graph, node for node."""
+    """The same graph, node for node, with the weights of its convolutions in memory."""
     operations: dict[Node, Operation] = {}
     room = _MOST_ENTRIES
     for node in graph.nodes:

@@ -1,4 +1,4 @@
-"""The two traversals. Running the network and measuring it are the same walk with different arithmetic."""
+"""Walks a graph forward or backward. Running a network and measuring it differ only in the arithmetic."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def no_progress(news: object) -> None:
 
 
 def part_of(progress: Progress, start: float, end: float) -> Progress:
-    """For a step that takes the whole work from one share to another."""
+    """The callback for a step that takes the whole work from the share `start` to `end`."""
     return lambda share: progress(start + (end - start) * share)
 
 
@@ -34,7 +34,7 @@ def walk(
     given: Mapping[Node, list[Runs]] | None = None,
     visit: Visit | None = None,
 ) -> dict[Node, list[Runs]]:
-    """The wanted nodes in each arithmetic. Any other result is freed after its last use."""
+    """Computes the wanted nodes in each arithmetic. Any other result is freed after its last use."""
     results = dict(given or {})
     kept = set(wanted)
     nodes = list(dict.fromkeys(nodes))

@@ -16,7 +16,7 @@ PADDING = -1
 
 @dataclass(frozen=True, eq=False)
 class Taps:
-    """Row i lists the positions that output i reads, or PADDING, with a fixed weight for each if there are any."""
+    """A table whose row i lists the positions that output i reads, or PADDING, perhaps with fixed weights."""
 
     positions: Array
     weights: Array | None = None
@@ -117,13 +117,13 @@ class Window:
         return taps
 
     def average_taps(self, size: int, count_padding: bool, count_overhang: bool = False) -> Taps:
-        """The overhang is what a ceiling adds beyond the stated padding. It can only count if the padding does."""
+        """The taps of an average pool. The overhang, which a ceiling adds, can only count if the padding does."""
         positions = self.pool_taps(size).positions
         counted = (self._reach(size) < size + self.after) | count_overhang if count_padding else positions != PADDING
         return Taps(positions, np.broadcast_to(1 / counted.sum(axis=1, keepdims=True), positions.shape))
 
     def transposed_taps(self, size: int, count: int) -> Taps:
-        """For a transposed convolution with `count` outputs."""
+        """The taps of a transposed convolution with `count` outputs."""
         if count < 1:
             raise ShapeError("the padding leaves no output")
         source, remainder = np.divmod(self._grid(count, 1, -self.dilation, self.before), self.stride)

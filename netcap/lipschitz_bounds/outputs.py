@@ -1,4 +1,4 @@
-"""A slope is that of all the file's outputs as one vector. A tensor that is several outputs counts each time."""
+"""Joins a graph's outputs into one vector, whose slope is bounded. A repeated output counts each time."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ def entrywise_values(node: Node, values: Array) -> Array:
 
 
 def as_matrix(parameter: Parameter) -> Array:
-    """A weight has a row for each output channel, however the file stores it. Anything else is one row."""
+    """A parameter as a matrix: a weight has a row for each output channel, and anything else is one row."""
     operation = parameter.node.operation
     if isinstance(operation, Convolution):
         return operation.matrix.whole().astype(np.float64).reshape(-1, operation.matrix.columns)

@@ -48,7 +48,7 @@ class IntervalStep(ABC):
 
 
 class LinearStep(IntervalStep):
-    """With its parameters at their centres, it is a linear map and a shift."""
+    """A step that is a linear map and a shift, once its parameters are at their centres."""
 
     @abstractmethod
     def transposed(self, own: OwnIntervals, weights: Array) -> Array:

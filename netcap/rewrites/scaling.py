@@ -29,12 +29,12 @@ def unit_scales(network: Dense, p: float, with_bias: bool) -> list[Array]:
 
 
 def unit(network: Dense, p: float) -> Dense:
-    """Neyshabur, Tomioka and Srebro, Theorem 5."""
+    """Gives each hidden unit the norm 1 (Neyshabur, Tomioka and Srebro, Theorem 5)."""
     return network.rescaled(unit_scales(network, p, with_bias=True))
 
 
 def normalized(network: Dense, p: float, q: float, c: float) -> Dense:
-    """Xu and Wang, Theorem 1(a)."""
+    """Gives each hidden layer the norm c (Xu and Wang, Theorem 1(a))."""
     log_scales = [np.zeros(len(layer)) for layer in network.layers]
     for index, layer in enumerate(network.layers[1:-1], start=1):
         log_scales[index] += np.log(c) - log_norm(unit_norms(layer, log_scales, p), q)

@@ -43,7 +43,7 @@ class Comparison:
         self._allowed = _TOLERANCE * np.array([np.abs(values).max(axis=1) for values in self._expected])
 
     def largest_difference(self, rewritten: Graph, dtype: np.dtype[Any]) -> float:
-        """Around zero. It raises if the rewritten network, computing in this type, differs in any group."""
+        """The largest difference around zero. Raises if the rewritten network, in this type, differs in any group."""
         pairs = zip(self._expected, _outputs(rewritten, self._inputs, _rounding(dtype)), strict=True)
         differences = np.array([np.abs(before - after).max(axis=1) for before, after in pairs])
         too_large = ~(differences <= self._allowed) | np.isinf(self._allowed)
@@ -75,13 +75,13 @@ def _rounding(dtype: np.dtype[Any]) -> Visit:
 
 
 def around_zero(network: Dense) -> list[Array]:
-    """Groups of shape (examples, entries of all inputs)."""
+    """Groups of inputs around zero, each of shape (examples, entries of all inputs)."""
     random = np.random.default_rng(0)
     return [random.uniform(-scale, scale, (PER_GROUP, _width(network))) for scale in SCALES]
 
 
 def where_units_switch(network: Dense) -> list[Array]:
-    """A network that takes timestamps is affine near 0, and so large there that a gross error would look small."""
+    """Inputs near the kinks. Near 0, a network that takes timestamps is so large that an error looks small."""
     random, groups = np.random.default_rng(1), []
     for matrix, bias in _first_layers_as_affine(network):
         # In these units, each input moves the layer about as much as any other.

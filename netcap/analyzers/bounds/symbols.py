@@ -1,4 +1,4 @@
-"""The symbols that the bounds' formulas share, and the search over the normalization constant c.
+"""Computes the terms that the bounds' formulas share, and searches for the best normalization constant c.
 
 A name that starts with `log_` is a natural logarithm.
 """

@@ -1,4 +1,4 @@
-"""The measures that `netcap lipschitz` proves."""
+"""Upper bounds on the Lipschitz constant, as measures that a budget can limit."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _AS_READ = (
 
 
 def proved_slope(subject: Subject) -> UpperBound:
-    """Every slope measure starts from this bound, so none is defined for a network with gates."""
+    """The ℓ2 bound for all inputs. The bounds on a box start from it, so they are undefined where it is."""
     from netcap.graph.paths import HAS_GATES
     from netcap.lipschitz_bounds.upper.compose import upper_bound
 

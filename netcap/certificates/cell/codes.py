@@ -35,7 +35,7 @@ def integer_bits(number: int) -> int:
 
 
 def real_bits(number: float) -> float:
-    """Whether it is 0, NaN, infinite or none of these; its sign; and its exponent and binary digits."""
+    """The code for a float: whether it is 0, NaN or infinite, and else its sign, exponent and binary digits."""
     kind = choice_bits(4)
     if number == 0 or math.isnan(number):
         return kind
@@ -54,7 +54,7 @@ def reals_bits(numbers: Array) -> float:
 
 
 def texts_bits(texts: Iterable[str]) -> float:
-    """Each bit of a byte has the bits before it in that byte as its context."""
+    """The code for a list of texts. Each bit is predicted from the bits before it in its byte."""
     encoded = [text.encode(errors="surrogatepass") for text in texts]
     lengths = count_bits(len(encoded)) + sum(count_bits(len(each)) for each in encoded)
     prefixes = (256 + np.array(list(b"".join(encoded)), np.int64)[:, None]) >> np.arange(8)
@@ -62,7 +62,7 @@ def texts_bits(texts: Iterable[str]) -> float:
 
 
 def integers_bits(numbers: Array) -> float:
-    """At least one, each by its difference from the one before. An arithmetic progression ends after two."""
+    """The code for one or more integers, by their differences. An arithmetic progression ends after two."""
     differences = [later - earlier for earlier, later in pairwise([0, *numbers.tolist()])]
     listed = differences[:2] if len(set(differences[1:])) == 1 else differences
     return natural_bits(len(differences)) + FLAG + sum(map(integer_bits, listed))

@@ -19,7 +19,7 @@ SIZE_SHAPES = (0.35, 0.5, 0.7, 1.0, 1.2, 1.5, 2.0, 3.0)
 
 
 class SizeDistribution(NamedTuple):
-    """Sizes are coded as if a share exp(-(t / scale)^shape) of them exceeded t."""
+    """The Weibull distribution by which sizes are coded: a share exp(-(t / scale)^shape) exceeds t."""
 
     # The scale is the step without offsets, times √2 to this power.
     exponent: int = 0
@@ -28,7 +28,7 @@ class SizeDistribution(NamedTuple):
     follows_offsets: bool = False
 
     def bits(self, counts: Array, offsets: Array) -> float:
-        """The chance of a count is the distribution's mass on its step, computed so that nothing cancels."""
+        """The bits for these counts. Each has the probability of its step, computed so that nothing cancels."""
         steps_per_scale = 2.0 ** (self.exponent / 2 - (0 if self.follows_offsets else offsets))
         upper = (counts / steps_per_scale) ** self.shape
         with np.errstate(divide="ignore"):
@@ -39,8 +39,9 @@ class SizeDistribution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ParameterGrid:
-    """An entry with the sign 0 lies within ±band. Any other has a size between count - 1 and count steps.
+    """An interval for each entry of a matrix.
 
+    An entry with the sign 0 lies within ±band. Any other has a size between count - 1 and count steps.
     Without a band, an entry with the sign 0 is exactly 0. With `points`, any other is exactly count steps.
     """
 
@@ -83,5 +84,5 @@ def steps_of(exponent: int, row_offsets: Array, column_offsets: Array) -> Array:
 
 
 def offset_bits(offsets: Array) -> float:
-    """A flag says whether there are any."""
+    """The bits for the offsets of rows or columns, after a flag that says whether there are any."""
     return FLAG + (sum(map(integer_bits, offsets.tolist())) if offsets.any() else 0)

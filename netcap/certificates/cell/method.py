@@ -1,4 +1,4 @@
-"""From a model and its training sample to the certificate of the best cell that was found."""
+"""Finds a cell for a model and its training sample, and computes that cell's certificate."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def certificate(problem: Problem) -> Certificate:
 
 
 def code_length(fixed_bits: float, grids: Grids) -> int:
-    """L, rounded up by more than the error of its logarithms."""
+    """The bits that describe a cell, rounded up by more than the error of the logarithms."""
     return math.ceil((fixed_bits + sum(grid.bits for grid in grids.values())) * (1 + 1e-9))
 
 

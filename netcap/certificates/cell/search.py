@@ -83,7 +83,10 @@ class Trial:
 
 
 class CellSearch:
-    """Each radius has a price in bits: its sensitivity, times a factor for its matrix. The search moves the factors."""
+    """Trades the widths of the intervals against their bits.
+
+    Each radius has a price: its sensitivity, times a factor for its matrix. The search moves the factors.
+    """
 
     def __init__(
         self, network: IntervalClassifier, examples: Examples, objective: Objective, tried_examples: int

@@ -52,7 +52,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class BoxBound:
-    """Each mapping has the keys "2" and "inf"."""
+    """The proved bounds on a box, and the steepest points that were seen, each under "2" and "inf"."""
 
     upper: Mapping[str, ProvedSlope]
     # The steepest points that were found on the way.

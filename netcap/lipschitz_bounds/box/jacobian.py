@@ -91,7 +91,7 @@ def _largest_eigenvalues(matrices: Array) -> Array:
 
 
 def jacobian_bounds(network: BoxNetwork, boxes: Ends, slopes: ByUnit) -> JacobianBounds:
-    """An input whose range is one number is a constant, and has a column of zeros.
+    """Bounds the Jacobian on each box. An input whose range is one number has a column of zeros.
 
     Each unit acts as its middle slope, and a deviation of at most its radius times the change of its input. From the
     outputs down, each open unit's change is written in terms of the inputs and of the deviations below it.

@@ -22,7 +22,7 @@ _ENTRIES_AT_ONCE = 2**23
 
 
 class Splitting:
-    """Each array of bounds or slopes has two entries on its last axis: for the ℓ2 norm, and for the max norm."""
+    """The boxes that are left. Bounds and slopes have two entries on their last axis: for ℓ2 and the max norm."""
 
     def __init__(self, network: BoxNetwork, boxes: Ends) -> None:
         self.network, self._random = network, np.random.default_rng(0)

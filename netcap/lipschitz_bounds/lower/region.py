@@ -12,7 +12,7 @@ _SMALLEST_PART, _SMALL = 1e-3, 0.1
 
 
 class Region:
-    """Every array has a row for each box, or for each point."""
+    """A union of boxes. Every array has a row for each box, or for each point."""
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self.boxes = Ends(lower, upper)

@@ -48,7 +48,7 @@ class Link:
 
 
 def links_of(layers: Sequence[ChainLayer]) -> list[Link]:
-    """Without the units that lie on no path through the chain. Empty if there is no such path."""
+    """The chain's layers, scaled, without units that lie on no path through it. Empty if there is no path."""
     kept = _on_paths(layers)
     if not kept[-1].any():
         return []

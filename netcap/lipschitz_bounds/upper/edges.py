@@ -67,7 +67,7 @@ class Unrolled:
     magnitudes: Array
 
     def norm(self, log_gains: Array) -> float:
-        """With each row multiplied by its gain."""
+        """The spectral norm, with each row multiplied by its gain."""
         values, scale = rescaled(self.values, log_gains[:, None])
         cancelled, lost_scale = rescaled(self.magnitudes - np.abs(self.values), log_gains[:, None])
         lost = lost_scale + log_abs(ENTRY_ERROR * np.linalg.norm(cancelled))
@@ -75,7 +75,7 @@ class Unrolled:
 
 
 def unrolled(edges: Edges) -> Unrolled | None:
-    """None if the matrix is large, or if one of its entries lies outside the range of float64."""
+    """The matrix of these edges, or None if it is large or has an entry outside the range of float64."""
     smaller = min(edges.source.size, edges.end.size)
     if smaller > WIDEST or smaller * max(node.size for node in (edges.source, *edges.nodes)) > _MOST_ENTRIES:
         return None

@@ -44,7 +44,7 @@ class _SlidingAxis:
 
 
 def convolution_norm(kernel: Array, axes: Sequence[Taps], sizes: Shape, progress: Progress) -> float:
-    """The kernel is (groups, outputs, channels, *taps) with entries of moderate size. The input has these sizes."""
+    """A bound for an input of these sizes. The kernel is (groups, outputs, channels, *taps), with moderate entries."""
     if any((taps.positions == PADDING).all() for taps in axes):
         return -math.inf
     if not axes:

@@ -52,7 +52,7 @@ def norm_of_sum(terms: Sequence[Contribution]) -> float:
 
 
 def require_rules(nodes: Sequence[Node], *further: type) -> None:
-    """Each node must be one of the mixes or steps, or of the further primitives."""
+    """Raises unless each node is one of the mixes or steps, or of the further primitives."""
     if unknown := [node for node in nodes if type(node.operation) not in (*_MIXES, *_STEPS, *further)]:
         raise TypeError(f"{type(unknown[0].operation).__name__} has no rule for its operator norm")
 

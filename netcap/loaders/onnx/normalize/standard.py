@@ -18,7 +18,7 @@ from netcap.options import Options, Shape
 
 
 def in_standard_operators(file: OnnxFile, calls: Sequence[Call], names: Names, options: Options) -> list[Call]:
-    """An operator on integers becomes one on floats, between DequantizeLinear and QuantizeLinear."""
+    """The calls in standard operators. One on integers becomes one on floats, between the two quantizers."""
     if any(call.domain == "com.microsoft.nchwc" for call in calls):
         raise Unreadable(
             "onnxruntime has rearranged the weights for one kind of processor (the nchwc layout)",

@@ -51,7 +51,7 @@ class Writer:
         self.calls: list[Call] = []
 
     def add(self, operator: str, /, *inputs: str, opset: int = _OPSET, **attributes: Any) -> str:
-        """An attribute that is None or an empty list is left out."""
+        """Adds a call. An attribute that is None or an empty list is left out."""
         given = {name: helper.make_attribute(name, v) for name, v in attributes.items() if v is not None and v != []}
         return self._append(Call(operator, "", opset, inputs, (), given))
 

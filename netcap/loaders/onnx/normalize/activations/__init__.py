@@ -43,7 +43,7 @@ def _may_spell_activations(calls: Sequence[Call], computed: Collection[str]) -> 
 
 
 def with_activations_recognized(file: OnnxFile, calls: Sequence[Call], names: Names) -> list[Call]:
-    """Only the last call of an activation is replaced. The others stay for whatever else reads them."""
+    """Replaces the last call of each spelled-out activation. The others stay for whatever else reads them."""
     computed = computed_tensors(calls, file.inputs)
     if not _may_spell_activations(calls, computed):
         return list(calls)

@@ -68,7 +68,7 @@ class FormulaTerm:
 
     @property
     def is_readable(self) -> bool:
-        """The measures are defined for it alone, so it need not be a part of an activation."""
+        """Whether the measures are defined for it alone, so it need not be a part of an activation."""
         return self.is_affine or (self.operator not in ("Mul", "Div") and OPERATORS[self.operator].lower is not None)
 
     @property
@@ -77,7 +77,7 @@ class FormulaTerm:
 
     @property
     def is_affine(self) -> bool:
-        """It scales or shifts one tensor, if anything."""
+        """Whether it does no more than scale or shift one tensor."""
         if self.operator == "Div":
             return not isinstance(self.operands[1], TermResult)
         return self.computed == 1 and self.operator in ("Identity", "Neg", "Add", "Sub", "Sum", "Mul")
@@ -200,7 +200,7 @@ class TermReader:
         return Formula(tuple(terms))
 
     def tolerance(self, calls: Sequence[Call]) -> float:
-        """As fine as their coarsest constant allows."""
+        """How far these calls may be from the function that they mean, given their coarsest constant."""
         return max(self._tolerances.get(call, TOLERANCE) for call in calls)
 
     def _read(self, call: Call) -> Operands | None:

@@ -36,7 +36,7 @@ _TELLTALES = {"gelu": "Erf", "gelu_tanh": "Tanh"}
 
 @dataclass(frozen=True)
 class Match:
-    """after · function(before · x)"""
+    """A known activation with scales: after · function(before · x)."""
 
     function: ActivationFunction
     before: float = 1.0
@@ -49,7 +49,7 @@ class Match:
 
 @np.errstate(all="ignore")
 def find_match(formula: Formula, tolerance: float) -> Match | None:
-    """A larger tolerance is for constants that a narrow type or quantization has rounded."""
+    """The activation that the formula computes, if any. The tolerance allows for rounded constants."""
     values = formula(GRID)
     for allowed in dict.fromkeys([TOLERANCE, tolerance]):
         for match in _candidates(formula):

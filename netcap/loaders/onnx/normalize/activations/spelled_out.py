@@ -103,7 +103,7 @@ class Spelling:
 
 @dataclass(frozen=True, eq=False)
 class RoundedActivation(DataOperation, WithoutParameters):
-    """On data, the operators of the file with their roundings. It stands between the scales of the match."""
+    """A quantized activation, which runs on data as the file spells it. It stands between the match's scales."""
 
     formula: Formula
     match: Match
@@ -133,7 +133,7 @@ def activation(context: OperatorContext, x: Node, *constants: Tensor, match: Mat
 
 
 def may_be_relu6(call: Call, source: Call | None) -> bool:
-    """A quantizer deletes the Clip of Clip(x + 3, 0, 6), because the rounding after the Add does its work."""
+    """Whether this rounding does the work of the Clip in Clip(x + 3, 0, 6), which a quantizer then deletes."""
     rounding = call.settings.get("rounding")
     if not (source and source.name == "Add" and isinstance(rounding, AwaitingShape) and rounding.grid.scale.size == 1):
         return False

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.subject import Subject
@@ -17,17 +15,8 @@ from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.predictions.predictors import require_scores_decide
 
-
-class _Method(NamedTuple):
-    objection: Callable[[Problem], NetcapError | None]
-    certificate: Callable[[Problem], Certificate]
-
-
-_METHODS = {
-    "cell": _Method(cell.objection, cell.certificate),
-    "path_norm": _Method(path_norm.objection, path_norm.certificate),
-    "held_out": _Method(lambda problem: None, held_out.certificate),
-}
+_OBJECTIONS = {"cell": cell.objection, "path_norm": path_norm.objection, "held_out": lambda problem: None}
+_CERTIFICATES = {"cell": cell.certificate, "path_norm": path_norm.certificate, "held_out": held_out.certificate}
 _ASSUMPTIONS = (
     "The examples are independent draws from the distribution of future inputs.",
     "The network predicts its label output, or else the class of the largest score, or the sign of a single score. "
@@ -58,8 +47,8 @@ def certify_model(
     assert on_data.evaluation.labels is not None
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
 
-    objections = {name: _METHODS[name].objection(problem) for name in methods}
-    results = {name: _METHODS[name].certificate(problem) for name in methods if not objections[name]}
+    objections = {name: _OBJECTIONS[name](problem) for name in methods}
+    results = {name: _CERTIFICATES[name](problem) for name in methods if not objections[name]}
     if not results:
         raise next(filter(None, objections.values()))
     best = min(results.values(), key=lambda result: result.error_bound)

@@ -29,7 +29,7 @@ _ARRAYS = 'Save them with numpy.savez("box.npz", lower=..., upper=...), or give 
 
 @dataclass(frozen=True)
 class InputBoxes:
-    """Lower and upper limits, finite and in float64, with a row for each box and a column for each entry of the input."""
+    """Finite lower and upper limits, with a row for each box and a column for each entry of the input."""
 
     lower: Array
     upper: Array

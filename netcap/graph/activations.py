@@ -6,7 +6,7 @@ The fields of a class are its parameters. Each is an array that broadcasts again
 from __future__ import annotations
 
 import math
-from abc import ABC, ABCMeta, abstractmethod
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -414,9 +414,3 @@ class Mish(ActivationFunction):
     def derivative(self, x: Array) -> Array:
         factor = np.tanh(softplus(x))
         return np.asarray(factor + x * (1 - factor**2) * logistic(x))
-
-
-# Every activation above.
-FUNCTIONS = tuple(
-    each for each in tuple(vars().values()) if isinstance(each, ABCMeta) and isinstance(getattr(each, "kind", 0), str)
-)

@@ -165,9 +165,6 @@ def test_an_overflow_is_not_taken_for_a_gap():
 
 
 def test_what_has_no_rule_is_refused():
-    class Wavy(activations.Tanh):
-        kind = "wavy"
-
     class Product(Sum):
         pass
 

@@ -6,6 +6,7 @@ of them can hold what the sample taught: a choice of features, a pruned unit, a 
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +22,7 @@ from netcap.certificates.cell.codes import (
     texts_bits,
 )
 from netcap.errors import NetcapError
-from netcap.graph.activations import FUNCTIONS
+from netcap.graph import activations
 from netcap.graph.columns import Imputer, OneHot
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model, Node
@@ -50,6 +51,12 @@ OPERATIONS: tuple[type[Operation], ...] = (
     *(Input, Constant, Reshape, Transpose, Take, Concat, Affine, Sum),
     *(Activation, Stencil, MaxPool, Maximum, Convolution, Imputer, OneHot),
 )
+# Every activation has a code: its place in this list, and its parameters.
+FUNCTIONS = [
+    kind
+    for _, kind in inspect.getmembers(activations, inspect.isclass)
+    if issubclass(kind, activations.ActivationFunction) and not inspect.isabstract(kind)
+]
 # A label is given by its place among all that can occur, of which there are fewer than 2 to this power.
 _LABEL_BITS = 32
 

@@ -108,7 +108,7 @@ class _Finder:
         return len(sources) == 1 and self.reader.formula(sources[0], [call]).terms[0].is_affine
 
     def _starts(self, last: Call, is_join: bool) -> Iterator[Spelling]:
-        """Ever longer spellings that end with this call. Only a join may take in an activation that was already found."""
+        """Ever longer spellings that end with this call. Only a join may take in an activation that was found."""
         calls, frontier = [last], set(self.reader.sources(last) or ())
         starts, is_new = 0, True
         while len(calls) <= _MOST_CALLS and starts < _MOST_STARTS:

@@ -21,13 +21,7 @@ _SATURATED = 500.0
 _FLOAT32_ROUNDING = 2.0**-24
 # A slope may leave the function's range of slopes by this many times the tolerance of the values.
 _SLOPE_TOLERANCES = 4
-_WITH_A_DIP = (
-    activations.Gelu(),
-    activations.GeluTanh(),
-    activations.Silu(),
-    activations.Mish(),
-    activations.HardSwish(),
-)
+_SWISHES = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
 # PyTorch's and Keras 3's, and ONNX's default, which Keras 2 has.
 _HARD_SIGMOIDS = [activations.HardSigmoid(np.array(alpha), np.array(0.5)) for alpha in (1 / 6, 0.2)]
 # With coarse constants, values alone cannot tell the two forms of GELU from each other, or from a scaled SiLU.
@@ -77,7 +71,7 @@ def _fits(
         # Where the function passes through 0, large weights after it would show an error of any fixed size.
         shrinks = noise is not None and match.function(np.zeros(())) == 0
         size = np.maximum(size, min(1.0, 1 / match.after) * (np.minimum(distance, 1.0) if shrinks else 1.0))
-    if tolerance > TOLERANCE and match.function in _WITH_A_DIP:
+    if tolerance > TOLERANCE and match.function in _SWISHES:
         # With a rounded constant, a factor such as 0.996 + erf(x) never reaches 0.
         size = np.maximum(size, distance)
     allowed = tolerance * size + (0.0 if noise is None else noise / match.after)
@@ -104,7 +98,7 @@ def _candidates(formula: Formula) -> Iterator[Match]:
     def at(x: float) -> np.float64:
         return np.float64(formula(np.array(x)))
 
-    for function in (*_WITH_A_DIP, *_HARD_SIGMOIDS, activations.Softplus(), activations.Sigmoid(), activations.Tanh()):
+    for function in (*_SWISHES, *_HARD_SIGMOIDS, activations.Softplus(), activations.Sigmoid(), activations.Tanh()):
         yield Match(function)
     for function in (activations.Relu(), activations.Abs(), activations.Elu(np.array(1.0))):
         yield Match(function)
@@ -124,7 +118,7 @@ def _candidates(formula: Formula) -> Iterator[Match]:
         yield from _exponential_units(float(slope), float(-floor), formula)
 
     yield Match(activations.Softplus(), float(slope * math.log(2) / at(0)), float(at(0) / math.log(2)))
-    for function in _WITH_A_DIP:
+    for function in _SWISHES:
         # At the minimum, a small error in the position hardly changes the value, so this converges at once.
         turn = float(function.turning_points[0])
         before = turn / GRID[np.argmin(np.nan_to_num(formula(GRID), nan=math.inf))]

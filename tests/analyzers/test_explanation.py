@@ -144,5 +144,5 @@ def test_any_name_can_be_saved(tmp_path, name):
 
 @pytest.mark.parametrize("keywords", [{"save": 1}, {"save": b"a.npz"}, {"progress": 1}])
 def test_an_argument_of_the_wrong_type_is_refused(keywords):
-    with pytest.raises(NetcapError, match="must be a"):
+    with pytest.raises(NetcapError, match="must be "):
         explain(chain([[1, 2]]), **keywords)

@@ -15,7 +15,7 @@ from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.predictions.predictors import require_scores_decide
 
-_OBJECTIONS = {"cell": cell.objection, "path_norm": path_norm.objection, "held_out": lambda problem: None}
+_OBJECTIONS = {"cell": cell.objection, "path_norm": path_norm.objection}
 _CERTIFICATES = {"cell": cell.certificate, "path_norm": path_norm.certificate, "held_out": held_out.certificate}
 _ASSUMPTIONS = (
     "The examples are independent draws from the distribution of future inputs.",
@@ -47,7 +47,7 @@ def certify_model(
     assert on_data.evaluation.labels is not None
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
 
-    objections = {name: _OBJECTIONS[name](problem) for name in methods}
+    objections = {name: _OBJECTIONS[name](problem) if is_proof else None for name in methods}
     results = {name: _CERTIFICATES[name](problem) for name in methods if not objections[name]}
     if not results:
         raise next(filter(None, objections.values()))

@@ -22,10 +22,10 @@ from netcap.weights.tensors import Array
 
 # What only data needs is imported when there is data, which saves every other report time and memory.
 if TYPE_CHECKING:
-    from netcap.data.runtime import Runtime
     from netcap.data.sample import Sample
+    from netcap.predictions.accumulators import Evaluation
     from netcap.predictions.evaluation import Question
-    from netcap.predictions.tallies import Evaluation
+    from netcap.predictions.runtime import Runtime
 
 Result = TypeVar("Result")
 

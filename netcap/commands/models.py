@@ -23,8 +23,8 @@ from netcap.weights.collection import StoredTensors
 from netcap.weights.stored import StoredFile
 
 if TYPE_CHECKING:
-    from netcap.data.runtime import Runtime
     from netcap.predictions.evaluation import Question
+    from netcap.predictions.runtime import Runtime
 
 Outcome = Report | NetcapError
 # A model with each set of options that it is measured with, and what that gives.

@@ -7,12 +7,12 @@ import numpy as np
 from netcap.data.agreement import graph_tolerance
 from netcap.data.lookups import with_direct_lookups
 from netcap.data.passes import margins_of, scores_of
-from netcap.data.runtime import Run, Runtime
 from netcap.data.sample import Sample
 from netcap.errors import NetcapError
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model
 from netcap.predictions.predictors import NO_CLASS, Predictor, why_scores_do_not_decide
+from netcap.predictions.runtime import RunExamples, Runtime
 from netcap.weights.tensors import Array
 
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 64
@@ -20,7 +20,9 @@ _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 64
 _MOST_WORK = 2**32
 
 
-def misreading(model: Model, sample: Sample, runtime: Runtime, run: Run, predictor: Predictor | None) -> str | None:
+def misreading(
+    model: Model, sample: Sample, runtime: Runtime, run: RunExamples, predictor: Predictor | None
+) -> str | None:
     """How the graph's scores differ from the runtime's, if by more than rounding explains."""
     ports = [port for port in model.graph.output_ports if port.node]
     chosen = _some_examples(model.graph, len(sample))

@@ -8,14 +8,22 @@ from typing import Literal
 import numpy as np
 
 from netcap.data.passes import batches
-from netcap.data.runtime import CannotRun, OwnRuntime, Runtime, examples_at_once
 from netcap.data.sample import Sample
 from netcap.engine import threads
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
+from netcap.predictions.accumulators import (
+    Accumulator,
+    Classification,
+    Evaluation,
+    GivenScores,
+    OutputSketches,
+    Regression,
+    Setup,
+)
 from netcap.predictions.cross_check import misreading
-from netcap.predictions.tallies import Classification, Evaluation, GivenScores, OutputSketches, Regression, Setup, Tally
+from netcap.predictions.runtime import CannotRun, OwnRuntime, Runtime, examples_at_once
 from netcap.weights.tensors import Array
 
 # What a pass can be asked about: y as classes, the margins too, y as numbers, and sketches of the outputs.
@@ -44,16 +52,16 @@ def _evaluate(
     with runtime.started(sample) as run:
         result = Evaluation(runtime.name, [runtime.description])
         setup = Setup(runtime, model, sample, run(slice(0, 1)))
-        tallies = list(_tallies(setup, questions))
+        accumulators = list(_accumulators(setup, questions))
         if model and not isinstance(runtime, OwnRuntime):
-            predictor = next((tally.predictor for tally in tallies if isinstance(tally, Classification)), None)
+            predictor = next((each.predictor for each in accumulators if isinstance(each, Classification)), None)
             _heed(misreading(model, sample, runtime, run, predictor), sample, result)
 
         def keep(part: slice) -> list[list[Array]]:
             batch = run(part)
             if any(array.shape[1] != setup.entries(name) for name, array in batch.items()):
                 raise CannotRun("the size of an output differs between the examples")
-            return [tally.keep(batch, part) for tally in tallies]
+            return [each.keep(batch, part) for each in accumulators]
 
         parts, kept = batches(len(sample), examples_at_once(runtime, model, sample, setup.first)), []
         for part, each in zip(
@@ -61,12 +69,12 @@ def _evaluate(
         ):
             kept.append(each)
             progress(part.stop / len(sample))
-    for tally, of_batches in zip(tallies, zip(*kept, strict=True), strict=True):
-        tally.conclude([np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)], result)
+    for each, of_batches in zip(accumulators, zip(*kept, strict=True), strict=True):
+        each.conclude([np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)], result)
     return result
 
 
-def _tallies(setup: Setup, questions: Collection[Question]) -> Iterator[Tally]:
+def _accumulators(setup: Setup, questions: Collection[Question]) -> Iterator[Accumulator]:
     if setup.sample.scores is not None:
         yield GivenScores(setup)
     if setup.sample.targets is not None and "classes" in questions:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netcap.data.runtime import Batch, CannotRun, ModelOutput, OwnRuntime, Runtime
 from netcap.data.sample import Sample, without_signs
 from netcap.errors import NetcapError, listed
 from netcap.graph.nodes import Model
+from netcap.predictions.runtime import Batch, CannotRun, ModelOutput, OwnRuntime, Runtime
 from netcap.weights.tensors import Array
 
 # The prediction of scores that tie or are not finite, which no label equals.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from netcap.data.runtime import Runtime
 from netcap.graph.nodes import Model
 from netcap.loaders import Source, is_checkpoint, located, pytorch
 from netcap.loaders.locate import is_onnx
 from netcap.options import Options
+from netcap.predictions.runtime import Runtime
 
 
 def runtime_for(source: Source, options: Options, model: Model | None) -> Runtime | None:

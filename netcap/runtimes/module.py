@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from netcap.data.runtime import Batch, CannotRun, ModelOutput, Run, Runtime
 from netcap.data.sample import InputForm, Sample
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
 from netcap.loaders.pytorch.inputs import input_shapes
 from netcap.loaders.pytorch.running import running, tolerance_of
 from netcap.options import Options
+from netcap.predictions.runtime import Batch, CannotRun, ModelOutput, RunExamples, Runtime
 from netcap.weights.tensors import Array
 
 
@@ -34,7 +34,7 @@ class ModuleRuntime(Runtime):
         return [InputForm(name, [(1, *shape[1:]), shape]) for name, shape in self.shapes.items()]
 
     @contextmanager
-    def started(self, sample: Sample) -> Iterator[Run]:
+    def started(self, sample: Sample) -> Iterator[RunExamples]:
         model = self.model
         if model and (inner := [name for name in self.chosen if name not in model.declared_outputs]):
             raise CannotRun(f"the module does not return {inner[0]!r}")

@@ -10,12 +10,12 @@ import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
 from onnx import ValueInfoProto
 
-from netcap.data.runtime import Batch, CannotRun
 from netcap.data.sample import Sample
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import element_type
 from netcap.options import Shape
+from netcap.predictions.runtime import Batch, CannotRun
 from netcap.weights.tensors import Array
 
 # In a fixed batch, a tensor may have this many entries.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
-from netcap.data.runtime import ModelOutput
 from netcap.loaders.onnx.file import OnnxFile, text
+from netcap.predictions.runtime import ModelOutput
 from netcap.weights.tensors import Array
 
 # These hand on their first input's values, at most rounded.

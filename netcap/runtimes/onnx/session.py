@@ -13,12 +13,12 @@ import onnxruntime  # type: ignore[import-untyped]
 from onnx import TensorProto
 
 from netcap.data.agreement import rounding_tolerance
-from netcap.data.runtime import Batch, CannotRun, Run, Runtime
 from netcap.data.sample import InputForm, Sample
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import OnnxFile, element_type, text
 from netcap.options import Options
+from netcap.predictions.runtime import Batch, CannotRun, RunExamples, Runtime
 from netcap.runtimes.onnx.feeding import Feeder, declared_axes, failing_to
 from netcap.runtimes.onnx.outputs import Producers
 from netcap.runtimes.onnx.packing import packed
@@ -78,7 +78,7 @@ class OnnxRuntime(Runtime):
         )
 
     @contextmanager
-    def started(self, sample: Sample) -> Iterator[Run]:
+    def started(self, sample: Sample) -> Iterator[RunExamples]:
         described = map(self.producers.describe, self._own_outputs(set(sample.given)))
         self.outputs = list({output.name: output for output in described}.values())
         own = [output.name for output in self.outputs]

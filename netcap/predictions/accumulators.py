@@ -12,7 +12,6 @@ import numpy as np
 
 from netcap.data.agreement import check_agreement, graph_tolerance, rounding_tolerance
 from netcap.data.passes import margins_of, own_margins, scores_of
-from netcap.data.runtime import Batch, ModelOutput, Runtime
 from netcap.data.sample import Sample, without_ones
 from netcap.engine.logs import log_abs, log_norm
 from netcap.engine.sketch import Sketcher, encoded
@@ -25,6 +24,7 @@ from netcap.predictions.predictors import (
     several_outputs,
     why_scores_do_not_decide,
 )
+from netcap.predictions.runtime import Batch, ModelOutput, Runtime
 from netcap.report import OutputSketch
 from netcap.weights.tensors import Array
 
@@ -70,7 +70,7 @@ class Setup:
         return self.runtime.scores if self.model else next((output.name for output in self.outputs("f")), None)
 
 
-class Tally(ABC):
+class Accumulator(ABC):
     """Its constructor finds the faults of the data before the slow work."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Tally(ABC):
         """Gets the same arrays, each joined over all batches."""
 
 
-class Classification(Tally):
+class Classification(Accumulator):
     def __init__(self, setup: Setup, with_margins: bool) -> None:
         self.setup, self.with_margins = setup, with_margins
         self.predictor = predictor_for(setup.runtime, setup.first, setup.model)
@@ -121,7 +121,7 @@ class Classification(Tally):
             result.margins = np.where(result.wrong, np.fmin(margins[0], 0.0), margins[0])
 
 
-class Regression(Tally):
+class Regression(Accumulator):
     def __init__(self, setup: Setup) -> None:
         assert setup.sample.targets is not None
         self.targets, outputs = setup.sample.targets, setup.outputs("f") or setup.outputs("iub")
@@ -154,7 +154,7 @@ class Regression(Tally):
         result.constant_rmse = math.sqrt(self.targets.var(axis=0, dtype=np.float64).mean())
 
 
-class OutputSketches(Tally):
+class OutputSketches(Accumulator):
     """Sketches each float output, with the examples one after the other."""
 
     def __init__(self, setup: Setup) -> None:
@@ -184,7 +184,7 @@ class OutputSketches(Tally):
         )
 
 
-class GivenScores(Tally):
+class GivenScores(Accumulator):
     """Holds the model against the scores in the data. What it keeps is as large as those are."""
 
     def __init__(self, setup: Setup) -> None:

@@ -21,7 +21,7 @@ from netcap.weights.tensors import Array
 # Arrays of shape (examples, entries), by the name of their tensor.
 Batch = Mapping[str, Array]
 # Runs the examples at these positions of the sample.
-Run = Callable[[slice | Array], Batch]
+RunExamples = Callable[[slice | Array], Batch]
 
 _HEADS: dict[tuple[str, ...], Callable[[Array], Array]] = {
     (): lambda scores: scores,
@@ -80,7 +80,7 @@ class Runtime(ABC):
         """What the examples must look like, for a model whose graph was not read."""
 
     @abstractmethod
-    def started(self, sample: Sample) -> AbstractContextManager[Run]:
+    def started(self, sample: Sample) -> AbstractContextManager[RunExamples]:
         """Loads the model. This and the runs raise CannotRun if the runtime fails."""
 
 
@@ -106,7 +106,7 @@ class OwnRuntime(Runtime):
         return input_forms(self.model.graph)
 
     @contextmanager
-    def started(self, sample: Sample) -> Iterator[Run]:
+    def started(self, sample: Sample) -> Iterator[RunExamples]:
         graph = prepared(self.model.graph)
 
         def run(chosen: slice | Array) -> Batch:

@@ -44,6 +44,10 @@ class TailCall:
             raise NotKnownToKeep
         return meaning
 
+    def first(self) -> Meaning:
+        require(self.call.inputs[0] in self.meanings)
+        return self.meanings[self.call.inputs[0]]
+
     def shape(self, position: int = 0) -> Shape:
         return self.tensors.tensor(self.call.inputs[position]).shape
 
@@ -90,26 +94,19 @@ def rule(*operators: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def first_meaning(tail: TailCall) -> Meaning:
-    meaning = tail[0]
-    if meaning is None:
-        raise NotKnownToKeep
-    return meaning
-
-
 def reduced(shape: Shape, axis: int, keep: int) -> Shape:
     axis = axis_of(axis, len(shape))
     return (*shape[:axis], *((1,) if keep else ()), *shape[axis + 1 :])
 
 
-@rule(*named(Trait.RESHAPE), "Expand")
+@rule(*named(Trait.RESHAPE))
 def reshape(tail: TailCall) -> list[Meaning]:
-    return tail.same_shape(first_meaning(tail))
+    return tail.same_shape(tail.first())
 
 
 @rule("Transpose")
 def transpose(tail: TailCall) -> list[Meaning]:
-    meaning, shape = first_meaning(tail), tail.shape()
+    meaning, shape = tail.first(), tail.shape()
     tail.same_shape(meaning)
     order = tail.attribute("perm") or range(len(shape))[::-1]
     long_axes = [axis for axis in order if shape[axis] > 1]
@@ -131,7 +128,7 @@ def rounding(tail: TailCall) -> list[Meaning]:
 
 @rule(*named(Trait.CAST))
 def cast(tail: TailCall) -> list[Meaning]:
-    meaning, dtype = first_meaning(tail), tail.tensors.result_type(tail.call)
+    meaning, dtype = tail.first(), tail.tensors.result_type(tail.call)
     if isinstance(meaning, Labels):
         is_text = meaning.table.dtype.kind in "OUS"
         require(dtype.hasobject or not is_text)
@@ -140,38 +137,27 @@ def cast(tail: TailCall) -> list[Meaning]:
     return tail.same_shape(meaning)
 
 
-def through(tail: TailCall, meaning: Meaning | None, function: Callable[[Array], Array]) -> Meaning:
-    """The function must strictly rise or strictly fall wherever it is defined."""
-    if isinstance(meaning, Labels):
-        require(meaning.table.dtype.kind in "iuf")
-        dtype = tail.tensors.result_type(tail.call)
-        return meaning.with_table(function(meaning.table.astype(np.float64)).astype(dtype))
-    if not isinstance(meaning, Scores):
-        raise NotKnownToKeep
-    marks = function(meaning.marks)
+def through(tail: TailCall, scores: Scores, function: Callable[[Array], Array]) -> Scores:
+    """The scores after a function, which must strictly rise or strictly fall wherever it is defined."""
+    marks = function(scores.marks)
     spread, size = abs(marks[2] - marks[0]), max(abs(marks[0]), abs(marks[2]))
-    is_open = np.isinf(meaning.marks).any() or tail.call.operator == "Log"
+    is_open = np.isinf(scores.marks).any() or tail.call.operator == "Log"
     require((is_open and spread == math.inf) or (_SMALLEST < spread < _LARGEST and spread >= _LEAST_SPREAD * size))
-    result = replace(meaning, marks=marks)
-    return result if result.rises == meaning.rises else replace(result, turned_by=str(tail.call))
+    result = replace(scores, marks=marks)
+    return result if result.rises == scores.rises else replace(result, turned_by=str(tail.call))
 
 
 @rule(*named(Trait.MONOTONE))
 def monotone(tail: TailCall) -> list[Meaning]:
-    result = through(tail, tail[0], tail.function)
+    scores = tail.operand(0, Scores)
+    result = through(tail, scores, tail.function)
     # Of a probability, a second Sigmoid or Tanh never reaches its own threshold.
-    if isinstance(result, Scores) and tail.call.operator in ("Sigmoid", "Tanh") and tail.operand(0, Scores).middle != 0:
+    if tail.call.operator in ("Sigmoid", "Tanh") and scores.middle != 0:
         result = replace(result, shifted=True)
     return tail.same_shape(result)
 
 
-@rule("Abs")
-def absolute(tail: TailCall) -> list[Meaning]:
-    require(tail.operand(0, Scores).least >= 0)
-    return tail.same_shape(first_meaning(tail))
-
-
-@rule("Add", "Sub", "Mul", "Div", "Pow")
+@rule("Add", "Sub", "Mul", "Div")
 def arithmetic(tail: TailCall) -> list[Meaning]:
     operator, divisor = tail.call.operator, tail[1]
     if operator == "Div" and isinstance(divisor, Summary):
@@ -180,12 +166,10 @@ def arithmetic(tail: TailCall) -> list[Meaning]:
         require(divisor.positive and scores.least >= 0 and axes and tail.shape(1) == reduced(shape, axes[0], 1))
         return tail.same_shape(_between(scores, 0.0, 1.0))
     position = 0 if tail[0] else 1
-    meaning, number = tail[position], tail.number(1 - position)
-    require(math.isfinite(number) and (position == 0 or operator not in ("Div", "Pow")))
-    if operator == "Pow":
-        require(tail.operand(0, Scores).least >= 0 and 0 < number <= 4)
-    result = through(tail, meaning, lambda x: tail.function(number, x) if position else tail.function(x, number))
-    if isinstance(result, Scores) and operator in ("Add", "Sub") and number:
+    scores, number = tail.operand(position, Scores), tail.number(1 - position)
+    require(math.isfinite(number) and (position == 0 or operator != "Div"))
+    result = through(tail, scores, lambda x: tail.function(number, x) if position else tail.function(x, number))
+    if operator in ("Add", "Sub") and number:
         result = replace(result, shifted=True)
     return tail.same_shape(result)
 

@@ -12,7 +12,7 @@ from netcap.predictions.runtime import Runtime
 
 
 def runtime_for(source: Source, options: Options, model: Model | None) -> Runtime | None:
-    """None for a checkpoint without an exported graph. `model` is what was read of the source, if anything."""
+    """The runtime for a model, or None for a checkpoint without an exported graph. `model` is its graph, if read."""
     found = located(source)
     if pytorch.is_module(found):
         from netcap.runtimes.module import ModuleRuntime

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,14 +13,18 @@ import numpy as np
 from netcap.data.sample import InputForm, Sample
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
-from netcap.loaders.pytorch.inputs import input_shapes
-from netcap.loaders.pytorch.running import running, tolerance_of
-from netcap.options import Options
+from netcap.loaders.pytorch.inputs import input_shapes, zero_inputs
+from netcap.loaders.pytorch.running import as_tensor, call, tolerance_of
+from netcap.loaders.pytorch.stand_ins import borrowed
+from netcap.options import Options, Shape
 from netcap.predictions.runtime import Batch, CannotRun, ModelOutput, RunExamples, Runtime
+from netcap.runtimes.feeder import Feeder
 from netcap.weights.tensors import Array
 
 
 class ModuleRuntime(Runtime):
+    """Runs a PyTorch module in inference mode, and leaves it as it was."""
+
     name = "torch"
     parallel = False
 
@@ -38,22 +43,12 @@ class ModuleRuntime(Runtime):
         model = self.model
         if model and (inner := [name for name in self.chosen if name not in model.declared_outputs]):
             raise CannotRun(f"the module does not return {inner[0]!r}")
-        with running(self.module, self.shapes, self.batch_axis_is_guessed) as call:
-
-            def run(chosen: slice | Array) -> Batch:
-                count = len(sample.inputs[0][chosen])
-                # An input that reaches no output needs no examples.
-                arrays = [
-                    sample.given[name][chosen] if name in sample.given else np.zeros((count, *shape[1:]))
-                    for name, shape in self.shapes.items()
-                ]
-                outputs = call(arrays)
-                names = model.declared_outputs if model else list(outputs)
-                self.example_shapes = {name: y.shape[1:] for name, y in zip(names, outputs.values(), strict=True)}
-                return {name: y.reshape(count, -1) for name, y in zip(names, outputs.values(), strict=True)}
-
+        with borrowed(self.module) as lent:
+            feeder = _ModuleFeeder(lent, self.shapes, sample, model.declared_outputs if model else ())
+            feeder.choose_batch_size(self.batch_axis_is_guessed, self.tolerance)
+            self.example_shapes = feeder.example_shapes
             with _squashed_results() as squashed:
-                first = run(slice(0, 1))
+                first = feeder.run(slice(0, 1))
             if unknown := [name for name in self.chosen if name not in first]:
                 raise NetcapError(f"the module returns nothing called {unknown[0]!r}", suggestion(unknown[0], first))
             # What TorchScript computes cannot be watched.
@@ -61,7 +56,46 @@ class ModuleRuntime(Runtime):
             self.outputs = [_described(name, first[name], squashed, is_hidden) for name in self.chosen or first]
             if model and len(model.graph.outputs) == 1 and model.graph.output_ports[0].name in first:
                 self.scores = model.graph.output_ports[0].name
-            yield run
+            yield feeder.run
+
+
+class _ModuleFeeder(Feeder):
+    """Calls a module in its own type and on its own device. `names` replace those of its outputs."""
+
+    def __init__(self, module: Any, shapes: Mapping[str, Shape], sample: Sample, names: Sequence[str]) -> None:
+        self.module, self.given, self.names = module, sample.given, names
+        self.zeros = zero_inputs(module, shapes)
+        self.has_batch_axis = all(x[0].size == math.prod(shapes[name][1:]) for name, x in self.given.items())
+        batch = max(shapes[name][0] for name in self.given)
+        super().__init__(len(sample), (batch if batch > 1 else None) if self.has_batch_axis else 1)
+
+    def choose_batch_size(self, batch_axis_is_guessed: bool, tolerance: float) -> None:
+        findings = self.try_batch(tolerance)
+        if batch_axis_is_guessed and findings == {"no parts"}:
+            raise NetcapError(
+                "the first axis of the module's input is no batch: no output has an entry for each example",
+                "Give input_shape, with 1 for the batch. For a recurrent layer without batch_first, that is "
+                "(time, 1, features).",
+            )
+        # A module that drops its batch axis may well be written for one example.
+        drops_batch_axis = not self.fixed and any(shape[:1] != (1,) for shape in self.example_shapes.values())
+        if "differs" in findings and (batch_axis_is_guessed or not drops_batch_axis):
+            raise NetcapError(
+                "the module's output for an example is random, or depends on the other examples in its batch",
+                "In inference mode, use stored statistics in place of the batch's, and draw no random numbers. "
+                "Give attention and recurrent layers batch_first=True.",
+            )
+
+    def call(self, positions: Array) -> Batch:
+        results = [call(self.module, [self._input(name, row) for name in self.zeros]) for row in positions]
+        names = zip(self.names or results[0], results[0], strict=True)
+        return {name: np.stack([each[key] for each in results]) for name, key in names}
+
+    def _input(self, name: str, positions: Array) -> Any:
+        like = self.zeros[name]
+        shape = (len(positions), *like.shape[1:]) if self.has_batch_axis else tuple(like.shape)
+        # An input that reaches no output needs no examples.
+        return as_tensor(np.resize(self.given[name][positions] if name in self.given else 0, shape), like)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import OnnxFile, element_type, text
 from netcap.options import Options
 from netcap.predictions.runtime import Batch, CannotRun, RunExamples, Runtime
-from netcap.runtimes.onnx.feeding import Feeder, declared_axes, failing_to
+from netcap.runtimes.onnx.feeding import SessionFeeder, declared_axes, failing_to
 from netcap.runtimes.onnx.outputs import Producers
 from netcap.runtimes.onnx.packing import packed
 from netcap.weights.tensors import Array, Tensor
@@ -94,8 +94,9 @@ class OnnxRuntime(Runtime):
         with ThreadPoolExecutor(1) as aside:
             try:
                 sessions = [aside.submit(self._session, names).result() for names in groups]
-                feeder = Feeder(sessions, settings, self.inputs, sample, self.model)
-                first = aside.submit(feeder.choose_batch_size, not self._scales_by_batch(), self.tolerance).result()
+                feeder = SessionFeeder(sessions, settings, self.inputs, sample, self.model)
+                aside.submit(feeder.choose_batch_size, self._scales_by_batch(), self.tolerance).result()
+                first = aside.submit(feeder.run, slice(0, 1)).result()
                 self.example_shapes, self.splits_batches = feeder.example_shapes, feeder.step is not None
                 if feeder.step != feeder.fixed:
                     self.description += " It took one at a time, since a batch would fail or change the results."

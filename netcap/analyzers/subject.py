@@ -77,7 +77,7 @@ class Subject:
         self.notes[text] = self.warnings[text] = None
 
     def require_unchanged(self) -> None:
-        """Call this last, so that a result never joins different versions of a file."""
+        """Refuses files that changed while they were read. Call this last."""
         for file in (*self.files, *self._initial_files):
             file.require_unchanged()
 

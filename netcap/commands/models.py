@@ -54,7 +54,7 @@ def report_of(model: Source, options: Options, progress: Progress | None = None)
 
 
 def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) -> list[Report]:
-    """One for each set of options, and all of one version of the model's files."""
+    """A report for each set of options, all from one version of the model's files."""
     reports: list[Report] = []
     files: list[StoredFile] = []
     with concerning(label(model)):
@@ -102,7 +102,7 @@ def subject_of(model: Source, options: Options, questions: Collection[Question] 
 
 
 def _attempt(model: Source, variants: Sequence[Options], progress: Progress = lambda share: None) -> Reports:
-    """An error stands in the model's place, so it names the model even if the fault lies in another file."""
+    """The reports, or else an error, which names the model even if the fault lies in another file."""
     try:
         return _reports_of(model, variants, progress)
     except NetcapError as error:

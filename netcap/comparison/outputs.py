@@ -27,8 +27,9 @@ def output_drift(own: Sequence[OutputSketch], old: Sequence[OutputSketch], other
 
 def _output_drift(own: OutputSketch, old: OutputSketch, other: str) -> Quantity:
     if not (own.sketch and old.sketch):
+        where = f", in {other}" if own.sketch else ""
         raise NetcapError(
-            f"the output {own.name!r} is not finite on some examples{f', in {other}' * bool(own.sketch)}",
+            f"the output {own.name!r} is not finite on some examples{where}",
             "The model overflows or has diverged. Check that x is scaled as in training.",
         )
     drift = Quantity(ln(distance(own.sketch, old.sketch))).ratio_to(Quantity(ln(norm_of(old.sketch))))

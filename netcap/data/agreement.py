@@ -1,4 +1,4 @@
-"""Holds a graph against the scores that the user's own framework gave."""
+"""Checks that a model gives the scores that the user's own framework gave, up to rounding."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def rounding_tolerance(type_names: Iterable[str], quantized: bool) -> float:
 
 
 def graph_tolerance(graph: Graph, *arrays: Array) -> float:
-    """The same for a graph, and for the types of these scores."""
+    """The share of the largest score that rounding explains, for a graph and the types of these arrays."""
     types = {array.dtype.name for array in arrays} | {each.tensor.dtype.name for each in graph.parameters()}
     return rounding_tolerance(types | {port.dtype for port in graph.ports}, graph.rounds)
 
@@ -97,7 +97,7 @@ def check_agreement(scores: Array, shape: Shape, outputs: Sequence[Array], given
         raise NetcapError(
             f"the graph is not this model's: its outputs differ from the scores in the data by "
             f"{share:.3g} of the largest score, where rounding explains {tolerance:g}",
-            _REMEDY + _SATURATION * (tolerance == _QUANTIZED_TOLERANCE),
+            _REMEDY + _SATURATION if tolerance == _QUANTIZED_TOLERANCE else _REMEDY,
         )
     note = (
         f"The graph's outputs{forms[best].name} agree with the scores in the data, "

@@ -1,4 +1,4 @@
-"""netcap's own pass of a graph over many examples."""
+"""Runs a graph on many examples in numpy, in float64. This is netcap's own pass."""
 
 from __future__ import annotations
 

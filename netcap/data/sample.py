@@ -36,6 +36,8 @@ class InputForm:
 
 @dataclass(frozen=True)
 class Sample:
+    """Examples in the shapes that a model takes, with their labels or scores."""
+
     # By the input's name: the examples on the first axis, each in the shape that the model takes.
     given: Mapping[str, Array]
     # The same for netcap's own pass, which gets a string as its position among the categories.
@@ -229,7 +231,7 @@ def _targets(y: Array, examples: int) -> Array:
 
 
 def _identity(arrays: Iterable[Array | None]) -> str:
-    """Baselines store it, so it must never change."""
+    """A digest of the arrays' values. Baselines store it, so it must never change."""
     digest = hashlib.sha256()
     for array in (array for array in arrays if array is not None):
         digest.update(f"{len(array)},{array.size};".encode())

@@ -1,4 +1,4 @@
-"""What a pass keeps of each batch's outputs, and what it makes of that at the end."""
+"""Accumulators for the error, the margins, the rmse and the outputs' sketches."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Setup:
 
 
 class Accumulator(ABC):
-    """Its constructor finds the faults of the data before the slow work."""
+    """Collects one result over all batches. Its constructor finds the faults of the data before the slow work."""
 
     @abstractmethod
     def keep(self, batch: Batch, part: slice) -> list[Array]:
@@ -185,7 +185,7 @@ class OutputSketches(Accumulator):
 
 
 class GivenScores(Accumulator):
-    """Holds the model against the scores in the data. What it keeps is as large as those are."""
+    """Compares the model's outputs with the scores in the data. What it keeps is as large as those are."""
 
     def __init__(self, setup: Setup) -> None:
         assert setup.sample.scores is not None

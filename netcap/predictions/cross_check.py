@@ -1,4 +1,4 @@
-"""Holds netcap's reading of a model against the runtime that ran it, on a few of the examples."""
+"""Checks on a few examples that the graph, as netcap read it, computes what the runtime does."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def misreading(
 
 
 def _some_examples(graph: Graph, examples: int) -> Array:
-    """They are spread evenly, since a sample may be sorted."""
+    """The positions of the examples to compare on. They are spread evenly, since a sample may be sorted."""
     nodes = with_direct_lookups(graph).nodes
     work = sum(
         node.size * (node.operation.matrix.columns if type(node.operation) is Convolution else 1) for node in nodes
@@ -64,7 +64,7 @@ def _some_examples(graph: Graph, examples: int) -> Array:
 
 
 def _difference(own: Array, theirs: Array) -> float:
-    """As a share of the largest score."""
+    """The largest difference, as a share of the largest score."""
     if own.shape != theirs.shape or not np.isfinite(theirs).all():
         return np.inf
     gap = float(np.abs(own - theirs).max())

@@ -1,4 +1,4 @@
-"""One pass of a runtime over the sample, which keeps of the outputs only what the measures need."""
+"""Runs a model once over all examples, and keeps of its outputs only what the measures need."""
 
 from __future__ import annotations
 
@@ -69,8 +69,8 @@ def _evaluate(
         ):
             kept.append(each)
             progress(part.stop / len(sample))
-    for each, of_batches in zip(accumulators, zip(*kept, strict=True), strict=True):
-        each.conclude([np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)], result)
+    for accumulator, of_batches in zip(accumulators, zip(*kept, strict=True), strict=True):
+        accumulator.conclude([np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)], result)
     return result
 
 

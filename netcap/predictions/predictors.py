@@ -20,6 +20,8 @@ NO_CLASS = -1
 
 
 class Predictor(ABC):
+    """Reads each example's predicted class from a batch of outputs."""
+
     # The number of classes, if the model shows it.
     classes: int | None
     # The model gives one number for two classes, so y may also be -1 and 1.
@@ -30,7 +32,7 @@ class Predictor(ABC):
         """The index of each example's class, or NO_CLASS."""
 
     def require_unambiguous(self) -> None:
-        """Call this after the last batch."""
+        """Refuses outputs that left open how they are to be read. Call this after the last batch."""
         return
 
 
@@ -65,7 +67,7 @@ def predictor_for(runtime: Runtime, first: Batch, model: Model | None) -> Predic
 
 
 def why_scores_do_not_decide(model: Model) -> str | None:
-    """None if the model has one tensor of scores, and its tail is known to keep their predictions."""
+    """Why the model's prediction may not be that of one tensor of scores, or None if it is known to be."""
     if model.prediction_fault:
         return model.prediction_fault.explanation.rstrip(".")
     return "the model has several tensors of scores; --output picks one" if len(model.graph.outputs) > 1 else None

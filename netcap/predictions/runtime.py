@@ -1,4 +1,4 @@
-"""What runs a model on examples, and what it says about the model's inputs and outputs."""
+"""The interface of a runtime, which runs a model on examples, and the record of one of the model's outputs."""
 
 from __future__ import annotations
 
@@ -61,6 +61,8 @@ class ModelOutput:
 
 
 class Runtime(ABC):
+    """Runs a model on examples: onnxruntime, PyTorch, or netcap's own pass."""
+
     name: str
     # The note for the report.
     description: str
@@ -119,7 +121,7 @@ class OwnRuntime(Runtime):
 
 
 def examples_at_once(runtime: Runtime, model: Model | None, sample: Sample, first: Batch) -> int:
-    """So many that their tensors stay in the processor's cache. Without a graph, their sizes are a guess."""
+    """A batch size whose tensors stay in the processor's cache. Without a graph, their sizes are a guess."""
     if model and not runtime.splits_batches:
         return batch_size(with_direct_lookups(model.graph))
     inputs, outputs = (sum(x[0].size for x in arrays) for arrays in (sample.inputs, first.values()))

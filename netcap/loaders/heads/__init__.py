@@ -48,7 +48,7 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
     if not any(Trait.HEAD in call.traits for call in calls):
         return Cut(list(dict.fromkeys(outputs)), [])
     calls = feeding(calls, outputs)
-    hidden = _before_weights_or_gates(calls)
+    hidden = _before_weights_or_gated_units(calls)
     removed: list[AnyCall] = []
     # For each removed tensor, the surviving tensors that it comes from.
     scores: dict[str, list[str]] = {}
@@ -69,8 +69,8 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
     return Cut(list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))), removed)
 
 
-def _before_weights_or_gates(calls: Sequence[AnyCall]) -> set[str]:
-    """The tensors that cannot be a head's result. A product of two heads' results is no gate."""
+def _before_weights_or_gated_units(calls: Sequence[AnyCall]) -> set[str]:
+    """The tensors that cannot be a head's result. A product of two heads' results is no gated unit."""
     hidden = before_weights(calls)
     while True:
         from_heads, factors = set[str](), list[str]()
@@ -82,7 +82,7 @@ def _before_weights_or_gates(calls: Sequence[AnyCall]) -> set[str]:
                 from_heads.update(call.writes)
         if not factors:
             return hidden
-        # A head that is none after all may turn another product into a gate.
+        # A head that is none after all may turn another product into a gated unit.
         hidden.update(name for call in feeding(calls, factors) for name in call.writes)
 
 
@@ -107,7 +107,7 @@ def _heads_of(removed: Sequence[AnyCall]) -> list[str]:
 
 
 def by_operator_names(cut: Cut) -> Predictions:
-    """For a loader that does not follow the values: only one Tanh or Sigmoid is known to keep predictions."""
+    """Judges a head by its operators' names alone: only one Tanh or Sigmoid is known to keep predictions."""
     followers = set[str]()
     for call in cut.removed:
         if Trait.VIEW not in call.traits and not (Trait.HEAD in call.traits and followers.isdisjoint(call.sources)):

@@ -30,6 +30,17 @@ class KeyedTensor:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """Anything but a tensor that decides what a model does, such as a key of its configuration."""
+
+    name: str
+    # Short text or a digest. It is compared exactly, and shown to users.
+    value: str
+    # It is a copy of the model in another format.
+    is_copy: bool = False
+
+
+@dataclass(frozen=True)
 class StoredTensors:
     format: str
     entries: Sequence[KeyedTensor]

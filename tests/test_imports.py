@@ -12,7 +12,7 @@ import netcap
 from tests.support.commands import FIXTURES, ROOT, program
 
 # Any package may import these, and they import no package.
-BASE = {"errors", "files", "limits", "options", "quantity", "report", "values", "version"}
+BASE = {"display", "errors", "files", "limits", "options", "quantity", "report", "values", "version"}
 CORE = {"weights", "engine", "graph"}
 WORK = {
     "predictions",
@@ -42,7 +42,7 @@ MAY_IMPORT = {
     "certificates": {*CORE, "layering", "relaxation", "data", "predictions", "analyzers"},
     "rewrites": {*CORE, "layering", "loaders", "onnx"},
     "comparison": {"weights", "engine"},
-    "budgets": {"analyzers", "comparison"},
+    "budgets": {"engine", "weights", "analyzers", "comparison"},
     "commands": {*WORK, "onnx"},
     "penalty": {*CORE, "layering", "loaders", "analyzers", "torch"},
     "reporters": {

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from netcap.budgets.lock import locked
-from netcap.budgets.reference import UPDATE, other_setting
+from netcap.budgets.reference import UPDATE, other_option
+from netcap.budgets.saved import DAMAGE, saved_report
 from netcap.errors import NetcapError
 from netcap.files import natural_key, read_text, relative_path, write_whole
 from netcap.options import Options, plain_prefix
@@ -33,7 +34,7 @@ class Baseline:
             self.by_path[relative_path(root / saved["model"]["path"].replace("\\", "/"), root)].append(saved)
 
     def reports_for(self, model: str, options: Options) -> list[Json]:
-        """Those of this path, and of the same network in it. The closest --ignore counts."""
+        """The saved reports for this path and prefix. The closest --ignore counts."""
         own = [saved for saved in self.by_path.get(relative_path(model, self.root), ()) if _is_of(saved, options)]
         return [saved for saved in own if len(_ignored(saved)) == max(len(_ignored(each)) for each in own)]
 
@@ -64,11 +65,15 @@ def _fits_prefix(saved: Json, options: Options) -> bool:
     return plain_prefix(saved.get("prefix")) == prefix
 
 
-def _is_outdated(saved: Json, report: Report, content: Json) -> bool:
-    """Whether it is an earlier report on the same network, with the same settings."""
+def _is_outdated(saved: Json, report: Report) -> bool:
+    """Whether it is an earlier report on the same network, with the same options."""
     ours, theirs = set(report.options.ignore), _ignored(saved)
     is_same = _fits_prefix(saved, report.options) and (theirs <= ours or ours <= theirs)
-    return is_same and not other_setting(saved, content)
+    try:
+        return is_same and not other_option(saved_report(saved), report)
+    except DAMAGE:
+        # An error in the place of a report, or a damaged one, is of no use to anyone.
+        return is_same
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -120,7 +125,7 @@ def _updated(file: Path, root: Path, reports: Sequence[Report]) -> tuple[bytes, 
     for report in reports:
         path, content = relative_path(report.path, root), report.to_dict()
         content["model"]["path"] = path
-        outdated += [old for old in lines[path] if _is_outdated(old, report, content)]
+        outdated += [old for old in lines[path] if _is_outdated(old, report)]
         version = {"netcap_version": content["netcap_version"]}
         kept = next((old for old in lines[path] if _agree(old | version, content)), content)
         fresh[path].append(kept)

@@ -31,6 +31,8 @@ DATA_TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Limit:
+    """An upper or lower limit on one value, or on its ratio to a reference's."""
+
     kind: str
     name: str
     value: Quantity
@@ -52,7 +54,9 @@ class Limit:
     def needs(self) -> tuple[str, ...]:
         """The options that its value depends on, besides those that choose the model."""
         measure = lookup(self.name)
-        return measure.needs if measure else ("data",) * (self.name == OUTPUT_DRIFT)
+        if measure:
+            return measure.needs
+        return ("data",) if self.name == OUTPUT_DRIFT else ()
 
     def admits(self, value: Quantity) -> bool:
         smaller, larger = (self.value, value) if self.is_lower else (value, self.value)
@@ -74,6 +78,8 @@ class NamedModel:
 
 @dataclass(frozen=True, eq=False)
 class Budget:
+    """Limits, with the models that they apply to and the options that those are measured with."""
+
     # Patterns, and the paths in the baseline, are relative to this folder.
     root: Path
     patterns: Sequence[str]

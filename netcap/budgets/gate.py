@@ -21,6 +21,8 @@ Checks = list[tuple[Budget, Report]]
 
 
 class Gate:
+    """The budgets of one check, and the models that they apply to."""
+
     def __init__(self, budgets: Sequence[Budget], named: Sequence[NamedModel]) -> None:
         """With no model named, every model that a budget's pattern matches is checked."""
         self.budgets = budgets

@@ -13,8 +13,7 @@ from netcap.budgets.reference import Reference
 from netcap.budgets.verdict import Finding, Verdict
 from netcap.comparison.drift import RUNNING_STATISTICS, matrix_norms
 from netcap.comparison.outputs import output_drift
-from netcap.comparison.pairing import ignore_line
-from netcap.comparison.reports import moved_layers
+from netcap.comparison.pairing import Pairing, ignore_line
 from netcap.comparison.result import TensorMove
 from netcap.errors import NetcapError, listed, refuse_assumption
 from netcap.options import is_ignored
@@ -63,9 +62,9 @@ def judge(checks: Sequence[tuple[Budget, Report, Reference | None]], gate_warnin
         findings += own
         passed = all(finding.passed for finding in own)
         if reference and not budget.compares_sketches_only:
-            layer_moves.append((passed, moved_layers(reference.layers, report.layers)))
+            layer_moves.append((passed, reference.of_layers.moved_layers))
         if reference and budget.names(DRIFT, TENSORS):
-            tensor_moves.append((passed, tuple(reference.drift.moved[:_MOST_TENSORS])))
+            tensor_moves.append((passed, tuple(reference.of_tensors.drift.moved[:_MOST_TENSORS])))
     # What moved is taken from the first budget that failed.
     _, layers = min(layer_moves, key=itemgetter(0), default=(True, ()))
     _, tensors = min(tensor_moves, key=itemgetter(0), default=(True, None))
@@ -97,27 +96,30 @@ def _finding(limit: Limit, report: Report, reference: Reference | None) -> Findi
         return found(worst.drift, tensor=worst.name)
     if limit.name == OUTPUT_DRIFT:
         assert report.data
-        drift, output = output_drift(report.data.outputs or (), reference.outputs(), reference.title)
+        drift, output = output_drift(report.data.outputs or (), reference.outputs().outputs or (), reference.title)
         return found(drift, output=output)
     if limit.name == TENSORS:
-        ratio, tensor = worst_ratio(limit, "tensor", matrix_norms(reference.tensors()))
+        ratio, tensor = worst_ratio(limit, "tensor", matrix_norms(reference.of_tensors.pairing))
         return found(ratio, tensor=tensor)
     if limit.name == LAYERS:
-        if difference := reference.layer_difference:
+        if difference := reference.of_layers.layer_difference:
             raise NetcapError(f"the layers cannot be compared with the baseline's: {difference}", reference.remedy)
-        pairs = zip(report.layers, reference.layers, strict=True)
+        pairs = reference.of_layers.layer_pairs
         ratio, layer = worst_ratio(limit, "layer", [(a.name, a.norm_with_bias, b.norm_with_bias) for a, b in pairs])
         return found(ratio, layer=layer)
     if not report.options.has_graph and "matrices" in find(limit.name).rests_on:
         # A measure over other tensors is another measure.
-        reference.tensors(as_recorded=True)
+        old = reference.of_tensors.old
+        Pairing(report.tensors or (), old.tensors or (), (report.format, old.format)).require_complete(
+            report.options, reference.title
+        )
     value = report.quantities[limit.name]
     assert value
     return found(_ratio(limit, limit.name, value, reference.quantity(limit.name)))
 
 
 def _largest_drift(limit: Limit, report: Report, reference: Reference) -> TensorMove:
-    moves = reference.drift.tensors
+    moves = reference.of_tensors.drift.tensors
     beyond = [move.name for move in moves if not limit.admits(move.drift)]
     if beyond and all(is_ignored(name, [RUNNING_STATISTICS]) for name in beyond):
         reference.warn(

@@ -11,7 +11,7 @@ from typing import Any
 
 from netcap.budgets.baseline import Baseline, update_baselines
 from netcap.budgets.budget import Budget, NamedModel
-from netcap.budgets.reference import UPDATE, Reference
+from netcap.budgets.reference import UPDATE, Reference, read_lines
 from netcap.errors import NetcapError, concerning, refuse_assumption
 from netcap.files import relative_path
 from netcap.options import Options
@@ -25,6 +25,8 @@ _RECORD = "Give the budget a baseline, and record the reference in it with `netc
 
 
 class Records:
+    """The baselines and reference models of one check, each of which is read once."""
+
     def __init__(self, measure: Measurer, with_one_model: Collection[Budget]) -> None:
         self.measure, self.with_one_model = measure, with_one_model
         self.baseline = cache(Baseline)
@@ -43,13 +45,14 @@ class Records:
             saved = baseline.reports
         if not saved:
             path = relative_path(report.path, budget.root)
-            which = " with this --prefix and --ignore" * (path in baseline.by_path)
+            which = " with this --prefix and --ignore" if path in baseline.by_path else ""
             raise NetcapError(
                 f"the baseline {budget.baseline} has no report for {path}{which}",
                 'To hold it against an earlier version, name that with reference = "PATH" in the budget, or with '
                 "--reference. To accept it unchecked, run `netcap check --update-baseline`.",
             )
-        reference = Reference(f"the baseline {budget.baseline}", UPDATE, saved, report, budget.compares_sketches_only)
+        title = f"the baseline {budget.baseline}"
+        reference = Reference(title, UPDATE, read_lines(saved, title, UPDATE), report, budget.compares_sketches_only)
         if budget.comparing and any(each is report for each in self.changed):
             reference.warn(_JUST_RECORDED)
         return reference
@@ -59,13 +62,14 @@ class Records:
         title, any_graph = f"the reference {budget.reference.name}", budget.compares_sketches_only
         if saved := self._recorded(budget):
             remedy = UPDATE if os.path.exists(budget.reference.name) else f"Restore the reference's file. {UPDATE}"
-            reference = Reference(f"{title} in {budget.baseline}", remedy, saved, report, any_graph)
+            title = f"{title} in {budget.baseline}"
+            reference = Reference(title, remedy, read_lines(saved, title, remedy), report, any_graph)
             if any(each is self.references.get(budget) and each.files == report.files for each in self.changed):
                 reference.warn(_JUST_RECORDED)
             return reference
         own = self._report_of_reference(budget)
         remedy = "Choose a reference of the same architecture."
-        reference = Reference(title, remedy, [own.to_dict()], report, any_graph)
+        reference = Reference(title, remedy, [own], report, any_graph)
         if model.source is budget.reference.source or (own.files and own.files == report.files):
             if budget in self.with_one_model:
                 raise NetcapError(_ITSELF, UPDATE if budget.baseline else _RECORD)
@@ -73,7 +77,7 @@ class Records:
         return reference
 
     def _recorded(self, budget: Budget) -> list[Json]:
-        """The lines of its reference. One that is in memory has no name to know it by, and serves itself."""
+        """The lines of a budget's reference. A reference in memory is never looked up in the baseline."""
         assert budget.reference
         if budget.baseline is None or not os.path.lexists(budget.baseline) or not budget.reference.is_file:
             return []

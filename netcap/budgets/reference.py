@@ -1,122 +1,104 @@
-"""What a baseline holds for one model, and whether a new report can be compared with it."""
+"""What one model is held against, and whether the two can be compared."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from netcap.analyzers.measures import ALWAYS, find
-from netcap.comparison.drift import checked_sketch, drift_of
-from netcap.comparison.pairing import Pairing
-from netcap.comparison.result import Drift
+from netcap.budgets.saved import DAMAGE, SavedReport, saved_report
+from netcap.comparison.reports import Comparison
 from netcap.errors import NetcapError, listed
-from netcap.options import NO_GRAPH, is_ignored
+from netcap.options import Shape
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, ComparableTensor, Json, LayerReport, OutputSketch, Report
+from netcap.report import BOUNDS, DataSummary, Json, Report, number_json
 
-Sketched = TypeVar("Sketched")
+Part = TypeVar("Part")
 
 UPDATE = "Run `netcap check --update-baseline` to record the model as it is now."
 _SAME_AS_THEN = "Give the same as then, or record the model anew with `netcap check --update-baseline`."
-_SETTINGS = ("p", "q", "input_bound", "input_norm")
-_DAMAGE = (KeyError, TypeError, ValueError, OverflowError, AttributeError)
 
 
-def other_setting(saved: Json, current: Json) -> str | None:
+def read_lines(lines: Sequence[Json], title: str, remedy: str) -> list[Report]:
+    """The reports in one model's lines of a baseline."""
+    if all("error" in line for line in lines):
+        raise NetcapError(f"{title} has an error in place of its report", remedy)
+    try:
+        return [saved_report(line) for line in lines if "error" not in line]
+    except DAMAGE:
+        raise NetcapError(f"the report of this model in {title} is damaged", remedy) from None
+
+
+def other_option(old: Report, own: Report) -> str | None:
     """An option by which two reports measure different things. A baseline keeps the lines of both."""
-    if "error" in saved:
-        return None
-    for key in _SETTINGS:
-        if saved.get(key) != current[key]:
-            return f"{key} = {saved.get(key)}, not {current[key]}"
-    named, own = _named_outputs(saved), _named_outputs(current)
-    if named != own and not _predates_output(saved):
-        return f"another --output: {listed(named) or 'none'}, not {listed(own) or 'none'}"
+    for key, field in (("p", "p"), ("q", "q"), ("input_bound", "largest_input"), ("input_norm", "input_norm")):
+        theirs, ours = (number_json(getattr(each.options, field)) for each in (old, own))
+        if theirs != ours:
+            return f"{key} = {theirs}, not {ours}"
+    named, now = sorted(old.options.outputs), sorted(own.options.outputs)
+    if named != now and not _predates_output(old):
+        return f"another --output: {listed(named) or 'none'}, not {listed(now) or 'none'}"
     return None
 
 
 class Reference:
-    """The saved reports that fit a new one. There are several if budgets measure one model on different data.
+    """The earlier reports that fit a new one. There are several if budgets measure one model in different ways.
 
     `title` says where they are from, and `remedy` what to do if they do not serve.
     """
 
-    def __init__(self, title: str, remedy: str, candidates: Sequence[Json], report: Report, any_graph: bool) -> None:
-        self.title, self.remedy, self.report, self.current = title, remedy, report, report.to_dict()
-        self.any_graph = any_graph
-        self._found: dict[str, None] = {}
-        differences = [self._difference(saved) for saved in candidates]
-        fitting = [saved for saved, difference in zip(candidates, differences, strict=True) if not difference]
-        if not fitting:
+    def __init__(self, title: str, remedy: str, candidates: Sequence[Report], report: Report, any_graph: bool) -> None:
+        self.title, self.remedy, self.report, self.any_graph = title, remedy, report, any_graph
+        self._warnings: dict[str, None] = {}
+        differences = [other_option(old, report) or self._other_graph(old) for old in candidates]
+        self.fitting = [old for old, difference in zip(candidates, differences, strict=True) if not difference]
+        if not self.fitting:
             raise NetcapError(f"{title} has {differences[0]}", remedy)
-        self.saved = fitting
 
-    def _difference(self, saved: Json) -> str | None:
-        """What makes the two reports incomparable."""
-        if "error" in saved:
-            return "an error in place of its report"
-        return other_setting(saved, self.current) or (None if self.any_graph else self._other_graph(saved))
-
-    def _other_graph(self, saved: Json) -> str | None:
-        try:
-            had_graph = saved["network"]["graph"] != NO_GRAPH
-            if had_graph != self.report.options.has_graph:
-                return "a graph, which --arch none does not read" if had_graph else "no graph (--arch none)"
-            if not had_graph:
-                return None
-            passed = self._passed_through(saved)
-            shapes = {name: shape for name, shape in saved["input_shapes"].items() if name not in passed}
-            outputs = saved["network"]["outputs"] - sum(map(math.prod, passed.values()))
-        except _DAMAGE:
-            return "no valid input shape or outputs for this model"
-        if not _same_shapes(shapes, self.current["input_shapes"]):
-            return f"the input shape {json.dumps(shapes)}, not {json.dumps(self.current['input_shapes'])}"
+    def _other_graph(self, old: Report) -> str | None:
+        if self.any_graph or not (old.options.has_graph or self.report.options.has_graph):
+            return None
+        if old.options.has_graph != self.report.options.has_graph:
+            return "a graph, which --arch none does not read" if old.options.has_graph else "no graph (--arch none)"
+        passed = self._passed_through(old)
+        shapes = {name: shape for name, shape in old.input_shapes.items() if name not in passed}
+        outputs = (old.network.outputs or 0) - sum(map(math.prod, passed.values()))
+        if not _same_shapes(shapes, self.report.input_shapes):
+            return f"the input shape {json.dumps(shapes)}, not {json.dumps(self.report.input_shapes)}"
         if outputs != self.report.network.outputs:
             return f"another number of outputs: {outputs}, not {self.report.network.outputs}"
         return None
 
-    def _passed_through(self, saved: Json) -> Json:
-        """The shapes of inputs that the saved report counts, and that netcap now drops with their outputs."""
-        return {name: shape for name, shape in saved["input_shapes"].items() if name in self.report.passed_inputs}
+    def _passed_through(self, old: Report) -> dict[str, Shape]:
+        """The shapes of inputs that the old report counts, and that netcap now drops with their outputs."""
+        return {name: shape for name, shape in old.input_shapes.items() if name in self.report.passed_inputs}
 
     def quantity(self, name: str) -> Quantity:
-        alike = [saved for saved in self.saved if not self._other_source(saved, name)]
-        try:
-            found = [each for saved in alike if (each := _saved_quantity(saved, name))]
-            elsewhere = [saved for saved in self.saved if _saved_quantity(saved, name)]
-        except _DAMAGE:
-            found, elsewhere = [], []
-        if not elsewhere:
+        """The old value of a measure or a bound."""
+        having = [(old, value) for old in self.fitting if (value := old.quantities.get(name))]
+        if not having:
             raise NetcapError(f"{self.title} has no valid {name} for this model", self.remedy)
+        found = [value for old, value in having if not self._other_source(old, name)]
         if not found:
-            source = self._other_source(elsewhere[0], name)
-            raise NetcapError(f"{self.title} took {name} {source}", _SAME_AS_THEN)
+            raise NetcapError(f"{self.title} took {name} {self._other_source(having[0][0], name)}", _SAME_AS_THEN)
         self._require_agreement([[each] for each in found])
         return found[0]
 
-    def _other_source(self, saved: Json, name: str) -> str | None:
+    def _other_source(self, old: Report, name: str) -> str | None:
         if name in ALWAYS or name in BOUNDS:
             return None
-        if "data" in find(name).needs and _identity(saved, "data") != self.report.data_identity:
+        if "data" in find(name).needs and old.data_identity != self.report.data_identity:
             return "on other data"
-        if "box" in find(name).needs and saved.get("box") != self.current.get("box"):
+        if "box" in find(name).needs and old.box_identity != self.report.box_identity:
             return "on another box"
-        if "box" in find(name).needs and saved.get("max_boxes") != self.current.get("max_boxes"):
+        if "box" in find(name).needs and old.options.max_boxes != self.report.options.max_boxes:
             return "with another max_boxes, which makes the bound tighter or looser"
         # Some measures that do not need --init use it if it is there.
-        return "with another --init" if saved.get("init") != self.current.get("init") else None
-
-    @cached_property
-    def layers(self) -> list[LayerReport]:
-        try:
-            versions = [[_layer(layer) for layer in saved.get("layers", ())] for saved in self.saved]
-        except _DAMAGE:
-            raise NetcapError(f"the layers of this model in {self.title} are damaged", self.remedy) from None
-        self._require_agreement([[layer.norm_with_bias for layer in layers] for layers in versions])
-        return versions[0]
+        return "with another --init" if old.init_identity != self.report.init_identity else None
 
     def _require_agreement(self, versions: Sequence[Sequence[Quantity]]) -> None:
         """Reports disagree when a merge has kept the lines of two checkpoints."""
@@ -128,125 +110,64 @@ class Reference:
     def _different_reports(self) -> NetcapError:
         return NetcapError(f"{self.title} has different reports for this model", self.remedy)
 
-    def tensors(self, as_recorded: bool = False) -> Pairing:
-        """Each stored tensor with its saved one. Unless `as_recorded`, --ignore applies to the saved ones too."""
-        old, options = self._saved_tensors, self.report.options
-        assert self.report.tensors is not None
-        kept = [tensor for tensor in old if as_recorded or not is_ignored(tensor.name, options.ignore)]
-        pairing = Pairing(self.report.tensors, kept, (self.report.format, str(self.saved[0]["model"].get("format"))))
-        pairing.require_complete(options, self.title)
-        if pairing.warning:
-            self.warn(pairing.warning)
-        return pairing
-
-    @cached_property
-    def _saved_tensors(self) -> list[ComparableTensor]:
-        return self._sketches(self.saved, "tensors", _tensor)
-
-    @cached_property
-    def drift(self) -> Drift:
-        return drift_of(self.tensors())
-
-    def outputs(self) -> list[OutputSketch]:
-        alike = [saved for saved in self.saved if _identity(saved, "data") == self.report.data_identity]
-        if not alike and any("output_sketches" in saved for saved in self.saved):
-            raise NetcapError(f"{self.title} took its outputs on other data", _SAME_AS_THEN)
-        return self._sketches(alike, "output_sketches", _output)
-
-    def _sketches(self, reports: Sequence[Json], key: str, parse: Callable[[Json], Sketched]) -> list[Sketched]:
-        try:
-            versions = [list(map(parse, saved[key])) for saved in reports if key in saved]
-        except _DAMAGE:
-            raise NetcapError(f"the sketches of this model in {self.title} are damaged", self.remedy) from None
-        if not versions:
-            things = "tensors" if key == "tensors" else "outputs"
-            raise NetcapError(f"{self.title} has no sketches of the {things}", self.remedy)
-        if any(version != versions[0] for version in versions):
+    def _only(self, versions: Sequence[Part | None], things: str) -> Part:
+        """The part that some of the reports have, and on which they must agree."""
+        present = [each for each in versions if each is not None]
+        if not present:
+            raise NetcapError(f"{self.title} has no {things}", self.remedy)
+        if any(each != present[0] for each in present):
             raise self._different_reports()
-        return versions[0]
+        return present[0]
 
     @cached_property
-    def layer_difference(self) -> str | None:
-        """By level, order and size, because exporters choose names freely."""
-        if len(self.layers) != len(self.report.layers):
-            return f"the model has {len(self.report.layers)}, and the baseline {len(self.layers)}"
-        for saved, layer in zip(self.layers, self.report.layers, strict=True):
-            if (saved.level, saved.units) != (layer.level, layer.units):
-                return (
-                    f"{layer.name!r} has {layer.units:,} units on level {layer.level}, "
-                    f"where the baseline has {saved.units:,} on level {saved.level}"
-                )
-        return None
+    def of_layers(self) -> Comparison:
+        self._require_agreement([[layer.norm_with_bias for layer in old.layers] for old in self.fitting])
+        return Comparison(self.report, self.fitting[0], self.title)
+
+    @cached_property
+    def of_tensors(self) -> Comparison:
+        tensors = self._only([old.tensors for old in self.fitting], "sketches of the tensors")
+        comparison = Comparison(self.report, replace(self.fitting[0], tensors=tensors), self.title)
+        comparison.pairing.require_complete(self.report.options, self.title)
+        if comparison.pairing.warning:
+            self.warn(comparison.pairing.warning)
+        return comparison
+
+    def outputs(self) -> DataSummary:
+        """What the old model gave on the same examples."""
+        having = [old.data for old in self.fitting if old.data and old.data.outputs is not None]
+        alike = [data for data in having if data.identity == self.report.data_identity]
+        if having and not alike:
+            raise NetcapError(f"{self.title} took its outputs on other data", _SAME_AS_THEN)
+        self._only([data.outputs for data in alike], "sketches of the outputs")
+        return alike[0]
 
     def warn(self, text: str) -> None:
-        self._found[text] = None
+        self._warnings[text] = None
 
     def warnings(self) -> Iterator[str]:
-        yield from self._found
+        yield from self._warnings
         if self.any_graph:
             return
-        if self.layer_difference:
-            yield f"The layers differ from the baseline's: {self.layer_difference}. The measures depend on that."
-        if passed := self._passed_through(self.saved[0]):
+        if difference := self.of_layers.layer_difference:
+            yield f"The layers differ from the baseline's: {difference}. The measures depend on that."
+        if passed := self._passed_through(self.fitting[0]):
             yield (
                 f"The baseline still counts the input {listed(map(repr, passed))}, which is only passed through, "
                 f"and its output. {UPDATE}"
             )
-        if self.report.options.outputs and _predates_output(self.saved[0]):
+        if self.report.options.outputs and _predates_output(self.fitting[0]):
             yield f"The baseline was taken without --output, so it may end at other tensors. {UPDATE}"
 
 
-def _identity(saved: Json, option: str) -> object:
-    return saved[option].get("identity") if isinstance(saved.get(option), dict) else None
+def _predates_output(old: Report) -> bool:
+    return isinstance(old, SavedReport) and old.predates_output
 
 
-def _named_outputs(report: Json) -> list[str]:
-    return sorted(map(str, report["output"])) if isinstance(report.get("output"), list) else []
-
-
-def _predates_output(saved: Json) -> bool:
-    """The first release had no --output, and wrote no warnings. --output is the way to keep its numbers."""
-    return "warnings" not in saved and "output" not in saved
-
-
-def _same_shapes(saved: Json, own: Json) -> bool:
+def _same_shapes(old: Mapping[str, Shape], own: Mapping[str, Shape]) -> bool:
     # Exporters name inputs freely, so the names count only if they are the same.
-    if saved.keys() == own.keys():
-        return saved == own
-    return sorted(map(json.dumps, saved.values())) == sorted(map(json.dumps, own.values()))
+    return old == own if old.keys() == own.keys() else sorted(old.values()) == sorted(own.values())
 
 
 def _close(first: float, second: float) -> bool:
     return math.isclose(first, second, abs_tol=1e-9)
-
-
-def _saved_quantity(saved: Json, name: str) -> Quantity | None:
-    content = saved["bounds"][name]["coefficient"] if name in BOUNDS else saved["measures"].get(name)
-    return None if content is None else _quantity(content)
-
-
-def _layer(saved: Json) -> LayerReport:
-    norms = _quantity(saved["norm"]), _quantity(saved["norm_with_bias"])
-    return LayerReport(str(saved["name"]), str(saved["kind"]), int(saved["level"]), int(saved["units"]), *norms)
-
-
-def _tensor(saved: Json) -> ComparableTensor:
-    name, shape = str(saved["name"]), tuple(map(int, saved["shape"]))
-    described = name, str(saved["dtype"]), shape, saved["sketch"] and _quantity(saved["norm"])
-    keys = str(saved.get("key", name)), tuple(map(str, saved.get("tied", ())))
-    digest = str(saved["digest"]) if "digest" in saved or not saved["sketch"] else None
-    return ComparableTensor(*described, *keys, bool(saved["matrix"]), checked_sketch(saved["sketch"]), digest)
-
-
-def _output(saved: Json) -> OutputSketch:
-    return OutputSketch(str(saved["name"]), int(saved["entries"]), checked_sketch(saved["sketch"]))
-
-
-def _quantity(saved: Any) -> Quantity:
-    log10, value = saved["log10"], saved["value"]
-    if isinstance(log10, bool) or not (log10 is None or abs(log10) < 1e300):
-        raise ValueError(log10)
-    quantity = Quantity.from_log10(log10)
-    if not math.isclose(quantity.value, value, rel_tol=1e-3, abs_tol=1e-300):
-        raise ValueError("the value and its logarithm disagree")
-    return quantity

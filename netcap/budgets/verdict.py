@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from netcap.budgets.budget import Limit
 from netcap.comparison.result import LayerMove, TensorMove
+from netcap.display import Displayed
 from netcap.quantity import Quantity, quantity_json
 from netcap.report import SCHEMA_VERSION, Json, number_json
 
@@ -47,7 +48,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Displayed):
     """One model against all its budgets. It is true if it passed."""
 
     path: str

@@ -17,13 +17,6 @@ RUNNING_STATISTICS = "*running_*"
 _LEAST_ENTRY = 0.01
 
 
-def checked_sketch(saved: str | None) -> str | None:
-    """Raises ValueError or TypeError if a stored sketch is damaged."""
-    if saved is not None:
-        norm_of(saved)
-    return saved
-
-
 def drift_of(pairing: Pairing) -> Drift:
     """A tied weight has the largest drift from the tensors that it stands for."""
     drifts: dict[str, Quantity] = {}

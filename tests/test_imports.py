@@ -15,6 +15,7 @@ from tests.support.commands import FIXTURES, ROOT, program
 BASE = {"display", "errors", "files", "limits", "options", "quantity", "report", "values", "version"}
 CORE = {"weights", "engine", "graph"}
 WORK = {
+    "lipschitz_bounds",
     "predictions",
     *CORE,
     "layering",
@@ -46,6 +47,7 @@ MAY_IMPORT = {
     "commands": {*WORK, "onnx"},
     "penalty": {*CORE, "layering", "loaders", "analyzers", "torch"},
     "reporters": {
+        "lipschitz_bounds",
         "analyzers",
         "certificates",
         "comparison",

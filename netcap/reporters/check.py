@@ -49,7 +49,7 @@ class VerdictsView(View[Verdicts]):
 
 
 def _subject(finding: Finding) -> str:
-    return finding.limit.name + " / baseline" * finding.limit.is_ratio
+    return f"{finding.limit.name} / baseline" if finding.limit.is_ratio else finding.limit.name
 
 
 def _miss(finding: Finding) -> str:

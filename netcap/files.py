@@ -22,15 +22,27 @@ def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
     return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else part for i, part in enumerate(parts)], name
 
 
+def is_hub_name(model: object) -> bool:
+    """Whether it is hf://ORG/NAME. Any other name is a path, and is never downloaded."""
+    return isinstance(model, str) and model.startswith("hf://")
+
+
+def joined(root: Path, model: str) -> str:
+    """The path of a model that is named from root. A name on the hub is the same from anywhere."""
+    return model if is_hub_name(model) else str(root / model)
+
+
 def matches(pattern: str, root: Path = Path()) -> list[str]:
-    """The paths, relative to root, that a pattern stands for. An existing path is never a pattern."""
-    if os.path.lexists(root / pattern):
+    """The paths, relative to root, that a pattern stands for. An existing path or an hf:// name is no pattern."""
+    if is_hub_name(pattern) or os.path.lexists(root / pattern):
         return [pattern]
     return sorted(glob.glob(pattern, root_dir=root, recursive=True), key=natural_key)
 
 
 def relative_path(path: str | Path, root: Path) -> str:
     """The way from root to a file, with `/`. Only the folders are resolved, because a model may be a symbolic link."""
+    if is_hub_name(path):
+        return str(path)
     path = Path(path)
     # `link/..` is the parent of the link's target, so nothing may be shortened before it is resolved.
     place = os.path.realpath(path) if path.name == ".." else os.path.join(os.path.realpath(path.parent), path.name)

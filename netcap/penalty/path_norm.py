@@ -89,14 +89,18 @@ class PathNorm:
             A scalar tensor: float64 for a float64 module, and float32 for any other. At φ = 0 its gradient is 0.
 
         Raises:
-            NetcapError: If φ is too large for that type, if a weight is NaN or infinite, or if the module's layers
-                have changed.
+            NetcapError: If φ is too large or too small for that type, if a weight is NaN or infinite, or if the
+                module's layers have changed.
         """
+        from torch import finfo
+
         log, number = self._compiled.log(self._module)
         value = self._in_result_type(log.exp())
-        if value.isinf():
+        # Below the smallest normal number, digits are lost first, and then the value and its gradient are 0.
+        if value.isinf() or -math.inf < number < math.log(finfo(value.dtype).tiny):
+            size = "large" if number > 0 else "small"
             raise NetcapError(
-                f"phi is about 1e{number / math.log(10):.0f}, which is too large for {value.dtype}",
+                f"phi is about 1e{number / math.log(10):.0f}, which is too {size} for {value.dtype}",
                 "Penalize its logarithm, with log().",
             )
         return value

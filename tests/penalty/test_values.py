@@ -225,7 +225,8 @@ def deep_chain(factor, dtype, depth=12):
 
 @pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
-    ("dtype", "factor"), [(torch.float32, 1e6), (torch.float32, 1e-30), (torch.float64, 1e60), (torch.float64, 1e-60)]
+    ("dtype", "factor"),
+    [*((torch.float32, each) for each in (1e6, 3e-4, 1e-4, 1e-30)), (torch.float64, 1e60), (torch.float64, 1e-60)],
 )
 def test_the_logarithm_and_its_gradient_are_finite_beyond_the_range_of_the_type(dtype, factor):
     model = deep_chain(factor, dtype)
@@ -234,9 +235,8 @@ def test_the_logarithm_and_its_gradient_are_finite_beyond_the_range_of_the_type(
     value.backward()
     assert value.item() == pytest.approx(math.log(2) + 12 * math.log(factor))
     assert all(each.grad.flatten().tolist() == pytest.approx([0.5 / factor] * 4) for each in model.parameters())
-    if factor > 1:
-        with pytest.raises(netcap.NetcapError, match=r"too large for .* log\(\)"):
-            penalty()
+    with pytest.raises(netcap.NetcapError, match=rf"too {'large' if factor > 1 else 'small'} for .* log\(\)"):
+        penalty()
 
 
 @pytest.mark.usefixtures("older_exporter")

@@ -34,10 +34,10 @@ def _phi_max(subject: Subject, with_bias: bool) -> float:
 
 
 _TWINS: list[tuple[str, str, Callable[..., float], Callable[..., Flow] | None]] = [
-    ("mu", "the units' norms, joined in one q-norm", _mu, None),
-    ("gamma", "the product of the levels' norms", _gamma, None),
-    ("phi", "the p-norm over all input-output paths", _phi, _paths),
-    ("phi_max", "phi of the largest single output", _phi_max, _paths),
+    ("mu", "group norm: the q-norm of all units' norms", _mu, None),
+    ("gamma", "product of the group norms at each depth", _gamma, None),
+    ("phi", "path norm: p-norm of the paths' products", _phi, _paths),
+    ("phi_max", "path norm of the largest single output", _phi_max, _paths),
 ]
 for _with_bias in (False, True):
     for _key, _meaning, _compute, _flow in _TWINS:
@@ -54,7 +54,7 @@ for _with_bias in (False, True):
 _SLOPES = Flow(1.0, gain=lambda function: function.largest_slope, pools_take_largest=True)
 
 
-@measure("bounds the slope, in the max norm", reported="always", flow=lambda subject: _SLOPES)
+@measure("Lipschitz bound, in the max norm", reported="always", flow=lambda subject: _SLOPES)
 def lipschitz(subject: Subject) -> float:
     return subject.survey.at_outputs[_SLOPES].largest
 
@@ -71,7 +71,7 @@ _FROM_NORMS = Flow(1.0, from_norms=True)
 
 
 @measure(
-    "the norm as a convex neural net",
+    "convex neural network norm",
     conditions=(_shallow_relu_chain,),
     reported="always",
     flow=lambda subject: _FROM_NORMS,

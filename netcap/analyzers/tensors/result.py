@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from netcap.display import Displayed
 from netcap.options import Options
 from netcap.report import SCHEMA_VERSION, Json, TensorReport, number_json
 
 
 @dataclass(frozen=True)
-class TensorListing:
+class TensorListing(Displayed):
     """The result of `tensors`: the norm of each stored tensor."""
 
     path: str

@@ -1,11 +1,10 @@
-"""Runs examples through a live module."""
+"""Calls a live module on arrays."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -13,9 +12,7 @@ import numpy as np
 
 from netcap.data.agreement import rounding_tolerance
 from netcap.errors import NetcapError
-from netcap.loaders.pytorch.inputs import first_line, first_weight, zero_inputs
-from netcap.loaders.pytorch.stand_ins import borrowed
-from netcap.options import Shape
+from netcap.loaders.pytorch.inputs import first_line, first_weight
 from netcap.weights.tensors import Array
 
 Outputs = dict[str, Array]
@@ -23,87 +20,6 @@ Outputs = dict[str, Array]
 
 class ModuleFailure(NetcapError):
     """The module's own forward pass raised."""
-
-
-@contextmanager
-def running(
-    module: Any, shapes: Mapping[str, Shape] | None = None, batch_axis_is_guessed: bool = False
-) -> Iterator[Callable[[Sequence[Array]], Outputs]]:
-    """Yields a function from arrays, one for each input, to the module's outputs. Examples are on each first axis.
-
-    The module runs in inference mode, in its own type and on its own device, and is left as it was. `shapes` are those
-    of `input_shapes`. Without them, each array has the shape that the module takes.
-    """
-    with borrowed(module) as lent:
-        yield _Runner(lent, shapes, batch_axis_is_guessed)
-
-
-class _Runner:
-    """Gives a module whole batches if it takes them, and else one example at a time."""
-
-    def __init__(self, module: Any, shapes: Mapping[str, Shape] | None, batch_axis_is_guessed: bool) -> None:
-        self.module, self.shapes, self.batch_axis_is_guessed = module, shapes, batch_axis_is_guessed
-        self.zeros: list[Any] = []
-        self.takes_batches: bool | None = None
-        self.drops_batch_axis = False
-
-    def __call__(self, arrays: Sequence[Array]) -> Outputs:
-        if not self.zeros:
-            shapes = self.shapes or {str(i): (1, *(x.shape[1:] or (1,))) for i, x in enumerate(arrays)}
-            self.zeros = list(zero_inputs(self.module, shapes).values())
-        examples = len(arrays[0])
-        if examples > 1 and self.takes_batches is None:
-            self.takes_batches = self._try_batch(arrays)
-        if self.takes_batches:
-            return self._batch(arrays) if examples > 1 else self._one(arrays, 0)
-        each = [self._one(arrays, example) for example in range(examples)]
-        return {name: np.concatenate([outputs[name] for outputs in each]) for name in each[0]}
-
-    def _batch(self, arrays: Sequence[Array]) -> Outputs:
-        pairs = zip(arrays, self.zeros, strict=True)
-        return call(self.module, [as_tensor(x.reshape(len(x), *like.shape[1:]), like) for x, like in pairs])
-
-    def _one(self, arrays: Sequence[Array], example: int) -> Outputs:
-        """The example is repeated to fill a batch of the size that was given, or is the whole input."""
-        pairs = list(zip(arrays, self.zeros, strict=True))
-        outputs = call(self.module, [as_tensor(np.resize(x[example], tuple(like.shape)), like) for x, like in pairs])
-        copies = self.zeros[0].numel() // arrays[0][example].size
-        drops_batch_axis = any(y.shape[:1] != (copies,) for y in outputs.values())
-        if copies > 1 and drops_batch_axis:
-            raise NetcapError("an output of the module has no batch axis in front", "Give input_shape a batch of 1.")
-        self.drops_batch_axis = drops_batch_axis
-        return {name: y[:1] if y.shape[:1] == (copies,) else y[None] for name, y in outputs.items()}
-
-    def _try_batch(self, arrays: Sequence[Array]) -> bool:
-        if any(x[0].size != math.prod(like.shape[1:]) for x, like in zip(arrays, self.zeros, strict=True)):
-            return False
-        try:
-            together = self._batch(arrays)
-        except ModuleFailure:
-            return False
-        batched = [y.shape[:1] == (len(arrays[0]),) for y in together.values()]
-        if self.batch_axis_is_guessed and not any(batched):
-            raise NetcapError(
-                "the first axis of the module's input is no batch: no output has an entry for each example",
-                "Give input_shape, with 1 for the batch. For a recurrent layer without batch_first, that is "
-                "(time, 1, features).",
-            )
-        if not all(batched):
-            return False
-        # In a causal layer, the first example would see no other.
-        for example in (0, -1):
-            for name, alone in self._one(arrays, example).items():
-                rounding = tolerance_of(self.module) * largest_finite(together[name])
-                if largest_gap(together[name][example], alone) > rounding:
-                    # A module that drops its batch axis may well be written for one example.
-                    if self.drops_batch_axis and not self.batch_axis_is_guessed:
-                        return False
-                    raise NetcapError(
-                        "the module's output for an example is random, or depends on the other examples in its batch",
-                        "In inference mode, use stored statistics in place of the batch's, and draw no random numbers. "
-                        "Give attention and recurrent layers batch_first=True.",
-                    )
-        return True
 
 
 def as_tensor(values: Array, like: Any) -> Any:

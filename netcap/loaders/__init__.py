@@ -48,7 +48,7 @@ def is_one_model(source: object) -> bool:
 def located(source: Any) -> Any:
     """Resolves a model as the user gave it to the file or object to read."""
     if isinstance(source, str | os.PathLike):
-        return locate(Path(source))
+        return locate(source)
     if pytorch.is_exported_program(source):
         raise NetcapError("this is an exported program, not a module", "Call .module() on it, and give the result.")
     return source.model_proto if pytorch.is_export(source) else source

@@ -9,31 +9,33 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from netcap.errors import NetcapError, listed
-from netcap.files import natural_key, read_json_object
+from netcap.files import is_hub_name, natural_key, read_json_object
+from netcap.loaders.hub import fetch
+from netcap.loaders.inventory import files_in, is_ignored_file
+from netcap.loaders.unreadable import Unreadable
 
-INDEX_SUFFIX = ".safetensors.index.json"
 _ONNX_SUFFIXES = (".onnx", ".onnx.gz")
-# transformers and diffusers put a variant's name into it: model.safetensors.index.fp16.json.
-_INDEX_NAME = re.compile(r"\.safetensors\.index(\.[^.]+)?\.json$", re.IGNORECASE)
+# Libraries put a variant's name into it: model.safetensors.index.fp16.json, or model.safetensors.fp16.index.json.
+_INDEX_NAME = re.compile(r"\.(safetensors|bin)(\.[^.]+)?\.index(\.[^.]+)?\.json$", re.IGNORECASE)
+# The names under which libraries load a model, and so take other files beside it for copies.
+_USUAL_NAME = re.compile(
+    r"(model\.safetensors|((diffusion_)?pytorch|adapter)_model\.(safetensors|bin))(\.index\.json)?"
+)
 _TWO_OR_MORE = r"0*([2-9]|[1-9]\d+)"
 _SHARD_NAME = re.compile(
-    rf"-\d+-of-{_TWO_OR_MORE}\.safetensors$|0\d{{2,}}[-_]of[-_]0{_TWO_OR_MORE}(?!\d)", re.IGNORECASE
+    rf"-\d+-of-{_TWO_OR_MORE}(\.[^.]+)?\.(safetensors|bin)$|0\d{{2,}}[-_]of[-_]0{_TWO_OR_MORE}(?!\d)", re.IGNORECASE
 )
-_PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl")
+_PICKLE_SUFFIXES = (".pt", ".pth", ".pth.tar", ".ckpt", ".bin")
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
-_TAKES = "netcap reads .onnx, .onnx.gz, .safetensors and .safetensors.index.json files, or a folder that holds one."
+_TAKES = (
+    "netcap reads .onnx, .onnx.gz, .safetensors, .pt, .pth, .ckpt and .bin files, an index of shards, a folder that "
+    "holds one of these, or hf://ORG/NAME."
+)
 _SAVE_AS_ONNX = (
     "Give the .onnx file that it was made from, or save one with the optimization level ORT_ENABLE_EXTENDED or lower "
     "and an optimized_model_filepath that ends in .onnx."
 )
 
-_CONVERT_PYTORCH = """netcap never opens a pickle. Convert it:
-    import torch
-    from safetensors.torch import save_file
-    state = torch.load({path!r}, "cpu", weights_only=True)
-    state = state.get("state_dict", state)
-    state = {{k: v.contiguous().clone() for k, v in state.items()}}
-    save_file(state, "model.safetensors")"""
 _CONVERT_KERAS = """Convert it:
     import keras
     from safetensors.numpy import save_file
@@ -57,8 +59,19 @@ def is_index(path: Path) -> bool:
     return bool(_INDEX_NAME.search(path.name))
 
 
-def _is_model(path: Path) -> bool:
-    return is_onnx(path) or is_index(path) or _ends_with(path, ".safetensors")
+def is_pickled(path: Path) -> bool:
+    """Whether it is one of PyTorch's own checkpoints, or the index of their shards."""
+    index = _INDEX_NAME.search(path.name)
+    return index[1].lower() == "bin" if index else _ends_with(path, _PICKLE_SUFFIXES)
+
+
+def _is_safetensors(path: Path) -> bool:
+    return _ends_with(path, ".safetensors") or (is_index(path) and not is_pickled(path))
+
+
+def stem_of(path: Path) -> str:
+    """Its name without the format and the variant."""
+    return path.name.partition(".")[0]
 
 
 def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
@@ -71,8 +84,12 @@ def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     return shard_of, metadata if isinstance(metadata, dict) else {}
 
 
+def shard_names(index: Path) -> set[str]:
+    return set(read_index(index)[0].values())
+
+
 def _shard_names(index: Path) -> set[str]:
-    return {PureWindowsPath(name).name for name in read_index(index)[0].values()}
+    return {PureWindowsPath(name).name for name in shard_names(index)}
 
 
 def is_shard(path: Path) -> bool:
@@ -87,38 +104,70 @@ def is_shard(path: Path) -> bool:
     return False
 
 
-def locate(path: Path) -> Path:
-    if not os.path.exists(path):
-        raise NetcapError("no such file, and no file matches it as a pattern", "Check the path.")
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The one file, or index of shards, that holds a model's graph or its main weights."""
+    if is_hub_name(source):
+        folder, names = fetch(str(source))
+        return checked(_model_in(folder, [folder / name for name in names if "/" not in name]))
+    path = Path(source)
     if path.is_dir():
-        path = _model_in(path)
-    if _ends_with(path, _PICKLE_SUFFIXES):
-        raise NetcapError("this is the name of a pickled checkpoint", _CONVERT_PYTORCH.format(path=str(path)))
+        path = _model_in(path, [each for each in path.iterdir() if not is_ignored_file(each.name)])
+    return checked(path)
+
+
+def checked(path: Path) -> Path:
+    """Refuses a file whose name or first bytes show that it is no model."""
+    if not os.path.lexists(path):
+        raise NetcapError("no such file, and no file matches it as a pattern", "Check the path.")
+    if not os.path.exists(path):
+        raise NetcapError(f"the link {path.name} leads nowhere", "Copy or download that file again.")
     if _ends_with(path, _KERAS_SUFFIXES):
         raise NetcapError("this is the name of a Keras file", _CONVERT_KERAS.format(path=str(path)))
     if _ends_with(path, ".ort"):
         raise NetcapError("this is the name of a file in onnxruntime's own .ort format", _SAVE_AS_ONNX)
     check_content(path, "the file")
-    if not _is_model(path):
+    if not (is_onnx(path) or _is_safetensors(path) or is_pickled(path)):
         raise NetcapError("the name does not end like a model's", _TAKES)
     return path
 
 
-def _model_in(folder: Path) -> Path:
-    files = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=lambda p: natural_key(p.name))
-    models = [path for path in files if _is_model(path)]
-    for index in [path for path in models if is_index(path)]:
-        shards = _shard_names(index)
-        models = [path for path in models if path.name not in shards]
+def models_among(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Of the files of one folder, the models and the copies of them. An index stands for its shards."""
+    models = [path for path in files if _is_safetensors(path) or is_onnx(path)] or list(filter(is_pickled, files))
+    shards = {index: _shard_names(index) for index in models if is_index(index)}
+    models = [path for path in models if not any(path.name in names for names in shards.values())]
+    usual = {stem_of(path) for path in models if _USUAL_NAME.fullmatch(path.name)}
+    # Mistral's models come with a second copy under this name.
+    stems = usual | {"consolidated"} if "model" in usual else usual
+    unusual = [path for path in models if not _USUAL_NAME.fullmatch(path.name)] if usual else []
+    copies = [path for path in unusual if stem_of(path) in stems or is_onnx(path)]
+    # Another pickle beside pytorch_model.bin is no rival, but a part of the model, or the state of its training.
+    models = [path for path in models if not (path in copies or (path in unusual and is_pickled(path)))]
+    copies += [index.with_name(name) for index in copies for name in shards.get(index, ())]
+    return models, copies
+
+
+def several_models(models: list[Path]) -> NetcapError:
+    return NetcapError(
+        f"the folder holds several models: {listed(path.name for path in models)}",
+        f"Name one, or give a quoted pattern such as {str(models[0].with_name('*')) + models[0].suffix!r}.",
+    )
+
+
+def _model_in(folder: Path, entries: list[Path]) -> Path:
+    files = sorted((path for path in entries if not path.is_dir()), key=lambda path: natural_key(path.name))
+    models = models_among(files)[0] or [path for path in files if _ends_with(path, (*_KERAS_SUFFIXES, ".ort"))][:1]
     if len(models) > 1:
-        raise NetcapError(
-            f"the folder holds several models: {listed(path.name for path in models)}",
-            f"Name one, or give a quoted pattern such as {str(folder / '*') + models[0].suffix!r}.",
-        )
-    models = models or [path for path in files if _ends_with(path, (*_PICKLE_SUFFIXES, *_KERAS_SUFFIXES, ".ort"))]
-    if not models:
-        raise NetcapError("the folder holds no model", _TAKES)
-    return models[0]
+        raise several_models(models)
+    if models:
+        return models[0]
+    if any(path.is_dir() for path in folder.glob("checkpoint-*")):
+        pattern = str(folder / "checkpoint-*")
+        raise NetcapError("the folder holds no model, only a trainer's checkpoints", f"Name one, or give {pattern!r}.")
+    inner = [name for name in sorted(files_in(folder)) if is_onnx(Path(name)) or _is_safetensors(Path(name))]
+    if inner:
+        raise Unreadable(f"the folder has models only in subfolders: {listed(inner)}", "For a graph, name one.")
+    raise NetcapError("the folder holds no model", _TAKES)
 
 
 def check_content(path: Path, subject: str) -> None:
@@ -137,8 +186,8 @@ def check_start(start: bytes, subject: str, path: Path) -> None:
         raise NetcapError(f"{subject} is a Git LFS pointer, not the weights", "Run `git lfs pull` in its repository.")
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
         raise NetcapError(f"{subject} is a web page (HTML), not a model", "Download the raw file, not its page.")
-    if start.startswith(b"PK\x03\x04") and b"data.pkl" in start:
-        raise NetcapError(f"{subject} is a pickled PyTorch checkpoint", _CONVERT_PYTORCH.format(path=str(path)))
+    if start.startswith(b"PK\x03\x04") and b"data.pkl" in start and not is_pickled(path):
+        raise NetcapError(f"{subject} is a pickled PyTorch checkpoint", "Give it a name that ends in .pt.")
     if start[4:8] == b"ORTM":
         raise NetcapError(f"{subject} is in onnxruntime's own .ort format", _SAVE_AS_ONNX)
 

@@ -28,13 +28,13 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
     checkpoint = open_checkpoint(source)
     checkpoint.require_whole()
     store = Store(checkpoint.tensors, options.prefix, options.ignore)
-    file_format = "safetensors" if isinstance(source, Path) else "state_dict"
     if options.arch and is_onnx(Path(options.arch)):
         from netcap.loaders.safetensors.onnx_graph import load_into_graph
 
         model = load_into_graph(Path(options.arch), checkpoint, store, options)
         graph_source = "assumed" if model.assumption else "arch"
-        return replace(model, format=file_format, graph_source=graph_source, files=(*checkpoint.files, *model.files))
+        files, notes = (*checkpoint.files, *model.files), [*checkpoint.entry_notes, *model.notes]
+        return replace(model, format=checkpoint.format, graph_source=graph_source, files=files, notes=tuple(notes))
     try:
         architecture = _architecture(checkpoint, store, options.arch)
     except Unreadable as error:
@@ -45,7 +45,7 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
     predictions = by_operator_names(cut)
     return Model(
         graph,
-        file_format,
+        checkpoint.format,
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
         tuple(dict.fromkeys([*architecture.notes, *architecture.warnings, *checkpoint.notes, *store.notes, *notes])),
         architecture.assumption,

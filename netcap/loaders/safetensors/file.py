@@ -1,4 +1,4 @@
-"""Opens a safetensors file, a sharded checkpoint or a state dict, and the config.json beside it."""
+"""Opens a checkpoint, which is a file, an index of shards or a state dict, and the config.json beside it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from safetensors import SafetensorError, safe_open
 from netcap import limits
 from netcap.errors import NetcapError, listed
 from netcap.files import natural_key, read_json_object
-from netcap.loaders.locate import INDEX_SUFFIX, file_beside, is_index, is_shard, read_index
+from netcap.loaders.locate import file_beside, is_index, is_pickled, is_shard, read_index
+from netcap.loaders.pickled import read_pickled
 from netcap.loaders.selection import plain
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
@@ -39,6 +40,7 @@ _ML_TYPES = {
 }
 _PARAMETER_LEAF = re.compile(r"(weight|bias|kernel)(_orig|_[guv])?|original[01]?|running_(mean|var)")
 _AGAIN = "Download or save it again."
+_NESTING = limits.SizeLimit(64, "levels of nesting", "Check that no dictionary holds itself.")
 Config = Mapping[str, Any]
 
 _ACTIVATION_KEY = re.compile(r"(^|_)(acts?|activations?|nonlin|nonlinearity)(_|$)")
@@ -55,6 +57,12 @@ class Checkpoint:
     references: dict[str, str] = field(default_factory=dict)
     # For each tensor of a state dict, the first one that lies in the same memory.
     shared: dict[str, str] = field(default_factory=dict)
+    # Which entry of a PyTorch checkpoint was taken as the model.
+    entry_notes: list[str] = field(default_factory=list)
+
+    @property
+    def format(self) -> str:
+        return "safetensors" if self.files and not is_pickled(self.files[0].path) else "state_dict"
 
     @property
     def tied(self) -> dict[str, str]:
@@ -68,8 +76,9 @@ class Checkpoint:
 
     @property
     def notes(self) -> list[str]:
-        others = sorted(self.references.keys() - self.tied.keys())
-        return [f"Metadata that names a tensor was not read as a tied weight: {listed(others)}."] if others else []
+        if others := sorted(self.references.keys() - self.tied.keys()):
+            return [f"Metadata that names a tensor was not read as a tied weight: {listed(others)}."]
+        return self.entry_notes
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -88,9 +97,7 @@ class Checkpoint:
 
     def require_whole(self) -> None:
         if self.files and not is_index(self.files[0].path) and is_shard(self.files[0].path):
-            raise NetcapError(
-                "this is one shard of a checkpoint", f"Give its folder, or the file that ends in {INDEX_SUFFIX}."
-            )
+            raise NetcapError("this is one shard of a checkpoint", "Give its folder, or its .index.json file.")
 
 
 def _leaf(name: str) -> str:
@@ -126,17 +133,25 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
         name: StoredFile(file_beside(source.parent, name, "the shard")) for name in dict.fromkeys(expected.values())
     }
     tensors: dict[str, Tensor] = {}
+    shared: dict[str, str] = {}
+    notes: list[str] = []
     for shard, file in (shards or {source.name: main}).items():
-        own, own_metadata = _read_file(file, f"the shard {shard!r}" if shards else "the file")
+        if is_pickled(source):
+            state, notes = read_pickled(file)
+            part = _open_state_dict(state)
+            own = part.stored
+            shared |= part.shared
+        else:
+            own, own_metadata = _read_file(file, f"the shard {shard!r}" if shards else "the file")
+            metadata |= own_metadata
         if twice := own.keys() & tensors.keys():
             raise NetcapError(f"tensor {min(twice)!r} is stored in two shards", _AGAIN)
         tensors |= own
-        metadata |= own_metadata
     references = {key: str(name) for key, name in metadata.items() if key not in tensors and str(name) in tensors}
     if missing := sorted(expected.keys() - tensors.keys() - references.keys()):
         raise NetcapError(f"tensor {missing[0]!r} is missing from the shard {expected[missing[0]]!r}", _AGAIN)
     stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
-    return Checkpoint(stored, [main, *shards.values()], references)
+    return Checkpoint(stored, [main, *shards.values()], references, shared, notes)
 
 
 def _read_file(stored: StoredFile, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -176,19 +191,25 @@ def _tensor(name: str, entry: Any, file: StoredFile, data_start: int) -> Tensor:
 
 
 def _open_state_dict(state: Mapping[Any, Any]) -> Checkpoint:
-    entries = dict(_entries(state, ""))
+    entries: dict[str, Any] = {}
+    for count, (name, value) in enumerate(_entries(state, ()), start=1):
+        limits.NODES.check(count, "the state dict")
+        if name in entries:
+            raise NetcapError(f"two entries of the state dict are both named {name!r}", "Rename one.")
+        if not isinstance(value, Mapping):
+            entries[name] = value
     first_at: dict[Hashable, str] = {}
     shared = {name: first_at.setdefault(_memory_of(value), name) for name, value in entries.items()}
     return Checkpoint({name: _state_tensor(name, value) for name, value in entries.items()}, shared=shared)
 
 
-def _entries(state: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """Nested mappings, such as Flax's, give dotted names."""
+def _entries(state: Mapping[Any, Any], path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Every entry at any depth, under its dotted name. Flax's mappings are nested."""
+    _NESTING.check(len(path), "the state dict")
     for key, value in state.items():
+        yield ".".join((*path, str(key))), value
         if isinstance(value, Mapping):
-            yield from _entries(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+            yield from _entries(value, (*path, str(key)))
 
 
 def _memory_of(value: Any) -> Hashable:

@@ -65,6 +65,11 @@ class OnnxFile:
         if len(self.initializers) < len(self.proto.graph.initializer) + len(self.proto.graph.sparse_initializer):
             raise NetcapError("two initializers have the same name", EXPORT_AGAIN)
 
+    def external_files(self) -> set[str]:
+        """The names of the files that hold the data of its dense initializers."""
+        external = [each for each in self.proto.graph.initializer if each.data_location == TensorProto.EXTERNAL]
+        return {str(entry.value) for each in external for entry in each.external_data if entry.key == "location"}
+
     def stored_initializers(self) -> list[Tensor]:
         return [self.tensor(proto, text(name)) for name, proto in initializers_of(self.proto.graph)]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from netcap.commands.models import only_match
 from netcap.errors import NetcapError, concerning
 from netcap.loaders import label
@@ -15,7 +13,7 @@ from netcap.options import Options
 def arch(model: str, options: Options) -> str:
     path = label(only_match(model))
     with concerning(path):
-        located = locate(Path(path))
+        located = locate(path)
         if is_onnx(located):
             raise NetcapError("an ONNX file holds its own graph", "Give it to `netcap analyze` as it is.")
         return starter(located, options)

@@ -117,7 +117,7 @@ def _weights(top: Path, files: list[Path]) -> tuple[dict[str, Path], set[Path]]:
             key = prefix if is_main else f"{prefix}{stem_of(path)}/"
             if checkpoints.setdefault(key, path) != path:
                 raise several_models([checkpoints[key], path])
-    return checkpoints, copies
+    return dict(sorted(checkpoints.items())), copies
 
 
 def _parts(checkpoint: Path) -> list[Path]:

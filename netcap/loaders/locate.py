@@ -23,7 +23,7 @@ _USUAL_NAME = re.compile(
 )
 _TWO_OR_MORE = r"0*([2-9]|[1-9]\d+)"
 _SHARD_NAME = re.compile(
-    rf"-\d+-of-{_TWO_OR_MORE}(\.[^.]+)?\.(safetensors|bin)$|0\d{{2,}}[-_]of[-_]0{_TWO_OR_MORE}(?!\d)", re.IGNORECASE
+    rf"-\d+-of-{_TWO_OR_MORE}\.(safetensors|bin)$|0\d{{2,}}[-_]of[-_]0{_TWO_OR_MORE}(?!\d)", re.IGNORECASE
 )
 _PICKLE_SUFFIXES = (".pt", ".pth", ".pth.tar", ".ckpt", ".bin")
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.options import is_ignored, plain_prefix
 
 _WRAPPERS = ("module.", "_orig_mod.", "params.", "batch_stats.")
+# torch.compile, FSDP and activation checkpointing also wrap single submodules.
+_INNER_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 class NothingUnderPrefix(NetcapError):
@@ -15,15 +18,18 @@ class NothingUnderPrefix(NetcapError):
 
 
 def _spellings(stored: str) -> Iterator[str]:
-    """The dotted name, then the name without each of its leading wrappers in turn."""
+    """The dotted name, then the name without each of its leading wrappers in turn, and then without any."""
     name = stored.replace("/", ".").removesuffix(":0")
     yield name
     while name.startswith(_WRAPPERS):
         name = name.partition(".")[2]
         yield name
+    if _INNER_WRAPPERS.search(name):
+        yield from _spellings(_INNER_WRAPPERS.sub("", name))
 
 
 def plain(stored: str) -> str:
+    """A stored name with dots, and without the wrappers that frameworks add."""
     return [*_spellings(stored)][-1]
 
 

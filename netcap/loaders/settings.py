@@ -27,6 +27,18 @@ _RECORDS = {
     *("dtype", "torch_dtype", "use_cache", "is_local", "local_files_only", "backend"),
     *("_from_model_config", "_attn_implementation_autoset"),
 }
+# Each call of a tokenizer overwrites the first, and the next load copies it, and the truncation, to the others.
+_LAST_CALL = ("tokenizer.json:padding", "tokenizer_config.json:max_length", "tokenizer_config.json:pad_to_multiple_of")
+# Defaults that transformers writes out once a model or a tokenizer was used.
+_DEFAULTS = {
+    "config.json:problem_type": "single_label_classification",
+    "tokenizer_config.json:pad_token_type_id": 0,
+    "tokenizer_config.json:stride": 0,
+    "tokenizer_config.json:truncation_side": "right",
+    "tokenizer_config.json:truncation_strategy": "longest_first",
+}
+# Others, such as Llama's, pad on the left by default.
+_PADS_RIGHT = re.compile(r"bert|bart|clip|electra|gpt2|mpnet|qwen2|t5|whisper|pretrained|backend", re.IGNORECASE)
 _SETS = ("target_modules", "exclude_modules")
 
 _SECRET = re.compile(r"passw|pwd|passphrase|secret|credential|auth(?!ors?(\b|_))|bearer|cookie|webhook", re.IGNORECASE)
@@ -78,10 +90,7 @@ def _json_settings(name: str, stored: StoredFile) -> list[Setting]:
             content = json.loads(read_text(stored.path), parse_float=_number, object_hook=_without_nulls)
         if not isinstance(content, dict) or len(content) > _MOST_KEYS:
             return [_setting(name, content)]
-        content = _without_records(content)
-        if Path(name).name == "tokenizer.json":
-            # Each call of the tokenizer overwrites it.
-            content.pop("padding", None)
+        content = _without_traces_of_use(Path(name).name, _without_records(content))
         # A file with no key still counts, by its name.
         return [_setting(f"{name}:{key}", value) for key, value in sorted(content.items())] or [_setting(name, {})]
     except (ValueError, RecursionError) as error:
@@ -109,6 +118,17 @@ def _without_records(config: dict[str, Any]) -> dict[str, Any]:
             value = _without_records(value)
         kept[key] = sorted(set(map(str, value))) if key in _SETS and isinstance(value, list) else value
     return kept
+
+
+def _without_traces_of_use(file: str, config: dict[str, Any]) -> dict[str, Any]:
+    defaults = dict(_DEFAULTS)
+    if _PADS_RIGHT.search(str(config.get("tokenizer_class"))) and "auto_map" not in config:
+        defaults["tokenizer_config.json:padding_side"] = "right"
+    return {
+        key: value
+        for key, value in config.items()
+        if f"{file}:{key}" not in _LAST_CALL and value != defaults.get(f"{file}:{key}")
+    }
 
 
 def _setting(name: str, value: Any) -> Setting:

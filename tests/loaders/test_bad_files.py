@@ -27,7 +27,7 @@ from tests.support.nets import Net, chain, ints
         (lambda content: content[:2], "cut off"),
         (lambda content: b"\n<!DOCTYPE html><html>Not found</html>", "web page"),
         (lambda content: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
-        (lambda content: b"PK\x03\x04....archive/data.pkl", "save_file"),
+        (lambda content: b"PK\x03\x04....archive/data.pkl", "ends in .pt"),
         (lambda content: b"Some notes on the model.\n", "damaged"),
     ],
 )
@@ -49,10 +49,10 @@ def test_paths_that_are_no_model(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".pth", ".ckpt", ".bin", ".h5"])
-def test_a_pickle_is_never_opened(tmp_path, suffix):
+def test_no_file_runs_code(tmp_path, suffix):
     path = tmp_path / f"model{suffix}"
     path.write_bytes(f"cos\nmkdir\n(V{tmp_path / 'opened'}\ntR.".encode())
-    assert 'save_file(state, "model.safetensors")' in refusal("analyze", path)
+    assert ("keras" if suffix == ".h5" else "torch") in refusal("analyze", path)
     assert not (tmp_path / "opened").exists()
 
 

@@ -74,6 +74,17 @@ def test_a_tokenizers_padding_is_no_setting(read):
     assert read({"padding": {"length": 9}, "version": "1.0"}, "tokenizer.json") == {"tokenizer.json:version": '"1.0"'}
 
 
+def test_what_a_tokenizer_writes_out_after_use_is_no_change(read):
+    def same(first, more):
+        return read(first, "tokenizer_config.json") == read(first | more, "tokenizer_config.json")
+
+    bert, llama = {"tokenizer_class": "BertTokenizer"}, {"tokenizer_class": "LlamaTokenizer"}
+    assert same(bert, {"padding_side": "right", "pad_token_type_id": 0, "max_length": 16, "stride": 0})
+    assert not same(bert, {"padding_side": "left"})
+    assert not same(bert, {"model_max_length": 16})
+    assert not same(llama, {"padding_side": "right"})
+
+
 def test_a_vocabulary_is_one_setting(read):
     words = {f"word{i}": i for i in range(3000)}
     found = read(words, "vocab.json")

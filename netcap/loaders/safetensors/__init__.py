@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,8 @@ from netcap.loaders.safetensors.stack import assumed_stack, confirmed_stack
 from netcap.loaders.unreadable import Unreadable
 from netcap.options import NO_GRAPH, Options
 
+_OF_THE_OUTPUT = ("out_", "output_", "final_", "last_")
+
 
 def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model:
     checkpoint = open_checkpoint(source)
@@ -37,7 +38,11 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         return replace(model, format=checkpoint.format, graph_source=graph_source, files=files, notes=tuple(notes))
     try:
         architecture = _architecture(checkpoint, store, options.arch)
-    except Unreadable as error:
+    except NetcapError as error:
+        if options.arch in (None, "chain", *families.NAMED) and (advice := families.advice_on_names(checkpoint, store)):
+            raise type(error)(error.cause, f"{advice} If not, {GIVE_A_GRAPH.replace('Export', 'export', 1)}") from None
+        if not isinstance(error, Unreadable):
+            raise
         why_not = why_no_export_helps(checkpoint, store, is_whole=not options.prefix)
         raise Unreadable(error.cause, error.own_remedy.replace(GIVE_A_GRAPH, why_not or GIVE_A_GRAPH)) from None
     graph, cut, notes = lower(architecture, store, options)
@@ -47,10 +52,10 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         graph,
         checkpoint.format,
         "assumed" if architecture.assumption else "arch" if options.arch else "config",
-        tuple(dict.fromkeys([*architecture.notes, *architecture.warnings, *checkpoint.notes, *store.notes, *notes])),
+        tuple(dict.fromkeys([*architecture.notes, *checkpoint.notes, *store.notes, *notes])),
         architecture.assumption,
         (*checkpoint.files, *architecture.files),
-        warnings=(*architecture.warnings, *cut.warnings),
+        warnings=tuple(cut.warnings),
         prediction_fault=predictions.fault,
         cut_off=cut.operators,
         threshold=predictions.threshold,
@@ -64,7 +69,8 @@ def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Arc
         config = checkpoint.read_config()
         return families.from_config(config, store) or assumed_stack(store, config)
     if arch == "chain":
-        return replace(confirmed_stack(store), warnings=_contradiction(checkpoint))
+        _refuse_other_activation(checkpoint, stack := confirmed_stack(store))
+        return stack
     if arch in families.NAMED:
         return families.NAMED[arch](store, checkpoint.read_config())
     if not Path(arch).is_file():
@@ -74,9 +80,11 @@ def _architecture(checkpoint: Checkpoint, store: Store, arch: str | None) -> Arc
     return read_architecture(Path(arch))
 
 
-def _contradiction(checkpoint: Checkpoint) -> list[str]:
-    """--arch chain has the last word, since a config.json may be about another part of the model, or be broken."""
-    with suppress(NetcapError, OSError):
-        if setting := other_activation(checkpoint.read_config()):
-            return [f"--arch chain puts ReLU between the layers, but config.json has {setting}."]
-    return []
+def _refuse_other_activation(checkpoint: Checkpoint, stack: Architecture) -> None:
+    """Refuses ReLU between the layers if config.json names another activation. That of the output is no obstacle."""
+    config = {key: value for key, value in checkpoint.read_config().items() if not key.startswith(_OF_THE_OUTPUT)}
+    if (setting := other_activation(config)) and any(step["op"] == "relu" for step in stack.steps):
+        raise Unreadable(
+            f"--arch chain puts ReLU between the layers, but config.json has {setting}",
+            "Name the activations with --arch FILE.toml; `netcap arch MODEL` prints a starter file.",
+        )

@@ -29,7 +29,6 @@ class Architecture:
     outputs: Sequence[str] = ()
     ignore: Sequence[str] = ()
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
     # What was guessed, if anything was.
     assumption: str | None = None
     files: Sequence[StoredFile] = ()

@@ -221,6 +221,9 @@ def _memory_of(value: Any) -> Hashable:
 
 def _state_tensor(name: str, value: Any) -> Tensor:
     try:
+        # A few stored numbers can be expanded to any size.
+        if hasattr(value, "stride") and 0 in value.stride():
+            limits.CONSTANT_BYTES.check(value.numel() * value.element_size(), f"the expanded tensor {name!r}")
         return ArrayTensor(name, np.asarray(_as_array(value), order="C"))
     except (TypeError, ValueError, RuntimeError):
         return _UnreadableTensor(name, (), type(value).__name__)

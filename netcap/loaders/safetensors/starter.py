@@ -61,6 +61,8 @@ def starter(path: Path, options: Options) -> str:
     convolutions, dense = ({m: s[:2] for m, s in shapes.items() if (len(s) > 2) == wanted} for wanted in (True, False))
     warning = why_not and textwrap.fill(f"{why_not} {ARCH_NONE}", 78, initial_indent="# ", subsequent_indent="# ")
     comments = [f"{warning}\n#" if warning else _EXPORT_COMMENT, _HEADER]
+    if advice := families.advice_on_names(checkpoint, store):
+        comments.insert(0, textwrap.fill(advice, 78, initial_indent="# ", subsequent_indent="# ") + "\n#")
     layers = _ordered(convolutions, comments) + _ordered(dense, comments)
     steps = _steps(store, layers, _norms_after(store, norms, layers))
     if unused := store.unused():

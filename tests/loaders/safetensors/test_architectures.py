@@ -312,3 +312,12 @@ def test_tensors_lists_any_file(tmp_path):
     assert (listing["v"]["dtype"], listing["v"]["shape"]) == ("int64", [2])
     in_both = [json_of("tensors", FIXTURES / f"cnn.{kind}")["tensors"] for kind in ("onnx", "safetensors")]
     assert sorted(in_both[0], key=lambda each: each["name"]) == in_both[1]
+
+
+def test_a_bare_resnet_is_told_its_name(tmp_path, resnet18):
+    save_file(resnet18.state, tmp_path / "a.safetensors")
+    for arch in (None, "chain", "resnet50"):
+        with pytest.raises(NetcapError, match=r"give --arch resnet18\."):
+            netcap.analyze(tmp_path, arch=arch)
+    assert "--arch resnet18." in command("arch", tmp_path).stdout.replace("\n# ", " ")
+    assert "resnet" not in refusal("analyze", CNN)

@@ -71,7 +71,9 @@ def test_a_config_that_names_another_activation(tmp_path, config, runs):
     save_file(STATE, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config | {"action_space": "discrete"}))
     assert command("analyze", tmp_path / "model.safetensors").exit_code == (0 if runs else 2)
-    assert bool(json_of("analyze", tmp_path, "--arch", "chain")["warnings"]) != runs
+    assert command("analyze", tmp_path, "--arch", "chain").exit_code == (0 if runs else 2)
+    (tmp_path / "config.json").write_text(json.dumps({"output_activation": "softmax"}))
+    assert json_of("analyze", tmp_path, "--arch", "chain")["warnings"] == []
 
 
 @pytest.mark.parametrize("template", ["params/Dense_{}/{}", "dense_{}/{}:0"])

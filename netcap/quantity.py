@@ -6,7 +6,6 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from numbers import Real
 from typing import Any, cast
@@ -20,11 +19,24 @@ def ln(value: float) -> float:
     return math.log(value) if value else -math.inf
 
 
-@dataclass(frozen=True, eq=False)
-class Quantity:
-    """A number, held as its natural logarithm. It converts, formats and compares as a number, but is always true."""
+def _operators(name: str) -> tuple[Callable[[Quantity, Any], Any], Callable[[Quantity, Any], Any]]:
+    """The methods for a quantity on the left and on the right of an operator."""
+    return lambda own, other: _computed(name, own, other), lambda own, other: _computed(name, other, own)
 
-    ln: float
+
+class Quantity:
+    """A non-negative number, held as its natural logarithm. It acts as a number, but is true even if it is 0.
+
+    `*`, `/`, `**` and `+` give a Quantity where they can, so that nothing overflows. Anything else gives floats.
+    """
+
+    # No dataclass, since pandas would take one apart.
+    def __init__(self, ln: float) -> None:
+        self._ln = ln
+
+    @property
+    def ln(self) -> float:
+        return self._ln
 
     @property
     def value(self) -> float:
@@ -61,8 +73,51 @@ class Quantity:
     def __str__(self) -> str:
         return self.text()
 
+    def __repr__(self) -> str:
+        return f"<Quantity {self.text()}>"
+
     def __float__(self) -> float:
         return self.value
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(_plain(self), digits)
+
+    def __neg__(self) -> float:
+        return -_plain(self)
+
+    def __abs__(self) -> Quantity:
+        return self
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("truediv")
+    __pow__, __rpow__ = _operators("pow")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        np = sys.modules["numpy"]
+        if dtype is None and isinstance(self._number(), Decimal):
+            # An array with one quantity beyond float64 keeps them all as objects.
+            return np.fromiter([self], object).reshape(())
+        return np.array(_plain(self), dtype)
+
+    # On an array of objects, such as a column of pandas, numpy calls the method of its function's name.
+    def log(self) -> float:
+        return self.ln
+
+    def sqrt(self) -> Quantity:
+        return Quantity(self.ln / 2)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        np = sys.modules["numpy"]
+        exact = _UFUNCS.get(ufunc.__name__) if method == "__call__" and not keywords else None
+        if exact is None:
+            return getattr(ufunc, method)(*(_plain(x) if isinstance(x, Quantity) else x for x in inputs), **keywords)
+        # As Python's numbers, the entries do not hand the operation back to numpy.
+        shape = np.broadcast_shapes(*map(np.shape, inputs))
+        columns = [[x] * math.prod(shape) if isinstance(x, Quantity) else np.ravel(x).tolist() for x in inputs]
+        results = list(map(exact, *columns))
+        return np.reshape(results, shape) if shape else results[0]
 
     def __format__(self, specification: str) -> str:
         if not specification:
@@ -101,6 +156,44 @@ class Quantity:
 
     def __hash__(self) -> int:
         return hash(self._number())
+
+
+def _plain(x: Quantity | float) -> float:
+    """As a float, which is infinite beyond the range of float64."""
+    return float(x._number() if isinstance(x, Quantity) else x)
+
+
+def _computed(name: str, first: Any, second: Any) -> Any:
+    """The result of the operator of this name: a Quantity if it can be had from the logarithms, or else a float."""
+    if not all(isinstance(x, Quantity | Real) for x in (first, second)):
+        return NotImplemented
+    a, b = (x.ln if isinstance(x, Quantity) else ln(x) if x >= 0 else math.nan for x in (first, second))
+    match name:
+        case "add":
+            log = a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))
+        case "mul" | "truediv":
+            log = a + b if name == "mul" else a - b
+        case _:
+            log = a * _plain(second) if name == "pow" else math.nan
+    return Quantity(log) if log < math.inf else getattr(operator, name)(_plain(first), _plain(second))
+
+
+# numpy's functions that stay exact beyond float64.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "log": Quantity.log,
+    "log2": lambda x: x.ln / math.log(2),
+    "log10": lambda x: x.ln / _LN_10,
+    "sqrt": Quantity.sqrt,
+    "square": lambda x: x**2,
+    "add": operator.add,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 
 def quantity_json(quantity: Quantity | None) -> dict[str, float | None] | None:

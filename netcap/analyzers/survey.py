@@ -15,7 +15,6 @@ from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_hypot, log_norm
 from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, aligned, combine
 from netcap.errors import NetcapError, Undefined
-from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Node
 from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, walk
@@ -175,7 +174,8 @@ class _Surveyor:
         self.has_bias = False
         self.layers: dict[Node, LayerSurvey] = {}
         self.outputs: Units | None = None
-        self.work = {node: _work(node) for node in layering.graph.nodes}
+        # A rough cost, for the progress bar.
+        self.work = {node: 10_000 + (node.multiplications or node.size) for node in layering.graph.nodes}
         self.work_done, self.all_work = 0, sum(self.work.values())
 
         self.unit_norms = Flow(options.p, restarts=True)
@@ -265,9 +265,3 @@ def log_biases(biases: Runs, layer: Node) -> Runs:
     if not np.isfinite(biases.values).all():
         raise NetcapError(f"a bias of layer {layer.name!r} is too large for float64", "Check the constants in it.")
     return biases.with_values(log_abs(biases.values))
-
-
-def _work(node: Node) -> int:
-    """A rough cost, for the progress bar."""
-    per_entry = node.operation.matrix.columns if isinstance(node.operation, Convolution) else 1
-    return 10_000 + node.size * per_entry

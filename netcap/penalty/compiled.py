@@ -11,6 +11,7 @@ import torch
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import survey_norms
 from netcap.errors import NetcapError
+from netcap.graph.walk import no_progress
 from netcap.layering.layers import Layering, find_layers
 from netcap.loaders.pytorch.inputs import first_weight
 from netcap.loaders.pytorch.live import read_module
@@ -75,7 +76,7 @@ class CompiledPathNorm:
 
     def _analyzed(self, layering: Layering) -> float:
         flow = Flow(self.options.p, with_bias=self.with_bias)
-        survey = survey_norms(layering, self.options, [flow], "only phi is wanted", lambda share: None)
+        survey = survey_norms(layering, self.options, [flow], "only phi is wanted", no_progress)
         return survey.at_outputs[flow].total
 
     def _check_perturbed(self, module: Any) -> None:

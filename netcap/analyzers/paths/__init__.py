@@ -1,0 +1,1 @@
+"""Compares two networks by the products of the weights along their paths."""

@@ -7,14 +7,16 @@ import click
 from netcap.cli import options as shared
 
 _EXAMPLES = """\b
-Example:
+Examples:
   netcap tensors model.safetensors --p 2 --q 2
+  netcap tensors model.safetensors --spectra
 """
 
 
 @click.command("tensors", epilog=_EXAMPLES)
 @click.argument("model")
 @shared.flags_of("tensors")
+@click.option("--spectra", is_flag=True, help="Add each matrix's spectral norm, stable rank and alpha.")
 @shared.format_option()
 def command(model: str, output_format: str, **flags: Any) -> None:
     """List each stored tensor with its (p, q) norm.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from netcap.analyzers.tensors.describe import listing_of
+from netcap.analyzers.tensors.listing import listing_of
 from netcap.analyzers.tensors.result import TensorListing
 from netcap.commands.models import only_match
 from netcap.errors import concerning
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.loaders import Source, label
 from netcap.loaders.stored import stored_tensors
 from netcap.options import parse_keywords, takes_options_of
@@ -21,6 +21,7 @@ def tensors(
     p: float | str = 1,
     q: float | str = math.inf,
     *,
+    spectra: bool = False,
     progress: Progress | None = None,
     **keywords: Any,
 ) -> TensorListing:
@@ -30,6 +31,7 @@ def tensors(
         model: A path, an `onnx.ModelProto`, a state dict or a PyTorch module.
         p: The norm of a row, which is an entry of the first axis.
         q: The norm across rows.
+        spectra: Whether to find each matrix's spectral norm, stable rank and `alpha` too, in the listing's `spectra`.
         progress: Is called with the share of the work that is done.
 
     Returns:
@@ -48,4 +50,4 @@ def tensors(
     source = only_match(model)
     with concerning(label(source)):
         stored = stored_tensors(source, options, listing=True)
-        return listing_of(label(source), stored, options, progress or (lambda share: None))
+        return listing_of(label(source), stored, options, spectra, progress or no_progress)

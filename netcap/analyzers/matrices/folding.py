@@ -13,7 +13,7 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Affine, Role, Transpose
 from netcap.options import Shape
 from netcap.weights.matrices import Matrix
-from netcap.weights.tensors import Array, compact
+from netcap.weights.tensors import Array, Tensor, compact
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,13 @@ class ScaledMatrix:
     matrix: Matrix
     mantissas: Array
     exponents: Array
+
+    @classmethod
+    def of_stored(cls, tensor: Tensor) -> ScaledMatrix:
+        """A tensor as it is stored, with its first axis as the rows."""
+        rows = tensor.shape[0]
+        ones, zeros = np.broadcast_to(1.0, rows), np.broadcast_to(np.int32(0), rows)
+        return ScaledMatrix(Matrix(tensor, 1, rows, tensor.size // rows), ones, zeros)
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from netcap.analyzers.matrices import spectrum
 from netcap.analyzers.matrices.folding import ScaledMatrix
 from netcap.analyzers.matrices.spectral import largest_singular_value
 from netcap.engine.logs import log_abs, log_norm
@@ -24,10 +25,12 @@ _NO_EXPONENT = -(2**30)
 
 @dataclass(frozen=True)
 class _Block:
-    """values · 2^exponent, where the largest value lies between 1/2 and 1 in size."""
+    """values · 2^exponent, where the largest value lies between 1/2 and 1 in size, unless the block is plain."""
 
     values: Array
     exponent: int
+    # Its exponent is 0, and even the squares of its values and of their differences are well within float64.
+    is_plain: bool = False
 
     @classmethod
     def of(cls, values: Array, exponents: Array | int) -> _Block:
@@ -37,8 +40,14 @@ class _Block:
         return cls(np.ldexp(values, exponents - exponent), exponent)
 
     def minus(self, other: _Block) -> _Block:
-        top = max(self.exponent, other.exponent)
-        return _Block.of(np.ldexp(self.values, self.exponent - top) - np.ldexp(other.values, other.exponent - top), top)
+        if self.is_plain and other.is_plain:
+            return _Block(self.values - other.values, 0, is_plain=True)
+        both = self.scaled(), other.scaled()
+        top = max(each.exponent for each in both)
+        return _Block.of(np.subtract(*(np.ldexp(each.values, each.exponent - top) for each in both)), top)
+
+    def scaled(self) -> _Block:
+        return _Block.of(self.values, 0) if self.is_plain else self
 
 
 class MatrixNorms:
@@ -62,22 +71,38 @@ class MatrixNorms:
         """The ℓ2 norm of each row."""
         squares = np.full(self.shape[0], -np.inf)
         for tile, block in self._blocks():
-            own = log_abs(np.square(block.values).sum(axis=1)) + 2 * _LN_2 * block.exponent
+            own = log_abs(np.vecdot(block.values, block.values)) + 2 * _LN_2 * block.exponent
             squares[tile.rows] = np.logaddexp(squares[tile.rows], own)
         return np.asarray(squares / 2)
 
     @cached_property
     def spectral(self) -> float:
-        # Rounding each entry to float32 moves the result by at most 6e-8 · √rank, and halves the memory.
+        whole, exponent = self._whole()
+        return ln(largest_singular_value(whole)) + _LN_2 * exponent
+
+    @cached_property
+    def alpha(self) -> float | None:
+        """The exponent of the eigenvalues' tail itself, and not its logarithm. None if the matrix has none."""
+        if min(self.shape) < spectrum.SMALLEST_SIDE:
+            return None
+        return spectrum.tail_exponent(spectrum.eigenvalues(self._whole()[0]))
+
+    def require_size_for_alpha(self) -> None:
+        spectrum.SIDE.check(min(self.shape), f"the matrix {self.matrix.name!r}")
+
+    def _whole(self) -> tuple[Array, int]:
+        """The matrix over a power of 2 that brings its largest entry near 1, and that power's exponent."""
+        # Rounding each entry to float32 moves the spectral norm by at most 6e-8 · √rank, and halves the memory.
         whole = np.empty(self.shape, np.float64 if math.prod(self.shape) <= BLOCK_ENTRIES else np.float32)
         placed = []
         for tile, block in self._blocks():
-            whole[tile.rows, tile.columns] = block.values
-            placed.append((whole[tile.rows, tile.columns], block.exponent))
+            scaled = block.scaled()
+            whole[tile.rows, tile.columns] = scaled.values
+            placed.append((whole[tile.rows, tile.columns], scaled.exponent))
         top = max(exponent for _, exponent in placed)
         for part, exponent in placed:
             part *= math.ldexp(1.0, exponent - top)
-        return ln(largest_singular_value(whole)) + _LN_2 * top
+        return whole, top
 
     def _blocks(self) -> Iterator[tuple[Tile, _Block]]:
         stored = self.matrix.stored()
@@ -104,5 +129,7 @@ def _folded(matrix: ScaledMatrix, tile: Tile, stored: Array) -> _Block:
     values = stored.astype(np.float64)
     if not np.isfinite(values).all():
         raise matrix.matrix.tensor.not_finite()
-    values *= matrix.mantissas[tile.rows, None]
-    return _Block.of(values, matrix.exponents[tile.rows, None])
+    mantissas, exponents = matrix.mantissas[tile.rows, None], matrix.exponents[tile.rows, None]
+    if stored.itemsize <= 4 and np.abs(exponents).max() < 200:
+        return _Block(np.multiply(values, np.ldexp(mantissas, exponents), out=values), 0, is_plain=True)
+    return _Block.of(np.multiply(values, mantissas, out=values), exponents)

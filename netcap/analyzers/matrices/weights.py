@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,9 +20,9 @@ from netcap.errors import NetcapError, listed
 from netcap.quantity import ln
 from netcap.report import ComparableTensor
 from netcap.weights.collection import StoredTensors
-from netcap.weights.matrices import Matrix
 from netcap.weights.tensors import DerivedTensor
 
+Value = TypeVar("Value")
 # A model's matrices, and the same ones of --init.
 Matrices = tuple[Sequence[ScaledMatrix], Sequence[ScaledMatrix] | None]
 
@@ -49,7 +50,12 @@ class Weights:
     def sum_of_rows(self, moved: bool = False) -> list[float]:
         return self._each(lambda norms: norms.sum_of_rows, moved)
 
-    def _each(self, norm: Callable[[MatrixNorms], float], moved: bool) -> list[float]:
+    def alphas(self) -> list[float | None]:
+        for norms in self._own:
+            norms.require_size_for_alpha()
+        return self._each(lambda norms: norms.alpha, moved=False)
+
+    def _each(self, norm: Callable[[MatrixNorms], Value], moved: bool) -> list[Value]:
         if moved and self.subject.options.init is None:
             self.subject.note("There is no --init, so distances from the initial weights are distances from 0.")
         logs = []
@@ -100,11 +106,10 @@ def _of_stored_tensors(subject: Subject) -> Matrices:
 def _unscaled(stored: StoredTensors, chosen: Sequence[ComparableTensor]) -> list[ScaledMatrix]:
     tensors, matrices = {entry.tensor.name: entry.tensor for entry in stored.entries}, []
     for each in chosen:
-        tensor, rows = tensors[each.name], each.shape[0]
+        tensor = tensors[each.name]
         if each.is_masked:
             tensor = DerivedTensor(tensor, lambda values, _: np.where(np.abs(values) > MASKED_FROM, 0.0, values))
-        ones, zeros = np.broadcast_to(1.0, rows), np.broadcast_to(np.int32(0), rows)
-        matrices.append(ScaledMatrix(Matrix(tensor, 1, rows, tensor.size // rows), ones, zeros))
+        matrices.append(ScaledMatrix.of_stored(tensor))
     return matrices
 
 

@@ -72,6 +72,16 @@ def stable_rank(subject: Subject) -> float:
     return 2 * _norm(_over_spectral(subject, weights_of(subject).frobenius()), 2)
 
 
+@matrix_measure("the mean power law exponent of the matrices' spectra", slow=True)
+def alpha(subject: Subject) -> float:
+    alphas = weights_of(subject).alphas()
+    fitted = [each for each in alphas if each is not None]
+    if not fitted:
+        raise Undefined("no matrix has 20 or more rows and columns, and two singular values that differ and are not 0")
+    subject.note(f"alpha is the mean over {len(fitted)} of the {len(alphas)} matrices.")
+    return ln(sum(fitted) / len(fitted))
+
+
 @matrix_measure("how far the matrices have moved, in the 2-norm", needs=("init",), reported="always")
 def distance(subject: Subject) -> float:
     return _norm(weights_of(subject).frobenius(moved=True), 2)
@@ -99,3 +109,11 @@ def squared_pass(subject: Subject) -> float:
     from netcap.analyzers.squared_pass import log_squared_pass
 
     return log_squared_pass(subject)
+
+
+@measure("the relative distance of the paths' products", needs=("init",), slow=True)
+def path_distance(subject: Subject) -> float:
+    from netcap.analyzers.paths import distance
+
+    assert subject.init
+    return distance.path_distance(subject.model, subject.init, subject.progress).ln

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from netcap.analyzers.survey import log_biases
+from netcap.display import Displayed
 from netcap.engine.arithmetic import Biases, Linear
 from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, combine
@@ -62,7 +63,7 @@ class InputShare:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Displayed):
     """The result of `explain`: a report, and each layer's share of φ."""
 
     report: Report

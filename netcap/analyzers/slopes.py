@@ -14,7 +14,7 @@ from netcap.data.sample import read_inputs
 from netcap.engine import threads
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph, Model, Port
-from netcap.graph.paths import HAS_GATES
+from netcap.graph.paths import why_no_proof
 from netcap.graph.walk import Progress, part_of
 from netcap.lipschitz_bounds.lower.function import VectorFunction
 from netcap.lipschitz_bounds.lower.region import Region
@@ -36,15 +36,14 @@ _ROUNDING = 1e-6
 def bracket_slopes(
     path: str, model: Model, options: Options, progress: Progress, describe: Callable[[str], None]
 ) -> SlopeReport:
-    if model.graph.gated:
-        raise NetcapError(HAS_GATES, "`netcap analyze` gives the measures that are defined for such a network.")
+    if reason := why_no_proof(model.graph):
+        raise NetcapError(reason, "`netcap analyze` gives the measures that are defined for such a network.")
     port = only_input(model.graph, "this command")
     examples = None if options.data is None else read_inputs(options.data, model.graph)[0]
     # The examples are only starts for the search, and need no labels.
     subject = new_subject(model, replace(options, data=None, measures=("lipschitz_2",)))
     subject.describe = describe
-    # A quantized input is measured in the real values that it stands for.
-    whole = port.dtype.startswith(("int", "uint", "bool")) and not model.graph.rounds
+    whole = port.dtype.startswith(("int", "uint", "bool"))
     region, proofs_share = _region(subject, port, whole), 0.9 if options.has("box") else 0.5
     report = report_on(path, subject, part_of(progress, 0.0, proofs_share))
 
@@ -106,8 +105,6 @@ def _cautions(
 ) -> Iterator[str]:
     if model.cut_off:
         yield "These slopes are not for the file's own output, but for the scores before the head that was cut off."
-    if model.graph.rounds:
-        yield "These slopes are for the network without rounding. The file itself jumps, so no slope bounds it."
     if port.dtype in ("float16", "bfloat16"):
         yield f"The file computes in {port.dtype}, which can be too coarse for the witnesses: check them in float64."
     for name, bracket in slopes.items():

@@ -8,10 +8,10 @@ from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.subject import Subject
 from netcap.certificates import held_out, path_norm
 from netcap.certificates.cell import method as cell
+from netcap.certificates.faithful import require_far_from_overflow, require_provable
 from netcap.certificates.problem import Problem
 from netcap.certificates.result import Certificate, CertifiedReport
 from netcap.errors import NetcapError, refuse_assumption
-from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, part_of
 from netcap.predictions.predictors import require_scores_decide
 
@@ -34,9 +34,8 @@ def certify_model(
     """The report with the lowest certificate of these methods. Each takes its share of delta, even if ruled out."""
     model, is_proof = on_data.model_if_any, "held_out" not in methods
     refuse_assumption(model.assumption if model else None, "a certificate")
-    if is_proof and (model is None or model.graph.gated):
-        cause = HAS_GATES if model else "a certificate from the training sample needs a graph"
-        raise NetcapError(cause, "Give examples that had no part in training with --held-out.")
+    if is_proof:
+        require_provable(model)
     on_data.progress = part_of(progress, 0, 0.2) if "cell" in methods else progress
     if on_data.sample.targets is None:
         raise NetcapError("a certificate needs the labels y", "Save them with the examples.", on_data.sample.label)
@@ -45,6 +44,8 @@ def certify_model(
     bounded = new_subject(model, replace(on_data.options, samples=len(on_data.sample), data=None), None, on_data.origin)
     report = report_on(path, bounded)
     assert on_data.evaluation.labels is not None
+    if is_proof:
+        require_far_from_overflow(on_data)
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
 
     objections = {name: _OBJECTIONS[name](problem) if is_proof else None for name in methods}

@@ -21,8 +21,6 @@ _USE_CELL = "--method cell has no such condition."
 
 def objection(problem: Problem) -> NetcapError | None:
     """Why the method does not apply, if it does not."""
-    if rounding := problem.objection_to_rounding():
-        return rounding
     graph, options = problem.on_data.model.graph, problem.on_data.options
     if graph.data_nodes:
         return NetcapError("the path norm does not cover values that the model fills in or looks up", _USE_CELL)

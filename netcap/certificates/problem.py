@@ -10,7 +10,6 @@ import numpy as np
 
 from netcap.analyzers.subject import Subject
 from netcap.certificates.result import Certificate
-from netcap.errors import NetcapError
 from netcap.graph.walk import Progress
 from netcap.weights.tensors import Array
 
@@ -67,12 +66,3 @@ class Problem:
     def certificate(self, method: str, margin_loss: float, complexity: float, confidence: float) -> Certificate:
         shares = float(self.wrong.mean()), self.constant_error
         return Certificate(margin_loss, complexity, confidence, *shares, self.examples, self.delta, method=method)
-
-    def objection_to_rounding(self) -> NetcapError | None:
-        model = self.on_data.model
-        if not (model.graph.rounds or model.tail_rounds):
-            return None
-        return NetcapError(
-            "the model is quantized, and the proof is for a network that does not round",
-            "Certify the float model, or give examples that had no part in training with --held-out.",
-        )

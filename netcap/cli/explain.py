@@ -17,7 +17,7 @@ Examples:
 @click.command("explain", epilog=_EXAMPLES)
 @click.argument("model")
 @click.option("--save", type=shared.FILE, metavar="FILE.npz", help="Write each unit's share, under its layer's name.")
-@click.option("--plot", type=shared.FILE, metavar="FILE", help="Also draw the shares, as PNG or SVG.")
+@click.option("--plot", type=shared.FILE, metavar="FILE", help="Also draw the shares, as PNG, SVG or PDF.")
 @shared.flags_of("explain")
 @shared.format_option()
 def command(model: str, plot: Path | None, output_format: str, **flags: Any) -> None:

@@ -19,7 +19,7 @@ Examples:
 @click.argument("model")
 @click.option("--data", type=shared.FILE, metavar="FILE.npz", help="Examples x, from which the search also starts.")
 @click.option("--witness", type=shared.FILE, metavar="FILE.npz", help="Save the inputs that show the lower bounds.")
-@click.option("--plot", type=shared.FILE, metavar="FILE", help="With --box, draw the bracket closing, as PNG or SVG.")
+@click.option("--plot", type=shared.FILE, metavar="FILE", help="With --box, draw the bounds, as PNG, SVG or PDF.")
 @shared.flags_of("lipschitz")
 @shared.format_option()
 def command(model: str, plot: Path | None, output_format: str, **flags: Any) -> None:

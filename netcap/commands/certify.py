@@ -11,10 +11,11 @@ import numpy as np
 
 from netcap.certificates.methods import certify_model
 from netcap.certificates.result import CertifiedReport
+from netcap.commands.graphs import needing_graph
 from netcap.commands.models import only_match, subject_of
 from netcap.errors import NetcapError, concerning, suggestion
 from netcap.graph.walk import Progress, no_progress
-from netcap.loaders import Source, label
+from netcap.loaders import Source, is_checkpoint, label, located
 from netcap.options import parse_keywords, takes_options_of
 
 _TRIED_FOR = {"best": ("cell", "path_norm"), "cell": ("cell",), "path_norm": ("path_norm",)}
@@ -61,7 +62,10 @@ def certify(
         raise NetcapError(f"delta must lie between 0 and 1, not {delta!r}", "Give one like --delta 0.05.")
     methods = _methods(method, held_out)
     options, source = parse_keywords("certify", keywords, p=p, q=q, data=data), only_match(model)
+    # Held-out examples need no graph, as long as a runtime can run the model.
     with concerning(label(source)):
+        errors = concerning if held_out and not is_checkpoint(located(source)) else needing_graph
+    with errors(label(source)):
         subject = subject_of(source, options, questions=["classes"])
         return certify_model(label(source), subject, methods, float(delta), progress or no_progress)
 

@@ -15,8 +15,9 @@ import numpy as np
 from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.explanation import Explanation, layer_shares, require_finite
 from netcap.analyzers.measures import ENTRIES
+from netcap.commands.graphs import needing_graph
 from netcap.commands.models import only_match
-from netcap.errors import NetcapError, concerning
+from netcap.errors import NetcapError
 from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress, no_progress, part_of
 from netcap.loaders import Source, label, load
@@ -67,7 +68,7 @@ def explain(
         # No model has such a name, so no input can be overwritten.
         check_target(target, "--save", [".npz"])
     progress = progress or no_progress
-    with concerning(label(source)):
+    with needing_graph(label(source)):
         subject = new_subject(load(source, options), options)
         report = report_on(label(source), subject, part_of(progress, 0.0, 0.3))
         log_phi = ENTRIES["phi_with_bias"](subject)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from netcap.analyzers.slopes import bracket_slopes
+from netcap.commands.graphs import needing_graph
 from netcap.commands.models import only_match
-from netcap.errors import NetcapError, concerning
+from netcap.errors import NetcapError
 from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress, no_progress
 from netcap.lipschitz_bounds.result import SlopeReport
@@ -58,7 +59,7 @@ def lipschitz(
 
     Raises:
         NetcapError: If the model, the box or the examples cannot be read, if the model has several inputs, a
-            lookup or gated units, or if the witness cannot be written.
+            lookup, gated units or quantized activations, or if the witness cannot be written.
 
     Example:
         >>> import netcap
@@ -76,7 +77,7 @@ def lipschitz(
     if not all(each is None or callable(each) for each in (progress, describe)):
         raise NetcapError("progress and describe must be functions", "Give a function of one argument, or None.")
     target = None if witness is None else path_of("witness", witness)
-    with concerning(label(source)):
+    with needing_graph(label(source)):
         loaded = load(source, options)
         if target:
             given = [each for each in (options.data, options.box) if isinstance(each, str)]

@@ -11,8 +11,9 @@ from typing import Any
 from onnx import ModelProto
 
 from netcap.analyzers.analysis import analyze_model
+from netcap.commands.graphs import needing_graph
 from netcap.commands.models import only_match
-from netcap.errors import NetcapError, concerning
+from netcap.errors import NetcapError
 from netcap.files import check_target, write_whole
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label, load
@@ -60,7 +61,7 @@ def rewrite(
     """
     options = parse_keywords("rewrite", keywords, p=p, q=q)
     request = Request.parse(to, options.p, options.q, c, hidden_layers)
-    with concerning(label(model)):
+    with needing_graph(label(model)):
         rewritten = rewrite_model(load(model, options), request)
     for text in rewritten.warnings:
         warnings.warn(text, stacklevel=2)
@@ -71,7 +72,7 @@ def rewrite_to_file(
     model: str, request: Request, target: Path, force: bool, options: Options, progress: Progress
 ) -> RewriteReport:
     path = label(only_match(model))
-    with concerning(path):
+    with needing_graph(path):
         original = load(path, options)
         check_target(target, "-o", [], [file.path for file in original.files])
         if os.path.lexists(target) and not force:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from netcap.errors import NetcapError
@@ -13,6 +13,9 @@ from netcap.graph.primitives import Operation, Role
 from netcap.options import Shape
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Tensor
+
+# A value is safe from overflow if its type could hold one that is this many times larger.
+HEADROOM = 1000
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -223,6 +226,10 @@ class Model:
     # The ONNX names of the operators that were cut off, in order and without views, and whether one of them rounds.
     cut_off: tuple[str, ...] = ()
     tail_rounds: bool = False
+    # Whether they do more than turn scores into probabilities or labels, as the 10 of 10 · tanh(x) does.
+    tail_computes: bool = False
+    # For the nodes of each name, the least and the largest value that stay well within the file's types.
+    safe_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # For a single score, what 0 has become in the file's first output of floats. None if that is not known.
     threshold: float | None = None
     # All outputs of an ONNX graph, whatever --output says.

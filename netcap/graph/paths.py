@@ -8,11 +8,27 @@ from netcap.graph.nodes import Graph, Node
 from netcap.graph.primitives import Activation, Role
 
 GATES_WARNING = (
-    "The network has gates, and phi is that of the network with every gate open. "
-    "It does not see the weights that compute the gates; layers and drift do."
+    "The network has gated units, and phi is that of the network with each of them fully open. "
+    "It does not see the weights that feed their sigmoids; layers and drift do."
 )
 # Why a gated network has no bound on its slope or on its error.
-HAS_GATES = "the network has gates, and its norms bound neither its slope nor what it can learn"
+HAS_GATES = "the network has gated units, and its norms bound neither its slope nor what it can learn"
+
+
+def why_no_bound(graph: Graph) -> str | None:
+    """Why the norms bound neither the slope of the network nor what it can learn, if they do not."""
+    for node in graph.data_nodes:
+        operation = node.measured_operation
+        if isinstance(operation, Activation) and not graph.rounds:
+            kind = operation.function.kind
+            return f"the operators up to {node.name!r} only come close to {kind} units, and may be far steeper"
+    return HAS_GATES if graph.gated else None
+
+
+def why_no_proof(graph: Graph) -> str | None:
+    """Why nothing can be proved of the file itself. A quantized one has bounds only as the float network."""
+    quantized = "the model is quantized, so it jumps and saturates where the network as read does not"
+    return quantized if graph.rounds else why_no_bound(graph)
 
 
 def nodes_on_paths(graph: Graph) -> set[Node]:

@@ -25,7 +25,7 @@ _MOST_BRANCHES = 1024
 
 def why_not_chain(layering: Layering) -> str | None:
     if layering.graph.gated:
-        return "it has a gate"
+        return "it has gated units"
     if any(layer.kind == "max_pool" for layer in layering.layers.values()):
         return "it has a max-pool"
     if not layering.layered:

@@ -10,6 +10,7 @@ from itertools import accumulate
 from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.activations import ActivationFunction
 from netcap.graph.nodes import Graph, Node
+from netcap.graph.paths import why_no_bound
 from netcap.graph.primitives import Activation, Role, Take
 from netcap.layering.pools import with_plain_pools
 
@@ -55,6 +56,7 @@ class Layering:
     layers: dict[Node, Layer]
     # For each level from 0 to the depth, the carry units of the layered form.
     carried: list[int]
+    why_no_bound: str | None
 
     @property
     def depth(self) -> int:
@@ -92,6 +94,7 @@ class Layering:
 
 
 def find_layers(graph: Graph) -> Layering:
+    reason = why_no_bound(graph)
     graph = with_plain_pools(graph.without_data_operations())
     is_layer = {node for node in graph.nodes if node.role in _LAYER_ROLES} | _linear_layers(graph)
 
@@ -118,7 +121,7 @@ def find_layers(graph: Graph) -> Layering:
         for source in node.inputs:
             needed_at[source] = max(needed_at.get(source, 0), needed)
     layers = {node: Layer(node, levels[node]) for node in graph.nodes if node in is_layer}
-    return Layering(graph, layers, list(accumulate(changes))[:-1])
+    return Layering(graph, layers, list(accumulate(changes))[:-1], reason)
 
 
 def _linear_layers(graph: Graph) -> set[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from netcap.display import Displayed
 from netcap.lipschitz_bounds.box.bound import Stage
 from netcap.quantity import Quantity, quantity_json
 from netcap.report import Json, Report
@@ -36,7 +37,7 @@ class Bracket:
 
 
 @dataclass(frozen=True)
-class SlopeReport:
+class SlopeReport(Displayed):
     """A report, with a lower and an upper bound on the Lipschitz constant in each norm."""
 
     report: Report

@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Graph, Model
+from netcap.graph.paths import why_no_proof
 from netcap.graph.walk import Progress, no_progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import find_layers
@@ -109,14 +110,8 @@ def rewrite_model(model: Model, request: Request, progress: Progress = no_progre
 
 def _require_same_on_data(graph: Graph) -> None:
     """A rewrite has only what the measures read, so it would lose whatever else the file does."""
-    if graph.gated:
-        raise NetcapError(
-            "the network has gates, and the papers' normal forms have none", "`netcap analyze` measures it as it is."
-        )
-    if graph.rounds:
-        raise NetcapError(
-            "the model is quantized, and a rewrite would not round as it does", "Rewrite the float model instead."
-        )
+    if reason := why_no_proof(graph):
+        raise NetcapError(f"no normal form is the same function: {reason}", "`netcap analyze` measures it as it is.")
     if graph.data_nodes:
         node = graph.data_nodes[0]
         raise NetcapError(

@@ -80,20 +80,20 @@ def test_a_gate_by_hand():
     layers = [(layer.kind, layer.level, round(layer.norm.value, 6)) for layer in report.layers]
     assert layers == [("relu", 1, 1), ("linear", 1, 3), ("sigmoid", 2, 12), ("gate", 3, 2), ("linear", 4, 3)]
     assert values_of(netcap.analyze(gated_unit([[0, 900]])))["phi"] == pytest.approx(18)
-    assert any("does not see the weights that compute the gates" in warning for warning in report.warnings)
+    assert any("does not see the weights that feed their sigmoids" in warning for warning in report.warnings)
 
 
 def test_no_bound_applies_and_no_rewrite_is_made():
     for bound in netcap.analyze(gated_unit()).bounds.values():
-        assert "has gates" in bound.reason
-    with pytest.raises(NetcapError, match="has gates"):
+        assert "has gated units" in bound.reason
+    with pytest.raises(NetcapError, match="has gated units"):
         netcap.rewrite(gated_unit(), "layered")
 
 
 def test_a_slope_is_null_and_no_budget_can_rest_on_it(tmp_path):
     report = netcap.analyze(gated_unit())
     assert (report.measures["lipschitz"], report.measures["nu"]) == (None, None)
-    assert "has gates" in report.undefined["lipschitz"]
+    assert "has gated units" in report.undefined["lipschitz"]
     path = saved(tmp_path, gated_unit())
     for name in ("lipschitz", "nu", "path_norm"):
         assert command("check", path, "--max", f"{name}=1e9").exit_code == 2
@@ -104,7 +104,7 @@ def test_only_held_out_examples_certify_it():
     x = np.random.default_rng(0).uniform(-1, 1, (400, 2)).astype(np.float32)
     data = x, (x[:, 0] > 2 * x[:, 1]).astype(int)
     for method in ("best", "cell", "path_norm"):
-        with pytest.raises(NetcapError, match=r"has gates.*--held-out"):
+        with pytest.raises(NetcapError, match=r"has gated units.*--held-out"):
             netcap.certify(gated_unit(), data, method=method)
     assert netcap.certify(gated_unit(), data, held_out=True).certificate.error_bound == pytest.approx(
         1 - 0.05 ** (1 / 400), rel=1e-3

@@ -92,7 +92,7 @@ def test_ties_count_as_errors():
     assert (result.sample_error, result.error_bound) == (1, 1)
 
 
-@pytest.mark.parametrize("size", [1e-320, 1e307])
+@pytest.mark.parametrize("size", [1e-320, 1e304])
 def test_inputs_at_the_ends_of_float64(size):
     x = size * X[:500].astype(np.float64)
     result = netcap.certify(chain([[1, 0.3]], dtype=np.float64), (x, X[:500] @ [1, 0.3] > 0), method="cell").certificate

@@ -84,13 +84,11 @@ def test_a_box_of_one_point_warns():
     assert "fixes every input" in result.report.warnings[0]
 
 
-def test_the_box_of_a_quantized_input_is_in_real_values():
+def test_a_box_is_never_read_in_the_wrong_units_of_a_quantized_input():
     net = Net()
     x = net.DequantizeLinear(net.input(1, 1, dtype=np.uint8), np.array(0.5, np.float32), np.array(10, np.uint8))
     net.Relu(net.dense(x, [[2.0]], [4.0]))
-    report = netcap.analyze(net.model(), box="-1:0")
-    assert report.measures["lipschitz_on_box"].value == pytest.approx(2)
-    assert any("not in its uint8 codes" in warning for warning in report.warnings)
+    assert "quantized" in netcap.analyze(net.model(), box="0:255").undefined["lipschitz_on_box"]
 
 
 def test_progress_shows_the_bracket_closing():

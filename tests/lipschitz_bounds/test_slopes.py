@@ -154,15 +154,6 @@ def test_the_table_rounds_outward(tmp_path):
     assert ["l2", "1.23456", "1.23457"] in [line.split()[:3] for line in shown.splitlines()]
 
 
-def test_a_quantized_model_is_described_without_rounding():
-    net = Net()
-    grid = (np.array(0.25, np.float32), np.array(0, np.int8))
-    net.dense(net.DequantizeLinear(net.QuantizeLinear(net.input(1, 1), *grid), *grid), [[2.0]])
-    result = netcap.lipschitz(net.model())
-    assert result.slopes["2"].lower.value == pytest.approx(2)
-    assert any("without rounding" in warning for warning in result.report.warnings)
-
-
 def test_lookups_are_refused(tmp_path):
     net = Net()
     net.dense(net.Flatten(net.Gather(net.weights(5, 2), net.input(1, 1, dtype=np.int64))), net.weights(1, 2))
@@ -175,11 +166,11 @@ def test_a_network_with_gates_has_no_slope(tmp_path):
     net.dense(net.Mul(net.dense(x, [[1.0, 2.0]]), net.Sigmoid(net.dense(x, [[5.0, 7.0]]))), [[3.0]])
     path = saved(tmp_path, net.model())
     for flags in ((), ("--box", "0:1"), ("--box", "0:0")):
-        assert "has gates" in refusal("lipschitz", path, *flags)
+        assert "has gated units" in refusal("lipschitz", path, *flags)
     report = netcap.analyze(path, measure="lipschitz_2", box="0:1")
     for name in ("lipschitz_2", "lipschitz_2_on_box", "lipschitz_on_box"):
         assert report.measures[name] is None
-        assert "has gates" in report.undefined[name]
+        assert "has gated units" in report.undefined[name]
         assert command("check", path, "--box", "0:1", "--max", f"{name}=1e9").exit_code == 2
 
 

@@ -13,7 +13,6 @@ from netcap.analyzers.bounds.symbols import Symbols
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey
 from netcap.graph.activations import ActivationFunction, Rectifier
-from netcap.graph.paths import HAS_GATES
 from netcap.graph.primitives import MaxPool
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
@@ -221,9 +220,8 @@ def row_sums(x: Symbols) -> float:
 
 
 def why_not(name: str, survey: NormSurvey) -> str | None:
-    if survey.layering.graph.gated:
-        return HAS_GATES
-    return next(filter(None, (condition(survey) for condition in RULES[name].conditions)), None)
+    reasons = (condition(survey) for condition in RULES[name].conditions)
+    return survey.layering.why_no_bound or next(filter(None, reasons), None)
 
 
 def bounds(survey: NormSurvey) -> dict[str, Bound]:

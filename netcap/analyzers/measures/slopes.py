@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
 from netcap.analyzers.measures.entry import ENTRIES, measure
@@ -14,19 +15,20 @@ if TYPE_CHECKING:
     from netcap.lipschitz_bounds.box.bound import BoxBound
     from netcap.lipschitz_bounds.upper.compose import ProvedSlope, UpperBound
 
+_ON_BOX: tuple[str, ...] = ("lipschitz_2_on_box", "lipschitz_on_box")
 _AS_READ = (
-    "Bounds on the slope are proved for the network as netcap reads it, in exact arithmetic: an activation that the "
-    "file spells out is the exact function, and a runtime's rounding is left out."
+    "Bounds on the slope are proved for the network as netcap reads it, in exact arithmetic. They leave out the "
+    "rounding of a runtime, and of the constants in an activation that the file spells out."
 )
 
 
 def proved_slope(subject: Subject) -> UpperBound:
     """The ℓ2 bound for all inputs. The bounds on a box start from it, so they are undefined where it is."""
-    from netcap.graph.paths import HAS_GATES
+    from netcap.graph.paths import why_no_proof
     from netcap.lipschitz_bounds.upper.compose import upper_bound
 
-    if subject.model.graph.gated:
-        raise Undefined(HAS_GATES)
+    if reason := why_no_proof(subject.model.graph):
+        raise Undefined(reason)
     subject.note(_AS_READ)
     return upper_bound(subject.layering, subject.progress)
 
@@ -38,6 +40,22 @@ def slopes_everywhere(subject: Subject) -> dict[str, ProvedSlope]:
     euclidean, graph = subject.shared(proved_slope), subject.layering.graph
     path_sums = ProvedSlope(with_margin(ENTRIES["lipschitz"](subject), len(graph.nodes)), "path sums")
     return tightened({"2": ProvedSlope(euclidean.ln, euclidean.method), "inf": path_sums}, graph.input_units)
+
+
+def unfit_for_limits(subject: Subject) -> dict[str, NetcapError]:
+    """The slopes that a report may show, but that must not pass a check, each with its refusal."""
+    model, keys, error = subject.model, ("lipschitz", "lipschitz_2", *_ON_BOX), None
+    if model.graph.rounds:
+        error = NetcapError("no slope bounds a quantized model, which jumps", "Put that limit on the float model.")
+    elif model.tail_computes:
+        scores = " ".join(f"--output {shlex.quote(port.name)}" for port in model.graph.output_ports)
+        error = NetcapError(
+            f"the slopes are those of the scores, and what follows them may be steeper: {listed(model.cut_off)}",
+            f"Name the file's own output with --output, or the scores with {scores}.",
+        )
+    elif subject.box_identity and ((boxes := subject.shared(input_boxes)).lower == boxes.upper).all():
+        keys, error = _ON_BOX, NetcapError("the box fixes every input, so its slopes are always 0", "Widen it.")
+    return dict.fromkeys(keys, error) if error else {}
 
 
 def only_input(graph: Graph, purpose: str) -> Port:
@@ -59,8 +77,6 @@ def input_boxes(subject: Subject) -> InputBoxes:
     assert subject.options.box is not None
     boxes = read_boxes(subject.options.box, port.node.shape)
     subject.box_identity = boxes.identity
-    if subject.model.graph.rounds and "int" in port.dtype:
-        subject.warn(f"The box is read in the real values that the input stands for, not in its {port.dtype} codes.")
     if len(boxes.lower) > 1:
         subject.note(f"The property has {len(boxes.lower)} boxes. The slopes are the worst for two inputs in one box.")
     if boxes.ignores_outputs:
@@ -82,7 +98,7 @@ def slopes_on_box(subject: Subject) -> BoxBound:
     return bound
 
 
-@measure("bounds the slope, in the Euclidean norm", reported="if named", slow=True)
+@measure("Lipschitz bound, in the Euclidean norm", reported="if named", slow=True)
 def lipschitz_2(subject: Subject) -> float:
     bound, graph = subject.shared(proved_slope), subject.layering.graph
     if len(graph.inputs) > 1 or sum(node.size for node in graph.presented_outputs) > 1:
@@ -90,11 +106,11 @@ def lipschitz_2(subject: Subject) -> float:
     return bound.ln
 
 
-@measure("bounds the slope in a box, in the Euclidean norm", needs=("box",), reported="always", slow=True)
+@measure("Lipschitz bound on a box, in the Euclidean norm", needs=("box",), reported="always", slow=True)
 def lipschitz_2_on_box(subject: Subject) -> float:
     return subject.shared(slopes_on_box).upper["2"].ln
 
 
-@measure("bounds the slope in a box, in the max norm", needs=("box",), reported="always")
+@measure("Lipschitz bound on a box, in the max norm", needs=("box",), reported="always")
 def lipschitz_on_box(subject: Subject) -> float:
     return subject.shared(slopes_on_box).upper["inf"].ln

@@ -12,6 +12,7 @@ from netcap.certificates.binomial import chernoff_limit, divergence
 from netcap.certificates.cell.margins import IntervalClassifier
 from netcap.certificates.cell.search import CellSearch, Examples, Grids, least_margins
 from netcap.certificates.cell.structure import nodes_to_scores, structure_bits, why_no_rule
+from netcap.certificates.faithful import USE_HELD_OUT
 from netcap.certificates.problem import Problem
 from netcap.certificates.result import Certificate
 from netcap.errors import NetcapError
@@ -39,8 +40,7 @@ _ASSUMPTION = (
 def objection(problem: Problem) -> NetcapError | None:
     """Why the method does not apply, if it does not."""
     reason = why_no_rule(problem.on_data.model.graph)
-    remedy = "Give examples that had no part in training with --held-out."
-    return problem.objection_to_rounding() or (NetcapError(reason, remedy) if reason else None)
+    return NetcapError(reason, USE_HELD_OUT) if reason else None
 
 
 def certificate(problem: Problem) -> Certificate:

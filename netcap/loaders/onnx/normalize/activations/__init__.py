@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from netcap.graph.activations import Abs, Celu, Clip, HardSigmoid, HardSwish
@@ -16,7 +17,7 @@ from netcap.loaders.onnx.calls import Call
 from netcap.loaders.onnx.file import OnnxFile
 from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize.activations.formulas import Formula, FormulaTerm, TermReader
-from netcap.loaders.onnx.normalize.activations.recognition import Match, find_match
+from netcap.loaders.onnx.normalize.activations.recognition import Match, find_match, is_exact
 from netcap.loaders.onnx.normalize.activations.spelled_out import Spelling, may_be_relu6, with_deleted_relu6
 from netcap.loaders.onnx.normalize.sources import computed_tensors
 from netcap.loaders.onnx.normalize.writer import Names
@@ -51,10 +52,12 @@ def with_activations_recognized(file: OnnxFile, calls: Sequence[Call], names: Na
     for call in calls:
         if call.writes[0] in computed:
             finder.try_to_end_at(call)
-    plain = []
+    plain, judge = [], cache(is_exact)
     for call in calls:
         if call in finder.found:
             spelling, formula, match = finder.found[call]
+            if not (formula.rounds or judge(match, formula, finder.reader.precision(spelling.calls))):
+                match = replace(match, is_exact=False)
             plain += spelling.replacement(formula, match, computed, names)
         else:
             plain.append(call)

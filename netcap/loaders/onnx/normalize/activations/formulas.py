@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -30,8 +31,8 @@ _TINY = 2.0 ** np.arange(-149, math.log2(_MAGNITUDES[0]))
 _NUDGE = 2.0**-49
 # Between two points of a fine grid, no term changes by more than this, or by this share if it is large.
 _SMALL_CHANGE = 0.25
-# The parts of a split, and the splits that take a step of 2 % below the spacing of float32.
-_PARTS, _SPLITS = 8, 7
+# The parts of a split, and the splits that take a step of 2 % below the spacing of float64.
+_PARTS, _SPLITS = 8, 16
 _MOST_POINTS = 200_000
 # How far a function with constants of float32 may be from the one that it means, as a share of its values.
 TOLERANCE = 4e-6
@@ -39,9 +40,10 @@ TOLERANCE = 4e-6
 _REPEATING = ("Expand", "Tile", "CastLike")
 _LARGEST_CONSTANT = 2**22
 _MOST_OPERANDS = 3
-# A symmetric grid of 8 bits misses a constant by 1/255.
-_QUANTIZED_TOLERANCE = 1e-2
-_NARROW_TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2}
+# By the constants' type. A symmetric grid of 8 bits misses a constant by 1/255.
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2, "quantized": 1e-2}
+# What a few roundings of a constant come to. In float64, that of one which was typed with ten digits.
+_PRECISIONS = {"float16": 2.0**-9, "float32": 2.0**-21, "float64": 1e-10}
 
 Operands = Sequence[str | float]
 
@@ -91,6 +93,10 @@ class Formula:
     def operators(self) -> set[str]:
         return {term.operator for term in self.terms}
 
+    @property
+    def rounds(self) -> bool:
+        return any(term.rounding for term in self.terms)
+
     def __call__(self, x: Array) -> Array:
         return self._results(x)[-1]
 
@@ -103,6 +109,11 @@ class Formula:
         exponentials = [values for term, values in zip(self.terms, results, strict=True) if "Exp" in term.operator]
         return np.asarray(~np.isfinite(results[-1]) & np.isinf([np.zeros(x.shape), *exponentials]).any(axis=0))
 
+    def range_below(self, largest: float) -> tuple[float, float]:
+        """The inputs around 0 whose results are not spoiled if each term above `largest` overflows."""
+        spoiled = GRID[~np.isfinite(self._results(GRID, largest=largest)[-1])]
+        return spoiled[spoiled < 0].max(initial=-math.inf), spoiled[spoiled > 0].min(initial=math.inf)
+
     @np.errstate(all="ignore")
     def noise(self, x: Array) -> Array:
         """How far the rounding of float64 may move the result, which is far where terms cancel, as in exp(x) - 1."""
@@ -113,12 +124,16 @@ class Formula:
         return total
 
     @np.errstate(all="ignore")
-    def _results(self, x: Array, rounded: bool = False, nudge: tuple[FormulaTerm, float] | None = None) -> list[Array]:
+    def _results(
+        self, x: Array, rounded: bool = False, nudge: tuple[FormulaTerm, float] | None = None, largest: float = math.inf
+    ) -> list[Array]:
         results = [x]
         for term in self.terms:
             operands = [results[each.number] if isinstance(each, TermResult) else each for each in term.operands]
             function: Callable[..., Array] = (rounded and term.rounding) or term.function
             values = np.asarray(function(*operands), np.float64)
+            if largest < math.inf:
+                values = np.where(np.abs(values) > largest, values * math.inf, values)
             results.append(values * nudge[1] if nudge and nudge[0] is term else values)
         return results
 
@@ -171,7 +186,7 @@ class TermReader:
     def __init__(self, file: OnnxFile, known: KnownValues, computed: Collection[str]) -> None:
         self._file, self._known, self._computed = file, known, computed
         self._operands: dict[Call, Operands | None] = {}
-        self._tolerances: dict[Call, float] = {}
+        self._types: dict[Call, set[str]] = defaultdict(set)
 
     def sources(self, call: Call) -> list[str] | None:
         """The computed operands, or None if the call can be no part of an activation."""
@@ -201,7 +216,12 @@ class TermReader:
 
     def tolerance(self, calls: Sequence[Call]) -> float:
         """How far these calls may be from the function that they mean, given their coarsest constant."""
-        return max(self._tolerances.get(call, TOLERANCE) for call in calls)
+        return max((_TOLERANCES.get(name, 0.0) for call in calls for name in self._types[call]), default=0) or TOLERANCE
+
+    def precision(self, calls: Sequence[Call]) -> float:
+        """The relative error that rounding their constants explains. An attribute is a float32."""
+        usual = _PRECISIONS["float32"]
+        return max((_PRECISIONS.get(name, usual) for call in calls for name in self._types[call]), default=usual)
 
     def _read(self, call: Call) -> Operands | None:
         compares_itself = call.name == "Equal" and len(set(call.inputs)) == 1
@@ -251,8 +271,6 @@ class TermReader:
         values = compact(tensor.whole()).astype(np.float64)
         if not (values == values.flat[0]).all():
             return None
-        tolerance = _NARROW_TOLERANCES.get(tensor.dtype.name, TOLERANCE)
-        if (writer := self._known.writer(name)) and writer.name == "DequantizeLinear":
-            tolerance = _QUANTIZED_TOLERANCE
-        self._tolerances[reader] = max(self._tolerances.get(reader, TOLERANCE), tolerance)
+        is_quantized = (writer := self._known.writer(name)) and writer.name == "DequantizeLinear"
+        self._types[reader].add("quantized" if is_quantized else tensor.dtype.name)
         return float(values.flat[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,8 @@ _LARGEST_SCALE = 1e4
 # Beyond this, exp(-x) is 0 beside 1, and exp(x) is still a float.
 _SATURATED = 500.0
 _FLOAT32_ROUNDING = 2.0**-24
+# The errors with which netcap computes an activation: relative, and absolute.
+_OWN_ERROR, _UNDERFLOW = 2.0**-47, 1e-300
 # A slope may leave the function's range of slopes by this many times the tolerance of the values.
 _SLOPE_TOLERANCES = 4
 _SWISHES = (activations.Gelu(), activations.GeluTanh(), activations.Silu(), activations.Mish(), activations.HardSwish())
@@ -35,6 +37,8 @@ class Match:
     function: ActivationFunction
     before: float = 1.0
     after: float = 1.0
+    # If not, the formula only comes close to it, and may be far steeper in places.
+    is_exact: bool = True
 
     @property
     def is_scaled(self) -> bool:
@@ -90,6 +94,30 @@ def _fits_closely(match: Match, formula: Formula, x: Array, tolerance: float) ->
     slack = blur[:-1] + blur[1:] + _SLOPE_TOLERANCES * tolerance * match.function.largest_slope * width
     least, largest = match.function.slopes
     return not ((rise < least * width - slack) | (rise > largest * width + slack))[np.isfinite(rise)].any()
+
+
+@np.errstate(all="ignore")
+def is_exact(match: Match, formula: Formula, precision: float) -> bool:
+    """Whether each value and each slope is the match's, but for this relative change in its argument and result.
+
+    A tolerance of any fixed size would hide a step where the function is flat, as tanh is far from 0.
+    """
+    x = formula.fine_grid()
+    if x is None:
+        return False
+    z, values = match.before * x, formula(x) / match.after
+    exact, *moved = (match.function(z * factor) for factor in (1, 1 - precision, 1 + precision))
+    noise = formula.noise(x) / match.after + _OWN_ERROR * np.abs(exact) + _UNDERFLOW
+    if isinstance(match.function, activations.Softplus):
+        # PyTorch's becomes x above a threshold, and so jumps by the rest of the tail.
+        noise += np.where(np.exp(-z) < precision * z, np.exp(-z), 0.0)
+
+    def agrees(of: Callable[[Array], Array], slack: Array) -> bool:
+        errors = np.abs(of(values - exact))
+        allowed = slack + sum(np.abs(of(each - exact)) + precision * np.abs(of(each)) for each in moved)
+        return not (errors > allowed)[np.isfinite(errors)].any()
+
+    return agrees(np.asarray, noise) and agrees(np.diff, noise[:-1] + noise[1:])
 
 
 def _candidates(formula: Formula) -> Iterator[Match]:

@@ -79,7 +79,7 @@ class Spelling:
         result, settings = (names.after(last.outputs[0]),), {"match": match, "formula": formula}
         calls = self._casts(names)
         x = calls[-1].outputs[0] if calls else self.root
-        if isinstance(match.function, Sigmoid | Tanh) and not any(call.is_rounding for call in self.calls):
+        if isinstance(match.function, Sigmoid | Tanh) and match.is_exact and not formula.rounds:
             # As the operator itself, it can be a head.
             calls.append(Call(type(match.function).__name__, "", _OPSET, (x,), result, {}))
         elif self.rearranges:
@@ -102,12 +102,18 @@ class Spelling:
 
 
 @dataclass(frozen=True, eq=False)
-class RoundedActivation(DataOperation, WithoutParameters):
-    """A quantized activation, which runs on data as the file spells it. It stands between the match's scales."""
+class ApproximateActivation(DataOperation, WithoutParameters):
+    """An activation that is quantized, or only close to a known one. On data it runs as the file spells it.
+
+    It stands between the scales of the match.
+    """
 
     formula: Formula
     match: Match
-    rounds = True
+
+    @property
+    def rounds(self) -> bool:
+        return self.formula.rounds
 
     def compute(self, values: Array) -> Array:
         return self.formula.with_roundings(values / self.match.before) / self.match.after
@@ -125,8 +131,8 @@ def activation(context: OperatorContext, x: Node, *constants: Tensor, match: Mat
     x = builder.broadcast(x, broadcast_shape(x.shape, *(constant.shape for constant in constants)))
     if match.before != 1:
         x = builder.affine(x, np.array(match.before))
-    if any(term.rounding for term in formula.terms):
-        units = builder.add(RoundedActivation(formula, match), Role.ACTIVATION, [x], x.shape)
+    if formula.rounds or not match.is_exact:
+        units = builder.add(ApproximateActivation(formula, match), Role.ACTIVATION, [x], x.shape)
     else:
         units = builder.activation(x, match.function)
     return units if match.after == 1 else builder.affine(units, np.array(match.after))

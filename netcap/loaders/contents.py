@@ -64,11 +64,14 @@ def contents_of(source: str | os.PathLike[str]) -> Contents:
     else:
         checkpoints = {"": Path(source)}
     # Where there is no model, this says what there is instead.
-    checkpoints = {prefix: checked(path) for prefix, path in checkpoints.items()} or {"": locate(source)}
+    checkpoints = checkpoints or {"": locate(source)}
     others = {name: folder / name for name in names if not (is_index(Path(name)) or _ANY_INDEX.match(name))}
     read = set(checkpoints.values())
-    if set(others.values()) - read:
-        read.update(part for path in checkpoints.values() for part in _parts(path))
+    for path in checkpoints.values() if _is_folder(source) else ():
+        try:
+            read.update(_parts(checked(path)))
+        except NetcapError as error:
+            raise error.within(path.relative_to(folder).as_posix()) from None
     others = {name: path for name, path in others.items() if path not in read}
     copied = {name for name, path in others.items() if path in copies or has_other_format(name)}
     return Contents(source, folder, checkpoints, others, copied, versions)

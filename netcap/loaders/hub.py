@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from fnmatch import fnmatchcase
+from functools import partialmethod
 from pathlib import Path
 
 from netcap.errors import NetcapError
@@ -46,14 +48,21 @@ def fetch(name: str) -> tuple[Path, Versions]:
 def _download(repository: str, revision: str | None, wanted: list[str], unwanted: list[str]) -> tuple[Path, Versions]:
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
     except ImportError:
         raise NetcapError("an hf:// name needs huggingface_hub", "Run `pip install huggingface_hub`.") from None
+    # Only a download that takes a while shows its progress.
+    bar = type("Bar", (tqdm,), {"__init__": partialmethod(tqdm.__init__, delay=3, leave=False)})
     try:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted))
+        folder = Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted, tqdm_class=bar
+            )
+        )
     # Its errors are of many kinds, which depend on its library for HTTP.
     except Exception as error:
-        cause = " ".join(re.sub(r"\(Request ID: [^)]*\)", "", str(error)).split())[:300]
-        remedy = _REMEDIES.get(type(error).__name__, "Check the name, the network and the room on the disk.")
+        cause = textwrap.shorten(re.sub(r"\(Request ID: [^)]*\)|(?s:For more information.*)", "", str(error)), 300)
+        remedy = _REMEDIES.get(type(error).__name__, "Check the name, the revision, the network and the disk.")
         raise NetcapError(f"the download failed: {cause}", remedy) from None
     files = files_in(folder)
     return folder, {name: files[name] for name in files if _matches(name, wanted) and not _matches(name, unwanted)}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from netcap.errors import NetcapError, listed
 from netcap.files import is_hub_name, natural_key, read_json_object
 from netcap.loaders.hub import fetch
-from netcap.loaders.inventory import files_in, is_ignored_file
+from netcap.loaders.inventory import FOLDER_ENTRIES, files_in, is_ignored_file
 from netcap.loaders.unreadable import Unreadable
 
 _ONNX_SUFFIXES = (".onnx", ".onnx.gz")
@@ -80,7 +81,7 @@ def read_index(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     index = read_json_object(path)
     shard_of, metadata = index.get("weight_map"), index.get("metadata")
     if not shard_of or not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
-        raise NetcapError("the index has no weight_map from tensors to shards", "Download or save it again.")
+        raise NetcapError(f"{path.name} has no weight_map from tensors to shards", "Download or save it again.")
     return shard_of, metadata if isinstance(metadata, dict) else {}
 
 
@@ -111,7 +112,9 @@ def locate(source: str | os.PathLike[str]) -> Path:
         return checked(_model_in(folder, [folder / name for name in names if "/" not in name]))
     path = Path(source)
     if path.is_dir():
-        path = _model_in(path, [each for each in path.iterdir() if not is_ignored_file(each.name)])
+        entries = list(islice(path.iterdir(), FOLDER_ENTRIES.most + 1))
+        FOLDER_ENTRIES.check(len(entries), "the folder")
+        path = _model_in(path, [each for each in entries if not is_ignored_file(each.name)])
     return checked(path)
 
 
@@ -131,7 +134,7 @@ def checked(path: Path) -> Path:
     return path
 
 
-def models_among(files: list[Path]) -> tuple[list[Path], list[Path]]:
+def models_among(files: list[Path]) -> tuple[list[Path], set[Path]]:
     """Of the files of one folder, the models and the copies of them. An index stands for its shards."""
     models = [path for path in files if _is_safetensors(path) or is_onnx(path)] or list(filter(is_pickled, files))
     shards = {index: _shard_names(index) for index in models if is_index(index)}
@@ -139,12 +142,11 @@ def models_among(files: list[Path]) -> tuple[list[Path], list[Path]]:
     usual = {stem_of(path) for path in models if _USUAL_NAME.fullmatch(path.name)}
     # Mistral's models come with a second copy under this name.
     stems = usual | {"consolidated"} if "model" in usual else usual
-    unusual = [path for path in models if not _USUAL_NAME.fullmatch(path.name)] if usual else []
-    copies = [path for path in unusual if stem_of(path) in stems or is_onnx(path)]
+    unusual = {path for path in models if usual and not _USUAL_NAME.fullmatch(path.name)}
+    copies = {path for path in unusual if stem_of(path) in stems or is_onnx(path)}
     # Another pickle beside pytorch_model.bin is no rival, but a part of the model, or the state of its training.
     models = [path for path in models if not (path in copies or (path in unusual and is_pickled(path)))]
-    copies += [index.with_name(name) for index in copies for name in shards.get(index, ())]
-    return models, copies
+    return models, copies | {index.with_name(name) for index in copies for name in shards.get(index, ())}
 
 
 def several_models(models: list[Path]) -> NetcapError:

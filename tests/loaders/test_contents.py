@@ -149,6 +149,13 @@ def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
             contents_of(source)
 
 
+@pytest.mark.parametrize(("name", "content"), [(f"vae/{PART}", ""), ("vae/model.onnx", "no model")])
+def test_damaged_weights_in_a_subfolder_are_named(tmp_path, name, content):
+    (folder_of(tmp_path, name) / name).write_text(content)
+    with pytest.raises(NetcapError, match=f"{name}: the file is"):
+        contents_of(tmp_path)
+
+
 def test_pictures_count_toward_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(inventory, "FOLDER_ENTRIES", replace(inventory.FOLDER_ENTRIES, most=5))
     with pytest.raises(NetcapError, match="the limit is 5"):

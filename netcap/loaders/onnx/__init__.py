@@ -20,6 +20,7 @@ from netcap.loaders.onnx.file import OnnxFile, open_model
 from netcap.loaders.onnx.inputs import FreeAxes, lower_one_example
 from netcap.loaders.onnx.lowering import Lowering
 from netcap.loaders.onnx.normalize import plain_calls
+from netcap.loaders.onnx.normalize.safe_ranges import safe_ranges
 from netcap.loaders.onnx.plan import Wiring, find_wiring, make_plan
 from netcap.loaders.onnx.tails import follow_tail
 from netcap.loaders.padding import check_infinite_padding
@@ -77,6 +78,8 @@ def _read(file: OnnxFile, wiring: Wiring, options: Options) -> tuple[Model, Lowe
         passed_inputs=tuple(wiring.passed_inputs),
         cut_off=plan.cut.operators,
         tail_rounds=any(call.operator == ROUNDING for call in plan.cut.removed),
+        tail_computes=bool(plan.cut.warnings),
+        safe_ranges=safe_ranges(plan.calls, lowering.tensors.nodes, lowering.tensors.types),
         threshold=predictions.threshold,
         declared_outputs=tuple(file.outputs),
     )

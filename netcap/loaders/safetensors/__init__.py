@@ -58,6 +58,7 @@ def load_checkpoint(source: Path | Mapping[str, Any], options: Options) -> Model
         warnings=tuple(cut.warnings),
         prediction_fault=predictions.fault,
         cut_off=cut.operators,
+        tail_computes=bool(cut.warnings),
         threshold=predictions.threshold,
     )
 

@@ -32,6 +32,6 @@ SPARSE_ENTRIES = SizeLimit(2**30, "entries once it is dense", "Export the model 
 NODES = SizeLimit(200_000, "nodes", _DAMAGED)
 FUNCTION_NESTING = SizeLimit(64, "levels of nesting", "Check that no local function calls itself.")
 UNPACKED_MODEL = SizeLimit(2**30, "bytes or more once unpacked", "Unpack it with gunzip, and give netcap the result.")
-UNPACKED_DATA = SizeLimit(2**31, "bytes once unpacked", "Certify on fewer examples, or save them in a narrower type.")
+UNPACKED_DATA = SizeLimit(2**31, "bytes once unpacked", "Save each array as an .npy file in a folder, and give that.")
 TEXT_BYTES = SizeLimit(2**28, "bytes", "Check that this is the file that you meant.")
 DENSE_WEIGHTS = SizeLimit(2**26, "weights as dense matrices", "Rewrite a smaller network.")

@@ -22,6 +22,7 @@ Targets = Literal["classes", "numbers"]
 
 # With this value of --arch, no graph is read.
 NO_GRAPH = "none"
+MARGIN_QUANTILE = 0.1
 
 _MEASURING = ("analyze", "compare", "check")
 _WITH_GRAPH = (*_MEASURING, "budget", "certify", "explain", "lipschitz", "rewrite")
@@ -73,8 +74,8 @@ class Options:
     )
     arch: str | None = _option(
         None, "arch", "ARCH",
-        "A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18. none reads no graph, and works "
-        "for any model.",
+        "A checkpoint's graph: an ONNX or TOML file, chain, or a name like resnet18. With none, analyze, compare, "
+        "check and budget take any model.",
         values.architecture, _WITH_GRAPH,
         is_path=lambda value, folder: not value.isidentifier() or os.path.isfile(folder / value),
     )
@@ -103,15 +104,23 @@ class Options:
         (), "measure", "NAME", "Also compute this measure, or all.", values.texts, _MEASURING, in_budgets=False
     )
     data: str | InMemory | None = _option(
-        None, "data", "FILE.npz", "Examples x and labels y, for the error and the margin, or the rmse.",
+        None, "data", "FILE.npz", "Examples x and labels y. Also an .npy file, or a folder of those.",
         values.path_or_object, (*_MEASURING, "budget"), is_path=lambda value, folder: True,
+    )
+    runtime: str = _option(
+        "onnxruntime", "runtime", "NAME", "What runs an ONNX model: onnxruntime (the default), or netcap's own pass.",
+        values.runtime, (*_MEASURING, "budget", "certify"),
+    )
+    margin_quantile: float = _option(
+        MARGIN_QUANTILE, "margin_quantile", "Q", "The share of examples that may fall below the margin. Default: 0.1.",
+        values.share, _MEASURING,
     )
     init: str | InMemory | None = _option(
         None, "init", "MODEL", "The model before training, for distances from it.", values.path_or_object,
         _MEASURING, is_path=lambda value, folder: True,
     )
     box: str | InMemory | None = _option(
-        None, "box", "BOX", "The inputs' range, for slopes: -1:1, or -1:1,0:2,... or an .npz or VNN-LIB file.",
+        None, "box", "BOX", "The inputs' range, for slopes and probes: -1:1, or -1:1,0:2,... or .npz or VNN-LIB.",
         values.path_or_object, (*_MEASURING, "lipschitz"),
         is_path=lambda value, folder: value.lower().endswith((".npz", ".vnnlib", ".vnnlib.gz")),
     )
@@ -126,6 +135,8 @@ class Options:
     # What a budget will compare. Without a graph, a report has the sketches of both anyway.
     compares_tensors: bool = False
     compares_outputs: bool = False
+    # No limit rests on the stored tensors, so they are not read.
+    outputs_only: bool = False
     # Other models are held against this one, so it is taken whole if nothing lies under the prefix.
     is_reference: bool = False
 
@@ -135,11 +146,15 @@ class Options:
 
     @property
     def sketches_tensors(self) -> bool:
-        return self.compares_tensors or not self.has_graph
+        return self.compares_tensors or not (self.has_graph or self.outputs_only)
 
     @property
     def sketches_outputs(self) -> bool:
-        return self.data is not None and (self.compares_outputs or not self.has_graph)
+        return self.compares_outputs or (self.data is not None and not self.has_graph)
+
+    @property
+    def uses_probes(self) -> bool:
+        return self.compares_outputs and self.data is None
 
     @property
     def largest_input(self) -> float:

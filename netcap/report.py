@@ -7,14 +7,19 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from netcap.data_summary import DataSummary as DataSummary
+from netcap.data_summary import OutputSketch as OutputSketch
+from netcap.display import Displayed
 from netcap.errors import NetcapError
-from netcap.options import Options, Shape
+from netcap.options import MARGIN_QUANTILE, Options, Shape
 from netcap.quantity import Quantity, quantity_json
 from netcap.version import __version__
 
 Json = dict[str, Any]
 
 SCHEMA_VERSION = 1
+# A drawing of the network shows at most so many layers.
+DRAWN_LAYERS = 250
 BOUNDS = (
     "nts_theorem_1",
     "nts_theorem_1_mu",
@@ -98,42 +103,6 @@ class ComparableTensor(TensorReport):
 
 
 @dataclass(frozen=True)
-class OutputSketch:
-    """One float output of a model, over all examples."""
-
-    name: str
-    # For one example.
-    entries: int
-    # None if an entry is not finite.
-    sketch: str | None
-
-
-@dataclass(frozen=True)
-class DataSummary:
-    """Which examples a model ran, and what ran them."""
-
-    # A digest of their content.
-    identity: str
-    examples: int
-    runtime: str
-    # The sample error or the rmse of the best constant prediction.
-    constant_error: float | None = None
-    constant_rmse: float | None = None
-    # With --arch none, and where a budget compares the outputs.
-    outputs: tuple[OutputSketch, ...] | None = None
-
-    @property
-    def has_labels(self) -> bool:
-        return self.constant_error is not None or self.constant_rmse is not None
-
-    def to_dict(self) -> Json:
-        result: Json = {"data": {"identity": self.identity, "examples": self.examples, "runtime": self.runtime}}
-        if self.outputs is not None:
-            result["output_sketches"] = [asdict(output) for output in self.outputs]
-        return result
-
-
-@dataclass(frozen=True)
 class Bound:
     """A bound on the Rademacher complexity, or the reason why it does not apply."""
 
@@ -156,7 +125,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Displayed):
     """The measures, layers and bounds of one model, with their assumptions."""
 
     path: str
@@ -175,8 +144,10 @@ class Report:
     warnings: tuple[str, ...] = ()
     # For each measure that is null, the reason.
     undefined: Mapping[str, str] = field(default_factory=dict)
-    # A note that belongs beside the bounds: the inputs can hardly lie in the box that they assume.
+    # Why no bound applies, if the inputs exceed the range that the bounds assume.
     input_box_warning: str | None = None
+    # How the graph that was read differs from the model that ran the examples, if it does.
+    misreading: str | None = None
     # Inputs that were dropped because the model only passes them through. The first release counted them.
     passed_inputs: tuple[str, ...] = ()
     data: DataSummary | None = None
@@ -188,6 +159,8 @@ class Report:
     files: frozenset[str] = frozenset()
     # With --arch none, and where a budget compares them.
     tensors: tuple[ComparableTensor, ...] | None = None
+    # For each layer that is drawn, the places in `layers` of those that it reads. -1 stands for the inputs.
+    layer_sources: tuple[tuple[int, ...], ...] = ()
 
     @property
     def quantities(self) -> dict[str, Quantity | None]:
@@ -235,6 +208,8 @@ class Report:
             result["output"] = list(options.outputs)
         if options.ignore:
             result["ignore"] = list(options.ignore)
+        if options.margin_quantile != MARGIN_QUANTILE:
+            result["margin_quantile"] = options.margin_quantile
         if self.data:
             result |= self.data.to_dict()
         if self.init_identity:

@@ -62,6 +62,18 @@ def positive(name: str, value: Any) -> float:
     return _number(value)
 
 
+def share(name: str, value: Any) -> float:
+    if not 0 < _number(value) < 1:
+        raise NetcapError(f"{name} must lie between 0 and 1, not {value}", "Give a share like 0.1.")
+    return _number(value)
+
+
+def runtime(name: str, value: Any) -> str:
+    if value not in ("onnxruntime", "netcap"):
+        raise NetcapError(f"{name} must be onnxruntime or netcap, not {reprlib.repr(value)}", "Give one of those.")
+    return str(value)
+
+
 def count(name: str, value: Any) -> int:
     number = _number(value)
     if not (number >= 1 and number.is_integer()):

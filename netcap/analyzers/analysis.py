@@ -17,13 +17,15 @@ from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.analyzers.measures.entry import NEEDS_GRAPH
 from netcap.analyzers.subject import Origin, Subject
 from netcap.analyzers.survey import LayerSurvey
+from netcap.data.input_range import why_inputs_exceed
 from netcap.errors import Undefined
 from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Model
-from netcap.graph.walk import Progress, part_of
+from netcap.graph.walk import Progress, no_progress, part_of
+from netcap.layering.layers import Layering
 from netcap.options import NO_GRAPH, Options
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, Bound, LayerReport, NetworkSummary, Report
+from netcap.report import BOUNDS, DRAWN_LAYERS, Bound, LayerReport, NetworkSummary, Report
 
 if TYPE_CHECKING:
     from netcap.predictions.evaluation import Question
@@ -59,11 +61,13 @@ def analyze_model(path: str, model: Model, options: Options) -> Report:
 
 @np.errstate(all="ignore")
 def report_on(path: str, subject: Subject, progress: Progress | None = None) -> Report:
-    options, progress = subject.options, progress or (lambda share: None)
+    options, progress = subject.options, progress or no_progress
     entries = chosen(options)
+    if options.outputs_only:
+        entries = [entry for entry in entries if "matrices" not in entry.rests_on or entry.key in options.measures]
     # Faults in the graph and in the data are found before any slow work.
     layering = subject.layering if options.has_graph else None
-    sample = subject.sample if options.data is not None else None
+    sample = subject.sample if options.data is not None or options.uses_probes else None
     # Reading the stored tensors is all the work of a report without a graph and without slow measures.
     reading = 1 / (1 + options.has_graph + sum(entry.slow for entry in entries)) if options.sketches_tensors else 0
     subject.progress = part_of(progress, 0, reading)
@@ -80,6 +84,7 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
         warnings=(*report.warnings, *subject.warnings),
         undefined=undefined,
         data=data,
+        misreading=subject.evaluation.misreading if sample else None,
         box_identity=subject.box_identity,
         files=frozenset(os.path.realpath(file.path) for file in subject.files),
         tensors=tensors,
@@ -98,7 +103,8 @@ def _questions(entries: list[Measure], options: Options) -> Iterator[Question]:
 def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
     model, options, layering, survey = subject.model, subject.options, subject.layering, subject.survey
     outputs = sum(node.size for node in layering.graph.outputs)
-    box_warning = _box_warning(subject)
+    exceeded = why_inputs_exceed(model.graph, options, None if options.data is None else subject.sample.inputs)
+    box_warning = exceeded and f"No bound applies, because {exceeded}."
     warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
     initial = subject.init.graph.parameters() if subject.init else None
     return Report(
@@ -111,12 +117,13 @@ def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
         ),
         measures=measures,
         layers=tuple(map(_layer_report, survey.layers)),
-        bounds=bounds(survey),
+        bounds={name: Bound(exceeded) if exceeded and each.applies else each for name, each in bounds(survey).items()},
         properties=properties(options.p, options.q, layering.depth),
         notes=(*model.all_notes, *warnings, *_notes(subject, outputs), *filter(None, [box_warning])),
         assumption=model.assumption,
         warnings=(*model.warnings, *warnings),
         input_box_warning=box_warning,
+        layer_sources=_layer_sources(layering),
         passed_inputs=model.passed_inputs,
         init_identity=None if initial is None else identity_of(each.tensor for each in initial),
         matrices=sum(isinstance(node.operation, Convolution) for node in model.graph.nodes),
@@ -135,9 +142,9 @@ def _without_graph(path: str, subject: Subject, measures: Measures) -> Report:
         layers=(),
         bounds=dict.fromkeys(BOUNDS, Bound(NEEDS_GRAPH)),
         properties={},
-        notes=(_AS_STORED,),
+        notes=(_AS_STORED,) if subject.options.sketches_tensors else (),
         init_identity=None if initial is None else identity_of(each.tensor for each in initial if each.is_matrix),
-        matrices=sum(tensor.is_matrix for tensor in subject.tensors),
+        matrices=sum(tensor.is_matrix for tensor in subject.tensors) if subject.options.sketches_tensors else 0,
     )
 
 
@@ -163,36 +170,20 @@ def _layer_report(each: LayerSurvey) -> LayerReport:
     return LayerReport(layer.node.name, layer.kind, layer.level, layer.node.size, *norms)
 
 
+def _layer_sources(layering: Layering) -> tuple[tuple[int, ...], ...]:
+    places = {layer.node: place for place, layer in enumerate(layering.computed[:DRAWN_LAYERS])}
+    return tuple(tuple(sorted({places.get(source, -1) for source in layering.segment(node)[0]})) for node in places)
+
+
 def _notes(subject: Subject, outputs: int) -> Iterator[str]:
     options = subject.options
     shapes = " and ".join(str(list(node.shape)) for node in subject.model.graph.inputs)
     yield f"The numbers are for one example, with the input shape {shapes}."
     if not subject.layering.layered:
-        yield "Edges or outputs skip levels, so gamma counts the units that carry values across a level."
+        yield "The network has skips, so gamma counts a unit of norm 1 for each value at each depth that it skips."
     default = "" if options.input_bound or options.input_norm else " (the default; --input-bound changes it)"
     norm = f", and have a dual norm of at most {options.input_norm:g}" if options.input_norm else ""
     bound = options.largest_input
     yield f"The bounds assume that inputs lie in [-{bound:g}, {bound:g}]{default}{norm}."
     if outputs > 1:
         yield "Each bound is for one output, the worst."
-
-
-def _box_warning(subject: Subject) -> str | None:
-    """Where the model itself shows that its inputs do not lie in the box."""
-    options = subject.options
-    if options.input_bound or options.input_norm:
-        if subject.model.graph.encodings and (options.largest_input < 1 or options.input_norm):
-            return (
-                "The bounds' inputs include the one-hot encodings, with a 1 for each lookup: B and R must cover those."
-            )
-        return None
-    # Inputs of whole numbers hardly ever lie in the default box.
-    for port in subject.layering.graph.input_ports:
-        if port.node and port.dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"):
-            limits = np.iinfo(port.dtype)
-            reach = max(limits.max, -limits.min) if limits.bits <= 16 else "B, the largest value that it can have"
-            return (
-                f"Input {port.name!r} holds {port.dtype}, but the bounds are for inputs in [-1, 1]: "
-                f"give --input-bound {reach}."
-            )
-    return None

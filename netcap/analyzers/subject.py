@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from netcap.analyzers.bounds.rules import bound_flows
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.survey import NormSurvey, survey_norms
-from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
-from netcap.graph.walk import Progress
+from netcap.graph.walk import Progress, no_progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import Layering, find_layers
 from netcap.options import Options
 from netcap.report import ComparableTensor, DataSummary
 from netcap.weights.collection import StoredTensors
+from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array
 
 # What only data needs is imported when there is data, which saves every other report time and memory.
 if TYPE_CHECKING:
-    from netcap.data.sample import Sample
+    from netcap.data.sample import InputForm, Sample
     from netcap.predictions.accumulators import Evaluation
     from netcap.predictions.evaluation import Question
     from netcap.predictions.runtime import Runtime
@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 class Origin:
     """Functions that open a model's runtime and its stored tensors."""
 
-    runtime: Callable[[], Runtime | None]
+    runtime: Callable[[], Runtime]
     tensors: Callable[[], StoredTensors]
     # Those of --init.
     initial_tensors: Callable[[], StoredTensors]
@@ -56,7 +56,7 @@ class Subject:
         """
         self.model_if_any, self.options, self.init, self.origin = model, options, init, origin
         self.files = [*(model.files if model else ())]
-        self._initial_files = [*(init.files if init else ())]
+        self._other_files = [*(init.files if init else ())]
         self._flows, self.questions = flows, questions
         # What was assumed or found on the way, for the report.
         self.notes: dict[str, None] = {}
@@ -64,9 +64,9 @@ class Subject:
         # The digest of --box, from whatever reads it.
         self.box_identity: str | None = None
         # Slow work tells this how far it is.
-        self.progress: Progress = lambda share: None
+        self.progress: Progress = no_progress
         # It may also say in a few words where it stands.
-        self.describe: Callable[[str], None] = lambda text: None
+        self.describe: Callable[[str], None] = no_progress
         self._shared: dict[Callable[[Subject], Any], Any] = {}
 
     def note(self, text: str) -> None:
@@ -78,7 +78,7 @@ class Subject:
 
     def require_unchanged(self) -> None:
         """Refuses files that changed while they were read. Call this last."""
-        for file in (*self.files, *self._initial_files):
+        for file in (*self.files, *self._other_files):
             file.require_unchanged()
 
     def shared(self, work: Callable[[Subject], Result]) -> Result:
@@ -103,7 +103,7 @@ class Subject:
     def initial_stored(self) -> StoredTensors:
         assert self.origin
         stored = self.origin.initial_tensors()
-        self._initial_files += stored.files
+        self._other_files += stored.files
         return stored
 
     @cached_property
@@ -132,46 +132,72 @@ class Subject:
         return survey_norms(self.layering, self.options, flows, self.why_not_chain, self.progress)
 
     @cached_property
-    def runtime(self) -> Runtime | None:
+    def runtime(self) -> Runtime:
+        assert self.origin
         if self.model_if_any is None:
             # The runtime opens the files again. Opening them first is what shows if they change meanwhile.
             self.stored.require_unchanged()
-        return self.origin.runtime() if self.origin else None
+        return self.origin.runtime()
+
+    @cached_property
+    def _input_forms(self) -> list[InputForm]:
+        from netcap.data.sample import input_forms
+
+        return input_forms(self.model.graph) if self.model_if_any else self.runtime.input_forms()
 
     @cached_property
     def sample(self) -> Sample:
-        """The examples of --data."""
-        from netcap.data.sample import input_forms, read_sample
+        """The examples of --data, or else probes."""
+        from netcap.data.archive import npy_files
+        from netcap.data.probes import probes_for
+        from netcap.data.sample import read_sample
 
-        assert self.options.data is not None
-        if self.model_if_any:
-            forms = input_forms(self.model.graph)
-        elif self.runtime:
-            forms = self.runtime.input_forms()
-        else:
-            raise NetcapError(
-                "without a graph, nothing can run a checkpoint on --data",
-                "Give an ONNX export of the model or, in Python, the module itself. Or leave out --data.",
-            )
-        return read_sample(self.options.data, forms, "classes" in self.questions, "sketches" in self.questions)
+        data, questions = self.options.data, self.questions
+        if data is None:
+            return probes_for(self._input_forms, self.options)
+        # These are mapped, and so read until the end.
+        self._other_files += map(StoredFile, npy_files(data).values())
+        return read_sample(data, self._input_forms, "classes" in questions, "sketches" in questions)
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        """What the model does on the sample, in a real runtime if there is one."""
-        from netcap.predictions.evaluation import evaluate
-
-        evaluation = evaluate(self.runtime, self.model_if_any, self.sample, self.questions, self.progress)
+        """What the model does on the sample, in its runtime."""
+        evaluation = self._evaluated(self.sample)
         for text in evaluation.notes:
             self.note(text)
-        for text in evaluation.warnings:
-            self.warn(text)
+        if self.sample.is_probes:
+            shapes = " and ".join(str(list(x.shape[1:])) for x in self.sample.inputs)
+            self.note(f"With no --data, the examples are {len(self.sample)} generated probes, of the shape {shapes}.")
+        if evaluation.misreading:
+            self.warn(f"The norms describe another function than the one that ran: {evaluation.misreading}.")
         return evaluation
 
-    @property
+    def _evaluated(self, sample: Sample) -> Evaluation:
+        from netcap.predictions.evaluation import evaluate
+
+        return evaluate(self.runtime, self.model_if_any, sample, self.questions, self.progress)
+
+    @cached_property
     def data_summary(self) -> DataSummary:
-        found = self.evaluation
-        constants = found.constant_error, found.constant_rmse
-        return DataSummary(self.sample.identity, len(self.sample), found.runtime, *constants, found.output_sketches)
+        from netcap.data.probes import depends_on_order, probes_for
+
+        sample, found, by_name = self.sample, self.evaluation, None
+        # It is not known yet whether the other model's inputs will be matched by name or by order.
+        if sample.is_probes and depends_on_order(self._input_forms, self.options):
+            by_name = self._evaluated(probes_for(self._input_forms, self.options, by_name=True)).output_sketches
+        return DataSummary(
+            sample.identity,
+            len(sample),
+            found.runtime,
+            constant_error=found.constant_error,
+            constant_rmse=found.constant_rmse,
+            outputs=found.output_sketches,
+            predictions=found.predictions,
+            why_no_predictions=found.why_no_predictions,
+            inputs=tuple(sample.given) if sample.is_probes else (),
+            outputs_by_name=by_name,
+            margin_histogram=found.margin_histogram,
+        )
 
     @cached_property
     def own_margins(self) -> Array:

@@ -13,8 +13,9 @@ from netcap.analyzers.measures import chosen, with_targets_settled
 from netcap.analyzers.subject import Origin, Subject
 from netcap.errors import NetcapError, concerning
 from netcap.files import matches
-from netcap.graph.walk import Progress, part_of
+from netcap.graph.walk import Progress, no_progress, part_of
 from netcap.loaders import Source, is_one_model, label, load, load_init
+from netcap.loaders.pytorch.sharing import require_separate
 from netcap.loaders.selection import NothingUnderPrefix
 from netcap.loaders.stored import stored_tensors
 from netcap.options import InMemory, Options
@@ -50,7 +51,7 @@ def only_match(model: Source) -> Source:
 
 
 def report_of(model: Source, options: Options, progress: Progress | None = None) -> Report:
-    return _reports_of(model, [options], progress or (lambda share: None))[0]
+    return _reports_of(model, [options], progress or no_progress)[0]
 
 
 def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) -> list[Report]:
@@ -81,10 +82,12 @@ def _report_and_files(model: Source, options: Options, progress: Progress) -> tu
 
 
 def subject_of(model: Source, options: Options, questions: Collection[Question] | None = None) -> Subject:
-    loaded = load(model, options) if options.has_graph else None
     initial = options.init.value if isinstance(options.init, InMemory) else options.init
+    if initial is not None:
+        require_separate(model, initial, "init")
+    loaded = load(model, options) if options.has_graph else None
 
-    def runtime() -> Runtime | None:
+    def runtime() -> Runtime:
         from netcap.runtimes import runtime_for
 
         return runtime_for(model, options, loaded)
@@ -101,7 +104,7 @@ def subject_of(model: Source, options: Options, questions: Collection[Question] 
         return new_subject(loaded, options, load_init(model, options), origin, questions)
 
 
-def _attempt(model: Source, variants: Sequence[Options], progress: Progress = lambda share: None) -> Reports:
+def _attempt(model: Source, variants: Sequence[Options], progress: Progress = no_progress) -> Reports:
     """The reports, or else an error, which names the model even if the fault lies in another file."""
     try:
         return _reports_of(model, variants, progress)
@@ -147,6 +150,11 @@ def run_jobs(jobs: Sequence[Job], processes: int, progress: Progress | None) -> 
         return
 
     from netcap.commands.workers import in_processes
+
+    # A worker gets copies, and could not see that they shared their memory.
+    for model, (options, *_) in jobs:
+        if isinstance(options.init, InMemory):
+            require_separate(model, options.init.value, "init")
 
     for done, result in enumerate(in_processes(_attempt, jobs, processes)):
         yield lost_worker(label(jobs[done][0])) if result is None else result

@@ -24,6 +24,10 @@ class _Lookup(Convolution):
 
     encoding: OneHot
 
+    @property
+    def weights_per_entry(self) -> int:
+        return 0
+
     @cached_property
     def _table(self) -> Array:
         return np.transpose(self.matrix.whole()[0])

@@ -11,7 +11,7 @@ from netcap.engine import threads
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Graph
 from netcap.graph.resident import with_resident_weights
-from netcap.graph.walk import Progress, run
+from netcap.graph.walk import Progress, no_progress, run
 from netcap.weights.tensors import Array
 
 # The largest tensor of a batch has about this many entries, so that a batch stays in the processor's cache.
@@ -41,10 +41,10 @@ def outputs_of(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 def scores_of(graph: Graph, inputs: Sequence[Array], output: int = 0) -> Array:
     """One output, of shape (examples, entries)."""
-    return _in_batches(graph, inputs, lambda outputs, batch: outputs[output], lambda share: None)
+    return _in_batches(graph, inputs, lambda outputs, batch: outputs[output], no_progress)
 
 
-def own_margins(graph: Graph, inputs: Sequence[Array], labels: Array, progress: Progress = lambda share: None) -> Array:
+def own_margins(graph: Graph, inputs: Sequence[Array], labels: Array, progress: Progress = no_progress) -> Array:
     """The margin of each example, for the network as it was read."""
     return _in_batches(graph, inputs, lambda outputs, batch: margins_of(outputs[0], labels[batch]), progress)
 

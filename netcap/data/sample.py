@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from netcap.data.archive import SAVE, DataSource, label_of, read_arrays
 from netcap.errors import NetcapError, concerning, listed
-from netcap.graph.data_operations import DataOperation
-from netcap.graph.nodes import Graph
+from netcap.graph.columns import Imputer, OneHot
+from netcap.graph.nodes import Graph, Node, downstream
 from netcap.options import Shape
 from netcap.weights.tensors import BLOCK_ENTRIES, Array
 
@@ -32,6 +32,8 @@ class InputForm:
     may_hold_nan: bool = False
     # For an input of strings: those that netcap's own pass knows.
     categories: Sequence[str] | None = None
+    # For the indices of a lookup: the size of its table.
+    table_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Sample:
     label: str
     # The examples were saved without a batch axis, so netcap put one in front of each.
     batch_axis_was_added: bool
+    is_probes: bool = False
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -59,12 +62,24 @@ class Sample:
 
 def input_forms(graph: Graph) -> list[InputForm]:
     # An imputer fills in NaN, and the pass finds any that is left.
-    imputes = any(isinstance(node.operation, DataOperation) and not node.operation.rounds for node in graph.nodes)
+    imputes = any(isinstance(node.operation, Imputer) for node in graph.nodes)
     return [
-        InputForm(port.name, [port.node.shape], port.dtype, imputes, port.categories)
+        InputForm(port.name, [port.node.shape], port.dtype, imputes, port.categories, _table_rows(graph, port.node))
         for port in graph.input_ports
         if port.node
     ]
+
+
+def _table_rows(graph: Graph, source: Node) -> int | None:
+    """The size of the smallest table that an input is looked up in."""
+    reached = downstream(graph.nodes, source) if graph.encodings else ()
+    return min((len(node.operation.categories) for node in reached if isinstance(node.operation, OneHot)), default=None)
+
+
+def sample_of(probes: Mapping[str, Array], forms: Sequence[InputForm], identity: str) -> Sample:
+    """Generated examples, which have the model's own shapes."""
+    given = {form.name: _checked(form.name, probes[form.name], form) for form in forms}
+    return Sample(given, list(given.values()), None, None, identity, "the probes", False, is_probes=True)
 
 
 def read_sample(source: DataSource, forms: Sequence[InputForm], classes: bool, may_lack_targets: bool) -> Sample:
@@ -117,7 +132,7 @@ def _no_targets(saved: Mapping[str, Array], stored: Sequence[str]) -> NetcapErro
         return NetcapError(cause, "Save it with numpy.savez(path, labels=labels, **inputs).")
     return NetcapError(
         f"it needs the arrays {listed(saved)} and y, but holds {listed(stored)}",
-        f"{SAVE} Without labels, data serves only for output_drift, against a reference model.",
+        f"{SAVE} Without labels, data serves only to compare a model with a reference.",
     )
 
 
@@ -146,17 +161,22 @@ def _fitted_inputs(saved: Mapping[str, Array], forms: Sequence[InputForm]) -> di
 def _fitted(name: str, x: Array, form: InputForm) -> Array:
     if x.ndim == 0 or x.size == 0:
         raise NetcapError("the sample is empty", "Give the examples that the network was trained on.")
-    x = x.reshape(len(x), *_example_shape(name, x.shape, form))
+    return _checked(name, x.reshape(len(x), *_example_shape(name, x.shape, form)), form)
+
+
+def _checked(name: str, x: Array, form: InputForm) -> Array:
     if form.categories is not None:
         if x.dtype.kind not in _STRINGS:
             raise NetcapError(f"{name} holds {x.dtype.name}, and the model takes strings", f"Save {name}.astype(str).")
         return _texts(x)
     _require_numbers(name, x)
-    if not np.isfinite([x.min(), x.max()]).all() and (not form.may_hold_nan or np.isinf(x).any()):
+    if not np.isfinite([x.min(), x.max()]).all() and (
+        not form.may_hold_nan or any(np.isinf(block).any() for block in _blocks(x))
+    ):
         raise NetcapError(f"{name} holds NaN or infinite values", "Correct them as you did for training.")
     if form.dtype.startswith(("int", "uint", "bool")) and not np.can_cast(x.dtype, form.dtype):
         with np.errstate(all="ignore"):
-            if (x.astype(form.dtype) != x).any():
+            if any((block.astype(form.dtype) != block).any() for block in _blocks(x)):
                 raise NetcapError(
                     f"{name} holds values that the model's input of type {form.dtype} cannot take",
                     "Save the examples as the model gets them, before any scaling that it does itself.",
@@ -230,14 +250,18 @@ def _targets(y: Array, examples: int) -> Array:
     return y.reshape(examples, *without_ones(y.shape)[examples > 1 :])
 
 
+def _blocks(array: Array) -> Iterator[Array]:
+    """A few examples at a time, since a mapped array may not fit into memory."""
+    step = max(1, BLOCK_ENTRIES * len(array) // array.size)
+    return (array[first : first + step] for first in range(0, len(array), step))
+
+
 def _identity(arrays: Iterable[Array | None]) -> str:
     """A digest of the arrays' values. Baselines store it, so it must never change."""
     digest = hashlib.sha256()
     for array in (array for array in arrays if array is not None):
         digest.update(f"{len(array)},{array.size};".encode())
-        step = max(1, BLOCK_ENTRIES * len(array) // array.size)
-        for first in range(0, len(array), step):
-            block = array[first : first + step]
+        for block in _blocks(array):
             if array.dtype.kind in _STRINGS:
                 digest.update("".join(f"{text!a}" for text in _texts(block).ravel().tolist()).encode())
             else:

@@ -1,20 +1,19 @@
-"""Accumulators for the error, the margins, the rmse and the outputs' sketches."""
+"""Accumulators for the error, the margins, the rmse, and the check of given scores."""
 
 from __future__ import annotations
 
 import math
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from netcap.data.agreement import check_agreement, graph_tolerance, rounding_tolerance
 from netcap.data.passes import margins_of, own_margins, scores_of
 from netcap.data.sample import Sample, without_ones
+from netcap.data_summary import MarginHistogram, OutputSketch
 from netcap.engine.logs import log_abs, log_norm
-from netcap.engine.sketch import Sketcher, encoded
 from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.predictions.predictors import (
@@ -25,8 +24,9 @@ from netcap.predictions.predictors import (
     why_scores_do_not_decide,
 )
 from netcap.predictions.runtime import Batch, ModelOutput, Runtime
-from netcap.report import OutputSketch
 from netcap.weights.tensors import Array
+
+_MOST_BINS = 40
 
 
 @dataclass
@@ -35,7 +35,8 @@ class Evaluation:
 
     runtime: str
     notes: list[str]
-    warnings: list[str] = field(default_factory=list)
+    # How the graph that was read differs from the model that ran, if it does.
+    misreading: str | None = None
     # For each example: its class, whether the model misses that, and its margin.
     labels: Array | None = None
     wrong: Array | None = None
@@ -46,6 +47,18 @@ class Evaluation:
     constant_error: float | None = None
     constant_rmse: float | None = None
     output_sketches: tuple[OutputSketch, ...] | None = None
+    predictions: tuple[int, ...] | None = None
+    why_no_predictions: str | None = None
+
+    @property
+    def margin_histogram(self) -> MarginHistogram | None:
+        if self.margins is None or not len(finite := self.margins[np.isfinite(self.margins)]):
+            return None
+        width = float(np.ptp(np.append(finite, 0.0))) / (_MOST_BINS - 2) or 1.0
+        bins = np.ceil(finite / width).astype(np.int64)
+        first, last = min(int(bins.min()), 1), max(int(bins.max()), 0)
+        counts = np.bincount(bins - first, minlength=last - first + 1)
+        return MarginHistogram(tuple(width * edge for edge in range(first - 1, last + 1)), tuple(counts.tolist()))
 
 
 @dataclass(frozen=True)
@@ -152,36 +165,6 @@ class Regression(Accumulator):
     def conclude(self, kept: Sequence[Array], result: Evaluation) -> None:
         result.log_rmse = float(log_norm(kept[0], 2.0)) - math.log(self.targets.size) / 2
         result.constant_rmse = math.sqrt(self.targets.var(axis=0, dtype=np.float64).mean())
-
-
-class OutputSketches(Accumulator):
-    """Sketches each float output, with the examples one after the other."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.entries = {output.name: setup.entries(output.name) for output in setup.outputs("f")}
-        self.sketchers = {name: Sketcher(len(setup.sample) * entries) for name, entries in self.entries.items()}
-        # Scores under the keys of a dictionary are taken in the order of those keys.
-        keyed = [(output.name, output.columns) for output in setup.outputs("f") if output.columns is not None]
-        self.orders = {name: columns.argsort() for name, columns in keyed if len(columns) == self.entries[name]}
-        self.lock = threading.Lock()
-
-    def keep(self, batch: Batch, part: slice) -> list[Array]:
-        norms = []
-        for name, sketcher in self.sketchers.items():
-            values = batch[name][:, self.orders.get(name, slice(None))].astype(np.float64, order="C").ravel()
-            norms.append(np.array([np.linalg.norm(values)]))
-            with self.lock:
-                sketcher.add(part.start * self.entries[name], values)
-        return norms
-
-    def conclude(self, kept: Sequence[Array], result: Evaluation) -> None:
-        norms = {name: math.hypot(*of_batches) for name, of_batches in zip(self.sketchers, kept, strict=True)}
-        result.output_sketches = tuple(
-            OutputSketch(
-                name, self.entries[name], encoded(each.numbers(), norms[name]) if norms[name] < math.inf else None
-            )
-            for name, each in self.sketchers.items()
-        )
 
 
 class GivenScores(Accumulator):

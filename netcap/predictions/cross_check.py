@@ -9,7 +9,6 @@ from netcap.data.lookups import with_direct_lookups
 from netcap.data.passes import margins_of, scores_of
 from netcap.data.sample import Sample
 from netcap.errors import NetcapError
-from netcap.graph.convolution import Convolution
 from netcap.graph.nodes import Graph, Model
 from netcap.predictions.predictors import NO_CLASS, Predictor, why_scores_do_not_decide
 from netcap.predictions.runtime import RunExamples, Runtime
@@ -56,9 +55,7 @@ def misreading(
 def _some_examples(graph: Graph, examples: int) -> Array:
     """The positions of the examples to compare on. They are spread evenly, since a sample may be sorted."""
     nodes = with_direct_lookups(graph).nodes
-    work = sum(
-        node.size * (node.operation.matrix.columns if type(node.operation) is Convolution else 1) for node in nodes
-    )
+    work = sum(node.multiplications or node.size for node in nodes)
     count = min(examples, _MOST_EXAMPLES, max(_FEWEST_EXAMPLES, _MOST_WORK // work))
     return np.linspace(0, examples - 1, count).astype(np.int64)
 

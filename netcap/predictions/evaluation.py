@@ -10,7 +10,7 @@ import numpy as np
 from netcap.data.passes import batches
 from netcap.data.sample import Sample
 from netcap.engine import threads
-from netcap.errors import NetcapError
+from netcap.errors import ARCH_NONE, NetcapError
 from netcap.graph.nodes import Model
 from netcap.graph.walk import Progress
 from netcap.predictions.accumulators import (
@@ -18,11 +18,11 @@ from netcap.predictions.accumulators import (
     Classification,
     Evaluation,
     GivenScores,
-    OutputSketches,
     Regression,
     Setup,
 )
 from netcap.predictions.cross_check import misreading
+from netcap.predictions.for_comparison import OutputSketches, PredictedClasses
 from netcap.predictions.runtime import CannotRun, OwnRuntime, Runtime, examples_at_once
 from netcap.weights.tensors import Array
 
@@ -31,18 +31,19 @@ Question = Literal["classes", "margins", "numbers", "sketches"]
 
 
 def evaluate(
-    runtime: Runtime | None, model: Model | None, sample: Sample, questions: Collection[Question], progress: Progress
+    runtime: Runtime, model: Model | None, sample: Sample, questions: Collection[Question], progress: Progress
 ) -> Evaluation:
-    """With the runtime if it can run the model, and otherwise with netcap's own pass over the graph."""
-    why = "a checkpoint has no runtime of its own"
-    if runtime:
-        try:
-            return _evaluate(runtime, model, sample, questions, progress)
-        except CannotRun as reason:
-            why = str(reason)
-    if model is None:
-        raise NetcapError(f"the examples cannot be run: {why}", "Leave out --data, or export the model again.")
-    return _evaluate(OwnRuntime(model, why), model, sample, questions, progress)
+    """What the model does on the sample. A runtime that fails is an error: no other takes its place."""
+    try:
+        return _evaluate(runtime, model, sample, questions, progress)
+    except CannotRun as reason:
+        if sample.is_probes:
+            remedy = "If the probes do not suit it, give --input-shape, or real examples with --data."
+        else:
+            remedy = "Check the examples, or export the model again."
+        if model and not isinstance(runtime, OwnRuntime):
+            remedy += " To run the graph as netcap read it instead, give --runtime netcap."
+        raise NetcapError(f"the model cannot run the examples: {reason}", remedy) from reason
 
 
 @np.errstate(all="ignore")
@@ -55,7 +56,10 @@ def _evaluate(
         accumulators = list(_accumulators(setup, questions))
         if model and not isinstance(runtime, OwnRuntime):
             predictor = next((each.predictor for each in accumulators if isinstance(each, Classification)), None)
-            _heed(misreading(model, sample, runtime, run, predictor), sample, result)
+            result.misreading = misreading(model, sample, runtime, run, predictor)
+        # Scores in the data are there to confirm the graph.
+        if result.misreading and sample.scores is not None:
+            raise NetcapError(f"the graph is not this model's: {result.misreading}", ARCH_NONE)
 
         def keep(part: slice) -> list[list[Array]]:
             batch = run(part)
@@ -83,11 +87,4 @@ def _accumulators(setup: Setup, questions: Collection[Question]) -> Iterator[Acc
         yield Regression(setup)
     if "sketches" in questions:
         yield OutputSketches(setup)
-
-
-def _heed(how: str | None, sample: Sample, result: Evaluation) -> None:
-    """A misreading is a warning, unless the data holds scores, which are there to confirm the graph."""
-    if how and sample.scores is not None:
-        raise NetcapError(f"the graph is not this model's: {how}", "Give --arch none to do without the graph.")
-    if how:
-        result.warnings.append(f"The norms describe another function than the one that ran: {how}.")
+        yield PredictedClasses(setup, is_regression="numbers" in questions)

@@ -60,7 +60,7 @@ def predictor_for(runtime: Runtime, first: Batch, model: Model | None) -> Predic
     if first[output.name].dtype.kind != "f":
         raise CannotRun(f"its output {output.name!r} is one quantized number, whose threshold is not known")
     if model is None:
-        return _FromScores(output.name, 1, 0.5) if output.is_sigmoid else _FromUnknownScore(output.name)
+        return _FromScores(output.name, 1, 0.5) if output.is_sigmoid else _FromUnknownScore(output)
     if model.threshold is None:
         raise model.prediction_fault or several_outputs([port.name for port in model.graph.output_ports])
     return _FromScores(output.name, 1, model.threshold, scores)
@@ -130,25 +130,31 @@ class _FromScores(Predictor):
 
 
 class _FromUnknownScore(_FromScores):
-    """A single number that no Sigmoid made. It is a score, unless it may as well be a probability."""
+    """A single number that no Sigmoid made. It is a score, unless it may as well have another threshold than 0."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name, 1, 0.0)
-        self.leaves_unit_range = False
+    def __init__(self, output: ModelOutput) -> None:
+        super().__init__(output.name, 1, 0.0)
+        self.output = output
+        # The least and the largest finite value of each batch.
+        self.ends: list[float] = []
 
     def predicted(self, batch: Batch) -> Array:
         finite = batch[self.name][np.isfinite(batch[self.name])]
-        if ((finite < 0) | (finite > 1)).any():
-            self.leaves_unit_range = True
+        self.ends += [float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))]
         return super().predicted(batch)
 
     def require_unambiguous(self) -> None:
-        if not self.leaves_unit_range:
-            raise NetcapError(
-                f"the output {self.name!r} stays in [0, 1] though no Sigmoid made it, so its threshold is ambiguous: "
-                "0 for a score, or 0.5 for a probability",
-                "Name the score or the Sigmoid's result with --output, or ask for --measure rmse.",
-            )
+        least, largest = min(self.ends[::2]), max(self.ends[1::2])
+        if least >= 0 and largest <= 1:
+            why = "stays in [0, 1] though no Sigmoid made it"
+        elif not (self.output.is_linear or least < 0 < largest):
+            why = "never changes its sign, like a percentage or the logarithm of a probability"
+        else:
+            return
+        raise NetcapError(
+            f"the output {self.name!r} {why}, so its threshold is ambiguous",
+            "Name the score or the Sigmoid's result with --output, or ask for --measure rmse.",
+        )
 
 
 class _FromLabel(Predictor):

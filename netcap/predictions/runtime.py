@@ -55,6 +55,8 @@ class ModelOutput:
     has_head: bool = False
     # The output is the result of a Sigmoid itself.
     is_sigmoid: bool = False
+    # It is known that no activation follows the last weights.
+    is_linear: bool = False
 
     def holds_labels(self, batch: Batch) -> bool:
         return bool(self.decided_by) or not (batch[self.name].dtype.kind == "f" or self.is_quantized)
@@ -73,6 +75,8 @@ class Runtime(ABC):
     # These are known once it has started. `scores` names the tensor before the head, if batches hold it.
     outputs: Sequence[ModelOutput] = ()
     scores: str | None = None
+    # What else batches hold that another model's output of the same name can be compared with.
+    further_outputs: Sequence[str] = ()
     example_shapes: Mapping[str, Shape]
     # The share of the largest output by which rounding in the model's types can move it.
     tolerance: float
@@ -87,7 +91,7 @@ class Runtime(ABC):
 
 
 class OwnRuntime(Runtime):
-    """netcap's pass over the graph as it was read, in float64. It serves where there is no other runtime."""
+    """netcap's pass over the graph as it was read, in float64. It runs checkpoints, and what asks for it."""
 
     name = "netcap"
 

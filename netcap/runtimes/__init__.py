@@ -1,25 +1,40 @@
-"""The runtimes that run a model as it is shipped: onnxruntime for ONNX, and PyTorch for a live module."""
+"""The runtimes that run a model as it is shipped: onnxruntime, transformers, and PyTorch for a live module."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Model
 from netcap.loaders import Source, is_checkpoint, located, pytorch
 from netcap.loaders.locate import is_onnx
 from netcap.options import Options
-from netcap.predictions.runtime import Runtime
+from netcap.predictions.runtime import OwnRuntime, Runtime
+from netcap.runtimes.transformers import TransformersRuntime, is_transformers_model
 
 
-def runtime_for(source: Source, options: Options, model: Model | None) -> Runtime | None:
-    """The runtime for a model, or None for a checkpoint without an exported graph. `model` is its graph, if read."""
+def runtime_for(source: Source, options: Options, model: Model | None) -> Runtime:
+    """The runtime for a model. `model` is its graph, if that was read."""
     found = located(source)
+    if options.runtime == "netcap":
+        if model is None:
+            raise NetcapError("--runtime netcap runs the graph, and --arch none reads none", "Leave one of them out.")
+        return OwnRuntime(model, "--runtime asks for that")
     if pytorch.is_module(found):
         from netcap.runtimes.module import ModuleRuntime
 
+        if model and (inner := [name for name in options.outputs if name not in model.declared_outputs]):
+            return OwnRuntime(model, f"the module does not return {inner[0]!r}")
         return ModuleRuntime(found, options, model)
     if is_checkpoint(found) and not (options.arch and is_onnx(Path(options.arch))):
-        return None
+        if model:
+            return OwnRuntime(model, "a checkpoint has no runtime of its own")
+        if is_transformers_model(found):
+            return TransformersRuntime(found.parent, options)
+        raise NetcapError(
+            "without a graph, nothing can run this checkpoint",
+            "Give a transformers folder, an ONNX export of the model or, in Python, the module itself.",
+        )
 
     from netcap.loaders.onnx.file import open_model
     from netcap.loaders.stored import stored_tensors

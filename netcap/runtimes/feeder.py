@@ -40,17 +40,22 @@ class Feeder(ABC):
 
     def try_batch(self, tolerance: float) -> set[Finding]:
         """Runs a few examples alone and together. From then on they share a batch only if all is the same."""
-        some = np.unique(np.linspace(0, self.examples - 1, 3).astype(np.int64))
+        some = np.linspace(0, self.examples - 1, 1 if self.fixed == 1 else 3).astype(np.int64)
         calls = [self._split(np.full((1, self.fixed or 1), example)) for example in some]
         if not all(_close(y[0], np.broadcast_to(y[0, 0], y[0].shape), tolerance) for c in calls for y in c.values()):
             raise CannotRun("its outputs do not hold the examples of its fixed batch along their first axis")
+        if self.fixed == 1:
+            return {"same"}
         findings: set[Finding]
         try:
             together = self.run(some) if self.fixed else {name: y[0] for name, y in self.call(some[None]).items()}
         except (CannotRun, NetcapError):
             findings = {"fails"}
         else:
-            findings = {_finding([each[name][0, 0] for each in calls], y, tolerance) for name, y in together.items()}
+            findings = {
+                _finding([each[name][0, 0] for each in calls], self.example_shapes[name], y, tolerance)
+                for name, y in together.items()
+            }
         if findings != {"same"}:
             self.step = 1
         return findings
@@ -65,19 +70,21 @@ class Feeder(ABC):
         return {name: y.reshape(calls, size, -1) for name, y in outputs.items()}
 
 
-def _finding(alone: list[Array], together: Array, tolerance: float) -> Finding:
+def _finding(alone: list[Array], shape: Shape, together: Array, tolerance: float) -> Finding:
     count = len(alone)
     if any(row.size * count != together.size for row in alone):
         return "no parts"
     rows = np.stack(alone)
     if _close(rows, together.reshape(rows.shape), tolerance):
         return "same"
-    moved = (np.moveaxis(together, axis, 0) for axis, size in enumerate(together.shape) if size == count)
+    sizes = enumerate(zip(shape, together.shape, strict=False))
+    moved = (np.moveaxis(together, axis, 0) for axis, pair in sizes if pair == (1, count))
     return "other axis" if any(_close(rows, y.reshape(rows.shape), tolerance) for y in moved) else "differs"
 
 
 def _close(first: Array, second: Array, tolerance: float) -> bool:
     if first.dtype.kind != "f":
-        return bool((first == second).all())
+        # Rounding may swap a few of many labels.
+        return bool((first == second).mean() > 0.9)
     largest = np.abs(first[np.isfinite(first)]).max(initial=0)
     return np.allclose(second, first, 0, tolerance * float(largest), equal_nan=True)

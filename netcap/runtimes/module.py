@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from netcap.loaders.pytorch.inputs import input_shapes, zero_inputs
 from netcap.loaders.pytorch.running import as_tensor, call, tolerance_of
 from netcap.loaders.pytorch.stand_ins import borrowed
 from netcap.options import Options, Shape
-from netcap.predictions.runtime import Batch, CannotRun, ModelOutput, RunExamples, Runtime
+from netcap.predictions.runtime import Batch, ModelOutput, RunExamples, Runtime
 from netcap.runtimes.feeder import Feeder
 from netcap.weights.tensors import Array
 
@@ -30,19 +31,24 @@ class ModuleRuntime(Runtime):
 
     def __init__(self, module: Any, options: Options, model: Model | None) -> None:
         self.module, self.chosen, self.model = module, options.outputs, model
-        self.shapes = input_shapes(module, options)
+        self.shapes, self.uses_probes = input_shapes(module, options), options.uses_probes
         self.tolerance, self.batch_axis_is_guessed = tolerance_of(module), not (model or options.input_shapes)
         version = sys.modules["torch"].__version__
         self.description = f"The module ran the examples itself, in PyTorch {version} and in inference mode."
 
     def input_forms(self) -> list[InputForm]:
-        return [InputForm(name, [(1, *shape[1:]), shape]) for name, shape in self.shapes.items()]
+        forms = [InputForm(name, [(1, *shape[1:]), shape]) for name, shape in self.shapes.items()]
+        if not self.uses_probes:
+            return forms
+        with borrowed(self.module) as lent:
+            indices = {name for name, like in zero_inputs(lent, self.shapes).items() if not like.is_floating_point()}
+        tables = (each.num_embeddings for each in self.module.modules() if hasattr(each, "num_embeddings"))
+        rows = next(tables, None)
+        return [replace(form, dtype="int64", table_rows=rows) if form.name in indices else form for form in forms]
 
     @contextmanager
     def started(self, sample: Sample) -> Iterator[RunExamples]:
         model = self.model
-        if model and (inner := [name for name in self.chosen if name not in model.declared_outputs]):
-            raise CannotRun(f"the module does not return {inner[0]!r}")
         with borrowed(self.module) as lent:
             feeder = _ModuleFeeder(lent, self.shapes, sample, model.declared_outputs if model else ())
             feeder.choose_batch_size(self.batch_axis_is_guessed, self.tolerance)
@@ -100,7 +106,7 @@ class _ModuleFeeder(Feeder):
 
 @contextmanager
 def _squashed_results() -> Iterator[list[tuple[str, Array]]]:
-    """Collects the result of each softmax and sigmoid that PyTorch computes meanwhile, with the function's name."""
+    """Collects each softmax, sigmoid and single score that PyTorch computes meanwhile, with the function's name."""
     torch = sys.modules["torch"]
     results: list[tuple[str, Array]] = []
 
@@ -108,7 +114,7 @@ def _squashed_results() -> Iterator[list[tuple[str, Array]]]:
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = function(*args, **kwargs or {})
             name = getattr(function, "__name__", "").removeprefix("special_").rstrip("_")
-            if name in ("softmax", "sigmoid", "expit"):
+            if name in ("softmax", "sigmoid", "expit") or (name == "linear" and result.shape[-1:] == (1,)):
                 results.append((name, result.detach().double().cpu().numpy().ravel()))
             return result
 
@@ -117,6 +123,8 @@ def _squashed_results() -> Iterator[list[tuple[str, Array]]]:
 
 
 def _described(name: str, values: Array, squashed: list[tuple[str, Array]], is_hidden: bool) -> ModelOutput:
-    makers = [function for function, result in squashed if np.isin(values, result).all()]
+    found = {function for function, result in squashed if np.isin(values, result).all()}
+    makers = found - {"linear"}
     may_be_squashed = bool(makers) or (is_hidden and bool(((values >= 0) & (values <= 1)).all()))
-    return ModelOutput(name, squashed=may_be_squashed, is_sigmoid=bool(makers) and "softmax" not in makers)
+    is_sigmoid = bool(makers) and "softmax" not in makers
+    return ModelOutput(name, squashed=may_be_squashed, is_sigmoid=is_sigmoid, is_linear="linear" in found)

@@ -83,9 +83,11 @@ def test_a_narrow_type_explains_more_but_no_missing_skip(dtype, gain, sigmoid):
     joined = rounded(hidden + rounded(np.maximum(hidden @ w2.T + b2, 0)))
     scores = rounded(joined @ rounded(rounded(np.float32(gain)) * w3).T + b3)
     data = {"x": rounded(X), "scores": rounded((1 + np.tanh(scores / 2)) / 2) if sigmoid else scores}
-    assert has_note(netcap.analyze(residual(gain=gain, dtype=dtype), data=data), AGREE)
+    # onnxruntime has no kernels for bfloat16.
+    runtime = "onnxruntime" if dtype == np.float16 else "netcap"
+    assert has_note(netcap.analyze(residual(gain=gain, dtype=dtype), data=data, runtime=runtime), AGREE)
     with pytest.raises(netcap.NetcapError, match="not this model's"):
-        netcap.analyze(residual(skip=False, gain=gain, dtype=dtype), data=data)
+        netcap.analyze(residual(skip=False, gain=gain, dtype=dtype), data=data, runtime=runtime)
 
 
 def test_saturated_probabilities_are_said_to_check_little():

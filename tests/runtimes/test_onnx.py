@@ -48,7 +48,14 @@ def test_an_overflow_is_an_error_and_the_reading_is_doubted():
     assert (report.measures["sample_error"], report.measures["margin"]) == (0.5, 0)
     assert report.to_dict()["data"]["runtime"] == "onnxruntime"
     assert any("another function" in warning for warning in report.warnings)
+    assert "not finite" in report.misreading
     assert not netcap.analyze(classifier(), data=(X, Y)).warnings
+
+
+@pytest.mark.parametrize(("offset", "is_misread"), [(1e2, False), (1e6, True), (1e9, True)])
+def test_a_reading_may_differ_from_the_runtime_only_by_rounding(offset, is_misread):
+    report = netcap.analyze(classifier(lambda net, z: net.Sub(net.Add(z, offset), offset)), data=(X, Y))
+    assert ("rounding explains 0.001" in (report.misreading or "")) == is_misread
 
 
 @pytest.mark.parametrize("options", [{"method": "cell"}, {"method": "path_norm"}, {"held_out": True}])
@@ -98,19 +105,47 @@ def test_dynamic_quantization_gets_one_example_at_a_time():
     assert error_of(net.model(), (x, x[:, 0] > x[:, 1])) == 0
 
 
+def of_two_types():
+    net = Net()
+    net.MatMul(net.input("n", 4), net.Cast(np.eye(4, 3, dtype=np.float32), to=TensorProto.DOUBLE))
+    return net.model()
+
+
 @pytest.mark.parametrize(
     ("model", "why"),
-    [
-        (classifier(batch=2**24), "fixed batch"),
-        (classifier(opset=6), "cannot load"),
-        (state_of("ab", LAYERS), "checkpoint"),
-    ],
-    ids=["huge batch", "old opset", "state dict"],
+    [(classifier(batch=2**24), "fixed batch"), (classifier(opset=6), "cannot load"), (of_two_types(), "cannot load")],
+    ids=["huge batch", "old opset", "two types"],
 )
-def test_netcap_runs_what_no_runtime_can(model, why):
-    report = netcap.analyze(model, data=(X, Y))
-    assert (report.measures["sample_error"], report.data.runtime) == (0.2, "netcap")
-    assert has_note(report, why)
+def test_netcap_runs_a_file_only_if_asked(model, why):
+    with pytest.raises(netcap.NetcapError, match=f"{why}.*--runtime netcap"):
+        netcap.analyze(model, data=(X, Y))
+    assert netcap.analyze(model, data=(X, Y), runtime="netcap").data.runtime == "netcap"
+
+
+def test_netcaps_own_pass_gives_the_same_error_and_needs_a_graph():
+    for report in (
+        netcap.analyze(state_of("ab", LAYERS), data=(X, Y)),
+        netcap.analyze(classifier(), data=(X, Y), runtime="netcap"),
+    ):
+        assert (report.measures["sample_error"], report.data.runtime) == (0.2, "netcap")
+    with pytest.raises(netcap.NetcapError, match="reads none"):
+        netcap.analyze(classifier(), data=(X, Y), runtime="netcap", arch="none")
+
+
+@pytest.mark.parametrize("arch", [None, "none"])
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda net, z: net.Reshape(z, ints(1, 3)),
+        lambda net, z: net.Softmax(net.Reshape(z, ints(1, -1))),
+        lambda net, z: net.Reshape(net.Transpose(z), ints(-1, 3)),
+    ],
+    ids=["crashes", "one softmax for all", "scrambles"],
+)
+def test_a_free_batch_must_work_unless_one_of_1_is_given(tail, arch):
+    with pytest.raises(netcap.NetcapError, match=r"declares a free batch.*--input-shape x=1,4"):
+        error_of(classifier(tail), arch=arch)
+    assert error_of(classifier(tail), arch=arch, input_shape="x=1,4") == 0.2
 
 
 def test_a_checkpoint_runs_in_its_exported_graph(tmp_path):

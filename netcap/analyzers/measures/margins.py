@@ -29,13 +29,15 @@ def sample_error(subject: Subject) -> float:
     return ln(float(subject.evaluation.wrong.mean()))
 
 
-@measure_on_data("the margin that 9 in 10 examples reach", targets="classes")
+@measure_on_data("the lead of the right class's score that 9 in 10 examples reach", targets="classes")
 def margin(subject: Subject) -> float:
     if subject.evaluation.margins is None:
         raise Undefined(subject.evaluation.why_no_margins)
     ordered = subject.evaluation.margins.copy()
     ordered.sort()
-    return ln(max(float(ordered[max(len(ordered) // 10, 1) - 1]), 0.0))
+    # In floats, 0.29 × 100 is just below 29.
+    rank = math.floor(round(subject.options.margin_quantile * len(ordered), 6))
+    return ln(max(float(ordered[max(rank, 1) - 1]), 0.0))
 
 
 @measure_on_data("the root mean square error of a regression", targets="numbers", slow=True)
@@ -48,7 +50,8 @@ def over_margin(base: Measure) -> Measure:
     def compute(subject: Subject) -> float:
         divisor = ENTRIES["margin"](subject)
         if divisor == -math.inf:
-            raise Undefined("the margin is 0, since a tenth or more of the examples are wrong")
+            share = f"{100 * subject.options.margin_quantile:g}%"
+            raise Undefined(f"the margin is 0, since {share} or more of the examples are wrong (--margin-quantile)")
         return base(subject) - divisor
 
     return replace(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped]
 from onnx import ValueInfoProto
 
 from netcap.data.sample import Sample
@@ -16,10 +17,12 @@ from netcap.graph.nodes import Model
 from netcap.loaders.onnx.file import element_type
 from netcap.predictions.runtime import Batch, CannotRun
 from netcap.runtimes.feeder import Feeder
+from netcap.runtimes.onnx.library import onnxruntime
 from netcap.weights.tensors import Array
 
 # In a fixed batch, a tensor may have this many entries.
 _MOST_ENTRIES = 2**26
+_OUT_OF_MEMORY = re.compile(r"bad.alloc|Failed to allocate|Cannot allocate memory")
 
 
 @contextmanager
@@ -27,9 +30,12 @@ def failing_to(verb: str) -> Iterator[None]:
     """Turns onnxruntime's errors, which have no common class, into CannotRun."""
     try:
         yield
-    except MemoryError:
-        raise
     except Exception as error:
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            raise NetcapError(
+                f"out of memory, while onnxruntime tried to {verb} the model",
+                "It holds all weights in memory. Use fewer --jobs, or a machine with more memory.",
+            ) from error
         reason = " ".join(str(error).split()).rpartition(" : ")[2][-200:].rstrip(".")
         raise CannotRun(f"onnxruntime {onnxruntime.__version__} cannot {verb} it: {reason}") from error
 
@@ -62,7 +68,8 @@ class SessionFeeder(Feeder):
         if self.fixed and self.fixed > 1 and self.fixed * max(sizes) > _MOST_ENTRIES:
             raise CannotRun(f"its fixed batch of {self.fixed:,} examples is too large for onnxruntime")
 
-    def choose_batch_size(self, scales_by_batch: bool, tolerance: float) -> None:
+    def choose_batch_size(self, scales_by_batch: bool, is_asked_for_one: bool, tolerance: float) -> None:
+        """Refuses a free batch that does not work, unless the scale comes from the batch or the user gave one of 1."""
         findings = self.try_batch(tolerance)
         # With a scale from the whole batch, only the shapes can be expected to agree.
         has_batch = {"same", "fails", "differs"} if scales_by_batch else {"same", "fails"}
@@ -74,6 +81,16 @@ class SessionFeeder(Feeder):
             )
         if scales_by_batch:
             self.step = 1
+        elif findings - {"same", "other axis"} and not (self.fixed or is_asked_for_one):
+            fault = "fails on" if "fails" in findings else "gives other or random results for"
+            flags = " ".join(
+                f"--input-shape {shlex.quote(name + '=' + ','.join(map(str, x.shape[1:])))}"
+                for name, x in self.given.items()
+            )
+            raise NetcapError(
+                f"the file declares a free batch, but {fault} more than one example",
+                f"Export it again with a batch axis that works. If it only ever gets one example, give {flags}.",
+            )
 
     def call(self, positions: Array) -> Batch:
         feeds = {}

@@ -15,14 +15,19 @@ from netcap.predictions.runtime import ModelOutput
 from netcap.weights.tensors import Array
 
 # These hand on their first input's values, at most rounded.
-_HAND_ON = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike", "Dropout"}
-_HAND_ON |= {"QuantizeLinear", "DequantizeLinear", "ZipMap"}
+HAND_ON = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike", "Dropout"}
+HAND_ON |= {"QuantizeLinear", "DequantizeLinear", "ZipMap"}
 _CHOOSERS = {"ArgMax", "TopK", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Binarizer", "Round", "Sign"}
 # The input of each lookup that holds the index.
 _LOOKUPS = {"Gather": 1, "ArrayFeatureExtractor": 1, "LabelEncoder": 0, "CategoryMapper": 0, "Where": 0}
 _TABLE_ATTRIBUTE = re.compile(r"classlabels_\w+|values_(int64s|strings|floats)|cats_strings")
 _HAS_WEIGHTS = re.compile(r"Gemm|MatMul|Conv|Einsum|Attention|LSTM|GRU|RNN|Classifier|Regressor|TreeEnsemble")
 _SQUASHES = re.compile(r"(QLinear)?(Softmax|Sigmoid)|HardSigmoid")
+_IS_LINEAR = re.compile(
+    r"Add|Sub|Mul|Div|Sum|Neg|BatchNormalization|Reduce(Mean|Sum)|Constant|Shape|Gather|Concat|Slice"
+)
+# These hand on some or all of the indices in their first input.
+_PICK = HAND_ON | {"Slice", "Split", "Gather", "Expand"}
 
 
 def names_read(node: NodeProto) -> Iterator[str]:
@@ -69,12 +74,25 @@ class Producers:
             squashed=any(map(_squashes, tail)),
             has_head=any(_squashes(node) or node.op_type in ("Tanh", "LogSoftmax") for node in tail),
             is_sigmoid=maker is not None and text(maker.op_type).removeprefix("QLinear") == "Sigmoid",
+            is_linear=all(map(_is_linear, tail)),
         )
 
-    def _behind_views(self, name: str) -> tuple[str, NodeProto | None]:
+    def table_rows(self, source: str) -> int | None:
+        """The size of the smallest stored table in which an input is looked up."""
+        sizes = []
+        for node in self.graph.node:
+            if node.op_type not in ("Gather", "GatherBlockQuantized", "EmbedLayerNormalization") or len(node.input) < 2:
+                continue
+            table, indices = (node.input[2], node.input[0]) if "Embed" in text(node.op_type) else node.input[:2]
+            stored = self.file.initializers.get(self._behind_views(text(table), HAND_ON - {"Transpose"})[0])
+            if stored and stored.dims and self._behind_views(text(indices), _PICK)[0] == source:
+                sizes.append(stored.dims[next((a.i for a in node.attribute if a.name in ("axis", "gather_axis")), 0)])
+        return min(sizes, default=None)
+
+    def _behind_views(self, name: str, views: set[str] = HAND_ON) -> tuple[str, NodeProto | None]:
         for _ in range(len(self.node_of)):
             node = self.node_of.get(name)
-            if not (node and node.op_type in _HAND_ON and node.input):
+            if not (node and node.op_type in views and node.input):
                 break
             name = text(node.input[0])
         return name, self.node_of.get(name)
@@ -132,6 +150,12 @@ def _listed(node: NodeProto) -> Array:
     """The labels in a node's attributes."""
     lists = [helper.get_attribute_value(a) for a in node.attribute if _TABLE_ATTRIBUTE.fullmatch(text(a.name))]
     return _as_labels([label for each in lists for label in each])
+
+
+def _is_linear(node: NodeProto) -> bool:
+    operator = text(node.op_type)
+    is_known = operator in HAND_ON or _IS_LINEAR.fullmatch(operator) or _HAS_WEIGHTS.search(operator)
+    return bool(is_known) and not _squashes(node)
 
 
 def _squashes(node: NodeProto) -> bool:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import onnxruntime  # type: ignore[import-untyped]
 from onnx import TensorProto
 
 from netcap.data.agreement import rounding_tolerance
@@ -20,7 +19,9 @@ from netcap.loaders.onnx.file import OnnxFile, element_type, text
 from netcap.options import Options
 from netcap.predictions.runtime import Batch, CannotRun, RunExamples, Runtime
 from netcap.runtimes.onnx.feeding import SessionFeeder, declared_axes, failing_to
+from netcap.runtimes.onnx.library import onnxruntime
 from netcap.runtimes.onnx.outputs import Producers
+from netcap.runtimes.onnx.overflow import inner_float16, refuse_hidden_overflow
 from netcap.runtimes.onnx.packing import packed
 from netcap.weights.tensors import Array, Tensor
 
@@ -38,7 +39,8 @@ class OnnxRuntime(Runtime):
         self.file, self.weights, self.model = file, weights, model
         self.description = f"onnxruntime {onnxruntime.__version__} ran the examples, on the CPU."
         self.producers, self.inputs = Producers(file), file.inputs
-        self.wanted = list(options.outputs or file.outputs)
+        self.wanted, self.uses_probes = list(options.outputs or file.outputs), options.uses_probes
+        self.is_asked_for_one = any(shape[0] == 1 for shape in options.input_shapes.values())
         if unknown := [name for name in options.outputs if name not in self.producers.node_of and not model]:
             raise NetcapError(
                 f"--output names {unknown[0]!r}, which is no tensor that the graph computes",
@@ -68,6 +70,8 @@ class OnnxRuntime(Runtime):
         tensor_type, axes = self.inputs[name].type.tensor_type, declared_axes(self.inputs[name])
         if not tensor_type.elem_type:
             raise NetcapError(f"the input {name!r} is no tensor", "Export the model with tensors as its inputs.")
+        if self.uses_probes and len(axes) == 4 and "channel" in text(tensor_type.shape.dim[1].dim_param).lower():
+            axes = (axes[0], 3, *axes[2:])
         return InputForm(
             name,
             # The first axis is a batch, or else a part of each example.
@@ -75,6 +79,7 @@ class OnnxRuntime(Runtime):
             element_type(tensor_type.elem_type).name,
             self._has(_TAKE_NAN),
             () if tensor_type.elem_type == TensorProto.STRING else None,
+            self.producers.table_rows(name) if self.uses_probes else None,
         )
 
     @contextmanager
@@ -95,8 +100,12 @@ class OnnxRuntime(Runtime):
             try:
                 sessions = [aside.submit(self._session, names).result() for names in groups]
                 feeder = SessionFeeder(sessions, settings, self.inputs, sample, self.model)
-                aside.submit(feeder.choose_batch_size, self._scales_by_batch(), self.tolerance).result()
+                aside.submit(
+                    feeder.choose_batch_size, self._scales_by_batch(), self.is_asked_for_one, self.tolerance
+                ).result()
                 first = aside.submit(feeder.run, slice(0, 1)).result()
+                if "float16" in self._narrow_types():
+                    aside.submit(self._look_for_overflow, feeder, own, sample).result()
                 self.example_shapes, self.splits_batches = feeder.example_shapes, feeder.step is not None
                 if feeder.step != feeder.fixed:
                     self.description += " It took one at a time, since a batch would fail or change the results."
@@ -109,6 +118,11 @@ class OnnxRuntime(Runtime):
                 yield run
             finally:
                 settings.terminate = True
+
+    def _look_for_overflow(self, feeder: SessionFeeder, outputs: list[str], sample: Sample) -> None:
+        if names := inner_float16(self.producers, outputs):
+            inner = SessionFeeder([self._session(names)], feeder.settings, self.inputs, sample, self.model)
+            refuse_hidden_overflow(self.producers, feeder, inner)
 
     def _own_outputs(self, fed: set[str]) -> list[str]:
         """Without constants, and without those that only pass on an input which the examples lack."""
@@ -127,13 +141,15 @@ class OnnxRuntime(Runtime):
         return [element_type(code).name for code in codes & {TensorProto.FLOAT16, TensorProto.BFLOAT16}]
 
     def _session(self, outputs: list[str]) -> Any:
-        content, external = packed(self.file, self.weights, outputs, self.producers.needed_for(outputs))
+        content, external, folder = packed(self.file, self.weights, outputs, self.producers.needed_for(outputs))
         options = onnxruntime.SessionOptions()
         # netcap's threads each run a batch, which is quicker than onnxruntime's sharing one.
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         # Without this, int8 kernels saturate on some processors, and a verdict would depend on the machine.
         options.add_session_config_entry("session.x64quantprecision", "1")
         with failing_to("load"):
+            if folder:
+                options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
             if external:
                 buffers = list(external.values())
                 options.add_external_initializers_from_files_in_memory(list(external), buffers, list(map(len, buffers)))

@@ -3,15 +3,18 @@ BIN := .venv/bin
 # The release that the tests and the benchmark were run with.
 TORCH ?= torch==2.13.0
 
+# The tests and the benchmark import onnxruntime themselves.
+export ORT_DISABLE_TELEMETRY ?= 1
+
 .PHONY: run test test-pytorch lint bench fuzz
 
 run: .venv/.runtime
 	$(BIN)/netcap analyze fixtures/chain.onnx
 
 test: .venv/.dev
-	$(BIN)/pytest -q --may-lack=torch,onnxscript
+	$(BIN)/pytest -q --may-lack=torch,onnxscript,transformers
 
-test-pytorch: .venv/.dev .venv/.pytorch
+test-pytorch: .venv/.dev .venv/.pytorch .venv/.transformers
 	$(BIN)/pytest -q --may-lack= $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)
 
 lint: .venv/.dev
@@ -28,10 +31,10 @@ fuzz: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+.venv/.runtime .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	@touch $@
 
-.venv/.dev .venv/.bench .venv/.pytorch: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]" $(if $(filter dev,$*),,$(TORCH))
+.venv/.bench .venv/.pytorch .venv/.transformers: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]" $(TORCH)
 	@touch $@

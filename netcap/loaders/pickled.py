@@ -28,7 +28,9 @@ def read_pickled(stored: StoredFile) -> tuple[Mapping[Any, Any], list[str]]:
             raise NetcapError(f"{name} {_fault(str(error))}", _SAVE_STATE_DICT) from None
     if not isinstance(content, Mapping):
         raise NetcapError(f"{name} holds a {type(content).__name__}, not a state dict", _SAVE_STATE_DICT)
-    entry = next((key for key in _MODEL_ENTRIES if isinstance(content.get(key), Mapping)), None)
+    # An entry without tensors holds only the model's settings.
+    mappings = [key for key in _MODEL_ENTRIES if isinstance(content.get(key), Mapping)]
+    entry = next((key for key in mappings if any(map(torch.is_tensor, content[key].values()))), None)
     if entry is None:
         return content, []
     rest = listed(repr(key) for key in content if key != entry)

@@ -45,7 +45,7 @@ def test_the_model_within_a_trainers_checkpoint(tmp_path, entry):
 
 
 def test_nested_dictionaries_give_dotted_names(tmp_path):
-    path = written(tmp_path / "a.pt", {"actor": STATE, "critic": {"weight": torch.ones(2, 2)}, "step": 7})
+    path = written(tmp_path / "a.pt", {"actor": STATE, "critic": {"weight": torch.ones(2, 2)}, "model": {"width": 7}})
     assert measures(path, "--prefix", "actor") == measures(CHAIN)
 
 

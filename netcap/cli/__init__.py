@@ -21,7 +21,7 @@ from netcap.version import __version__
     + """
 \b
 Examples:
-  netcap analyze model.onnx --p 2 --q 2
+  netcap analyze model.onnx --p 2 --q 2 --format html > report.html
   netcap compare 'run/*.onnx' --plot run.png
   netcap budget good.onnx --models 'models/*.onnx' > netcap.toml
   netcap check
@@ -32,4 +32,14 @@ Exit status: 0 done, 1 a budget is exceeded, 2 could not evaluate.
 @click.version_option(__version__, message="netcap %(version)s")
 @debug_option
 def main() -> None:
-    """Norm-based capacity measures and generalization bounds of ReLU networks, from ONNX or safetensors files."""
+    """Measure a neural network's capacity from its weights: path norms, group norms, spectral norms, and the
+    generalization and Lipschitz bounds that follow. netcap reads ONNX and safetensors files.
+
+    \b
+      netcap analyze model.onnx
+
+    In CI, it is a gate that fails when a model's weights or settings changed more than they should.
+
+    \b
+      netcap check new/ --reference old/
+    """

@@ -23,5 +23,6 @@ def command(model: str, **flags: Any) -> None:
     """
     from netcap.commands.arch import arch
     from netcap.options import Options
+    from netcap.reporters.document import inert
 
-    click.echo(arch(model, Options.parse(**flags)))
+    click.echo(inert(arch(model, Options.parse(**flags))))

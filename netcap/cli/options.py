@@ -52,7 +52,7 @@ def _together(*options: Decorator[Any]) -> Decorator[Any]:
 
 
 def format_option(*more: str) -> Decorator[Any]:
-    choices = click.Choice(["table", "json", "csv", "markdown", *more])
+    choices = click.Choice(["table", "json", "csv", "markdown", "html", *more])
     return click.option("--format", "output_format", type=choices, default="table", help="Default: table.")
 
 
@@ -76,5 +76,5 @@ series_options = _together(
     click.argument("models", metavar="MODEL...", nargs=-1, required=True),
     format_option(),
     jobs_option,
-    click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG or SVG."),
+    click.option("--plot", type=FILE, metavar="FILE", help="Also draw a picture, as PNG, SVG or PDF."),
 )

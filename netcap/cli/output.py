@@ -13,7 +13,7 @@ import click
 from netcap.cli.program import EXCEEDED, FAILED, show_error
 from netcap.errors import NetcapError, reason_of
 from netcap.report import Report
-from netcap.reporters.document import printable
+from netcap.reporters.document import inert, printable
 from netcap.reporters.formats import FORMATS, Results, View
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Output:
             if sys.stdout.isatty():
                 self._clear()
             try:
-                print(line, flush=True)
+                print(line if self.format == "github" else inert(line), flush=True)
             except BrokenPipeError:
                 raise
             except OSError as error:
@@ -105,4 +105,4 @@ class Output:
 
     def warning(self, text: str) -> None:
         self._clear()
-        print(printable(f"netcap: {text}"), file=sys.stderr)
+        print(inert(printable(f"netcap: {text}")), file=sys.stderr)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import click
 
 from netcap.cli import process
 from netcap.errors import NetcapError, as_netcap_error
+from netcap.reporters.document import inert, printable
 
 EXCEEDED, FAILED = 1, 2
 
@@ -27,15 +29,13 @@ debug_option = click.option(
 
 
 def show_error(error: NetcapError) -> None:
-    from netcap.reporters.document import printable
-
     if click.get_current_context().meta.get("debug"):
         import traceback
 
-        traceback.print_exception(error.__cause__ or error)
+        click.echo(inert("".join(traceback.format_exception(error.__cause__ or error))), err=True, nl=False)
     place = f"{error.file}: " if error.file else ""
     lines = [f"netcap: {place}{error.cause.rstrip('.')}.", *(f"  {line}" for line in error.remedy.split("\n") if line)]
-    click.echo("\n".join(map(printable, lines)), err=True)
+    click.echo(inert("\n".join(map(printable, lines))), err=True)
 
 
 class Program(click.Group):
@@ -53,7 +53,9 @@ class Program(click.Group):
             try:
                 status = super().main(args, prog_name, **settings) or 0
             except click.ClickException as error:
-                error.show()
+                # It may quote an argument, such as a file's name that the shell filled in.
+                error.show(message := io.StringIO())
+                click.echo(inert(message.getvalue()), err=True, nl=False)
             except SystemExit as end:
                 # click exits by itself after shell completion, and with 1 on a closed pipe.
                 status = FAILED if end.code else 0

@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from decimal import Context, Decimal
 
 from netcap.certificates.result import Certificate, CertifiedReport
-from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
+from netcap.reporters.document import Block, Bullets, Column, Paragraph, Picture, Table
+from netcap.reporters.draw_margins import margins
 from netcap.reporters.formats import View
-from netcap.reporters.pages import counted, opening
+from netcap.reporters.pages import counted, folded_notes, opening
 from netcap.reporters.records import report_csv
 
 _HELD_OUT = (
     "With examples that had no part in training, --held-out gives a far tighter bound, for a network of any size."
 )
+_AS_RUN = "the model as its runtime runs it"
+_EXACT = "the network in exact arithmetic, without a runtime's rounding or overflow"
 _PENALTY = "a penalty on the path norm (netcap.PathNorm, for PyTorch)"
 
 
@@ -30,15 +33,15 @@ class CertificateView(View[CertifiedReport]):
                 "warning",
             )
         else:
-            yield Paragraph(
-                f"With probability at least {_chance(result.delta)}, the true error is at most {bound}.", "good"
-            )
+            claim = f"With probability at least {_chance(result.delta)}, the true error is at most {bound}"
+            yield Paragraph(f"{claim} for {_AS_RUN if result.method == 'held_out' else _EXACT}.", "good")
         yield Paragraph(_method(result))
         rows = [[name, f"{value:.4f}", meaning] for name, value, meaning in _terms(result)]
         yield Table([Column("term"), Column("value", True), Column("meaning")], rows)
+        yield Picture(lambda: margins(report.data))
         if result.vacuous:
             yield Bullets("What would change that", list(_advice(result)))
-        yield Bullets("Assumptions", result.assumptions)
+        yield folded_notes(result.assumptions)
 
     def csv(self, report: CertifiedReport) -> Iterator[str]:
         cells = report.certificate.to_dict()

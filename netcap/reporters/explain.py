@@ -7,38 +7,48 @@ from itertools import groupby, islice
 
 from netcap.analyzers.explanation import Explanation, InputShare, LayerShares
 from netcap.report import number_json
-from netcap.reporters.document import Block, Column, Paragraph, Table
+from netcap.reporters.document import Block, Column, Folded, Paragraph, Picture, Table
+from netcap.reporters.draw_network import network
 from netcap.reporters.formats import View
-from netcap.reporters.pages import assumptions, cell, counted, opening, shortened
+from netcap.reporters.pages import assumptions, cell, counted, opening, percent, shortened, warnings
 from netcap.reporters.records import csv_lines
 
 # A layer stands out if its effective units are below this part of its units.
 _FEW = 0.25
+_COLUMNS = (
+    "Effective units: so many, with equal shares, would be as concentrated as the layer's. An idle unit lies on no "
+    "path of nonzero weights."
+)
 
 
 class ExplanationView(View[Explanation]):
     def blocks(self, explanation: Explanation) -> Iterator[Block]:
         report = explanation.report
         yield from opening(report)
+        yield from warnings(report.warnings)
         power = "" if report.options.p == 1 else f"Its power {report.options.p:g} is a sum over paths. "
         yield Paragraph(
-            f"phi with bias is {cell(report.measures['phi_with_bias'])}. {power}A layer's share of it is on paths "
-            "through the layer; the rest goes round it, or starts at a bias above it."
+            f"The path norm, phi with bias, is {cell(report.measures['phi_with_bias'])}. {power}A layer's share of it "
+            "is on paths through the layer; the rest goes round it, or starts at a bias above it."
         )
-        yield from _layers(explanation)
+        shares = [sum(layer.share for layer in explanation.inputs)]
+        shares += (layer.share for layer in explanation.shares if layer.level)
+        yield Picture(lambda: network(report, shares))
+        yield Folded("Layers, in numbers", [*_layers(explanation), Paragraph(_COLUMNS, "aside")])
         rows = [[_entry_name(entry), percent(entry.share)] for entry in explanation.top_inputs]
         yield Table([Column("largest inputs"), Column("share", True)], rows)
         yield assumptions(report)
         yield Paragraph(" ".join(islice(_findings(explanation), 2)), "strong")
 
+    def page(self, explanation: Explanation) -> Iterator[Block]:
+        *blocks, findings = self.blocks(explanation)
+        start = len(list(opening(explanation.report)))
+        yield from (*blocks[:start], findings, *blocks[start:])
+
     def csv(self, explanation: Explanation) -> Iterator[str]:
         report = explanation.report
         rows = [{"model": report.path, "p": number_json(report.options.p), **s.to_dict()} for s in explanation.shares]
         return csv_lines(list(rows[0]), rows)
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def _entry_name(entry: InputShare) -> str:
@@ -50,13 +60,13 @@ def _effective(layer: LayerShares) -> str:
 
 
 def _layers(explanation: Explanation) -> Iterator[Block]:
-    titles = ("level", "units", "share", "from its biases", "effective", "idle")
+    titles = ("depth", "units", "share", "from its biases", "effective", "idle")
     rows = [
         [
             layer.name,
             str(layer.level),
             f"{layer.units:,}",
-            "gate only" if layer.only_computes_gates else percent(layer.share),
+            "sigmoid only" if layer.only_computes_gates else percent(layer.share),
             percent(layer.bias_share) if layer.level else "-",
             _effective(layer),
             f"{layer.idle_units:,}",

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from netcap.reporters import markdown, records, terminal
+from netcap.reporters import html, markdown, records, terminal
 from netcap.reporters.document import Block
 
 Results = TypeVar("Results")
@@ -19,6 +19,10 @@ class View(ABC, Generic[Results]):
     def blocks(self, results: Results, /) -> Iterator[Block]:
         """Describes the results for the formats that people read."""
 
+    def page(self, results: Results, /) -> Iterator[Block]:
+        """The blocks in the order for Markdown and HTML, which wait for all results."""
+        return self.blocks(results)
+
     @abstractmethod
     def csv(self, results: Results, /) -> Iterator[str]: ...
 
@@ -28,7 +32,8 @@ class View(ABC, Generic[Results]):
 
 FORMATS: dict[str, Callable[[Any, Any], Iterable[str]]] = {
     "table": lambda view, results: terminal.render(view.blocks(results)),
-    "markdown": lambda view, results: markdown.render(view.blocks(results)),
+    "markdown": lambda view, results: markdown.render(view.page(results)),
+    "html": lambda view, results: html.page(view.page(results)),
     "json": lambda view, results: view.json(results),
     "csv": lambda view, results: view.csv(results),
     # Only `check` offers this.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.options import Options
 from netcap.quantity import Quantity
 from netcap.report import Report
-from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table
+from netcap.reporters.document import Block, Bullets, Folded, Heading, Paragraph, Table
 
 _MOST_ROWS = 80
 
@@ -30,6 +30,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def guess_warning(assumption: str) -> Block:
     return Paragraph(f"{assumption} Confirm or correct this with --arch.", "warning")
 
@@ -46,13 +50,21 @@ def opening(report: Report, with_exponents: bool = True) -> Iterator[Block]:
     else:
         summary = (
             f"{counted(network.inputs, 'input')}, {counted(network.outputs, 'output')}, depth {network.depth}, "
-            f"{'layered' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
+            f"{'no skips' if network.layered else 'with skips'}, {'with' if network.has_bias else 'no'} biases"
         )
-    yield Paragraph(f"{summary}; {exponents(report.options)}" if with_exponents else summary)
+    yield Paragraph(f"{summary}; {exponents(report.options)}" if with_exponents else summary, "aside")
 
 
 def assumptions(report: Report) -> Block:
-    return Bullets("Assumptions", [note for note in report.notes if note != report.assumption])
+    return folded_notes([note for note in report.notes if note not in (report.assumption, *report.warnings)])
+
+
+def folded_notes(notes: Sequence[str]) -> Block:
+    return Folded("Assumptions", [Bullets("", notes)])
+
+
+def warnings(texts: Iterable[str]) -> Iterator[Block]:
+    return (Paragraph(f"Warning: {text}", "warning") for text in texts)
 
 
 def shortened(table: Table, things: str, full_format: str) -> Iterator[Block]:

@@ -9,8 +9,8 @@ from itertools import chain
 from netcap.comparison.result import LayerMove, TensorMove
 from netcap.errors import NetcapError, listed
 from netcap.report import Report
-from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table, printable
-from netcap.reporters.pages import guess_warning
+from netcap.reporters.document import Block, Column, Paragraph, Table, printable
+from netcap.reporters.pages import folded_notes, guess_warning, warnings
 from netcap.reporters.records import AnyReport
 
 SHOWN = ("mu", "gamma", "phi", "phi_with_bias")
@@ -56,17 +56,19 @@ def series(
     numbers = [Column(title, True, _NUMBER_WIDTH) for title in titles]
     yield Table([Column("model", width=width), *numbers], rows())
     yield from closing(reports)
-    yield from shared_notes([(report.path, report.notes) for report in reports])
+    yield from warnings(_shared([(report.path, report.warnings) for report in reports]))
+    yield from shared_notes([(each.path, [n for n in each.notes if n not in each.warnings]) for each in reports])
 
 
 def shared_notes(notes: Sequence[tuple[str, Sequence[str]]]) -> Iterator[Block]:
+    if items := _shared(notes):
+        yield folded_notes(items)
+
+
+def _shared(notes: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
     """Lists each note once, and names its models unless it is about all of them."""
     paths_of = defaultdict(list)
     for path, own in notes:
         for note in own:
             paths_of[note].append(path)
-    if paths_of:
-        items = [
-            note if len(paths) == len(notes) else f"{listed(paths, 3)}: {note}" for note, paths in paths_of.items()
-        ]
-        yield Bullets("Assumptions", items)
+    return [note if len(paths) == len(notes) else f"{listed(paths, 3)}: {note}" for note, paths in paths_of.items()]

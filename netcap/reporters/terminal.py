@@ -12,7 +12,7 @@ from itertools import accumulate, tee
 import click
 from rich.cells import cell_len, chop_cells
 
-from netcap.reporters.document import Block, Bullets, Heading, Paragraph, Table, Tone, printable
+from netcap.reporters.document import Block, Bullets, Folded, Heading, Paragraph, Picture, Table, Tone, inert, printable
 
 _PROSE_WIDTH, _LEAST_TEXT_WIDTH = 80, 22
 _GAP = "  "
@@ -26,7 +26,7 @@ def _on_terminal() -> bool:
 def render(blocks: Iterable[Block]) -> Iterator[str]:
     width = max(40, shutil.get_terminal_size().columns) if _on_terminal() else sys.maxsize
     prose, previous = min(width, _PROSE_WIDTH), None
-    for block in blocks:
+    for block in _unfolded(blocks):
         if previous is not None and not isinstance(previous, Heading):
             yield ""
         previous = block
@@ -36,14 +36,29 @@ def render(blocks: Iterable[Block]) -> Iterator[str]:
             case Paragraph(text, tone):
                 yield from (_styled(line, tone) for line in _wrapped(text, prose))
             case Bullets(title, items):
-                yield _styled(title, "strong")
+                yield from [_styled(title, "strong")] if title else ()
                 yield from (line for item in items for line in _wrapped(item, prose, "- "))
             case Table():
                 yield from _table_in_parts(block, width)
 
 
+def _unfolded(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Folded):
+            # A table has titles of its own.
+            yield from [] if isinstance(block.blocks[0], Table) else [Heading(block.title)]
+            yield from _unfolded(block.blocks)
+        elif not isinstance(block, Picture):
+            yield block
+
+
+def _shown(text: str) -> str:
+    return inert(printable(text))
+
+
 def _styled(line: str, tone: Tone) -> str:
-    if tone == "plain" or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not _on_terminal():
+    has_styles = _on_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if tone in ("plain", "aside") or not has_styles:
         return line
     return click.style(line, fg=_COLOURS.get(tone), bold=True)
 
@@ -63,9 +78,7 @@ def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
 def _widths(table: Table) -> list[int]:
     titles = [column.title for column in table.columns]
     known = [titles, *table.rows] if isinstance(table.rows, list) else [titles]
-    return [
-        max(column.width, *(cell_len(printable(row[i])) for row in known)) for i, column in enumerate(table.columns)
-    ]
+    return [max(column.width, *(cell_len(_shown(row[i])) for row in known)) for i, column in enumerate(table.columns)]
 
 
 def _table_in_parts(table: Table, width: int) -> Iterator[str]:
@@ -94,7 +107,7 @@ def _table(table: Table, widths: list[int], width: int) -> Iterator[str]:
     widths[0] = max(len(titles[0]), min(widths[0], left_for(0)))
 
     def lines(row: Sequence[str]) -> Iterator[str]:
-        name, *cells = map(printable, row)
+        name, *cells = map(_shown, row)
         overflow: list[str] = []
         if ends_in_words and cell_len(cells[-1]) > widths[-1]:
             cells[-1], *overflow = _wrapped(cells[-1], widths[-1])

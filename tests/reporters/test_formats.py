@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -74,19 +75,21 @@ def test_annotations(oddly_named, monkeypatch):
 @pytest.mark.parametrize("kind", ["analyze", "compare"])
 def test_plots_keep_names_as_text(oddly_named, kind):
     assert command(kind, *oddly_named, "--plot", "plot.svg").exit_code == 0
-    assert set(map(shown, oddly_named)) <= {text.strip() for text in ElementTree.parse("plot.svg").getroot().itertext()}
+    assert set(map(shown, oddly_named)) <= {
+        re.sub(r"^[0-9]: ", "", text.strip()) for text in ElementTree.parse("plot.svg").getroot().itertext()
+    }
 
 
 def test_a_plot_of_values_beyond_float64(tmp_path):
     paths = [saved(tmp_path, chain(*[[[weight]]] * 20), f"{i}.onnx") for i, weight in enumerate([1e30, 0, 1e-30])]
     assert command("compare", *paths, "--plot", tmp_path / "run.svg").exit_code == 0
-    assert "1e+600" in (tmp_path / "run.svg").read_text()
+    assert re.search(r">1e\+[4-6]00<", (tmp_path / "run.svg").read_text())
     assert command("analyze", paths[1], "--plot", tmp_path / "zero.png").exit_code == 0
     assert (tmp_path / "zero.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_plot_that_cannot_be_made_is_refused_before_any_work(tmp_path, monkeypatch):
-    assert "PNG or SVG" in refusal("analyze", "missing.onnx", "--plot", tmp_path / "plot.gif")
+    assert "PDF" in refusal("analyze", "missing.onnx", "--plot", tmp_path / "plot.gif")
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "netcap[plot]" in refusal("analyze", "missing.onnx", "--plot", tmp_path / "plot.png")
 
@@ -98,6 +101,13 @@ def test_csv_has_each_quantity_and_a_row_for_an_error():
     assert float(good["phi"]) == json_of("analyze", CHAIN)["measures"]["phi"]["value"]
     assert (good["q"], good["nu"], good["error"], bad["model"], bad["phi"]) == ("inf", "", "", "gone.onnx", "")
     assert "no such file" in bad["error"]
+
+
+def test_spectra_have_columns_of_their_own(tmp_path):
+    save_file({"bias": np.ones(2), "weight": np.diag([3.0, 4.0])}, tmp_path / "m.safetensors")
+    bias, weight = csv.DictReader(io.StringIO(command("tensors", tmp_path, "--spectra", "--format", "csv").stdout))
+    assert (bias["spectral_norm"], weight["alpha"], float(weight["spectral_norm"])) == ("", "", pytest.approx(4))
+    assert "[2, 2] 4 4 1.5625 -" in words("tensors", tmp_path, "--spectra")
 
 
 def test_annotations_are_relative_to_the_workspace(tmp_path, monkeypatch):
@@ -133,17 +143,35 @@ def test_tables_fit_a_terminal_of_80_columns_whatever_the_names(tmp_path, monkey
         assert max(map(len, command(*arguments).stdout.splitlines())) <= 80, arguments
 
 
-def test_the_table_says_what_the_tightest_bound_means(tmp_path):
-    def text(weight, *options):
-        return " ".join(command("analyze", saved(tmp_path, chain([[weight]])), *options).stdout.split())
+def words(*arguments):
+    return " ".join(command(*arguments).stdout.split())
 
-    # The coefficient is 10 · √(2 ln 2).
-    assert "It takes 139 examples to bring that below 1" in text(10)
-    assert "For 10,000 examples that is 0.1177." in text(10, "--samples", 10_000)
-    assert "says nothing about accuracy" in text(10, "--samples", 100)
-    assert "says nothing about this network's accuracy" in text(1e20)
-    for options in ([], ["--samples", 500], ["--samples", 500, CHAIN]):
-        assert "only against the margin" in text(1e-4, *options)
+
+def test_examples_needed_are_given_only_over_the_margin(tmp_path):
+    np.savez(data := tmp_path / "data.npz", x=np.array([[0.5], [-0.5]], np.float32), y=[1, 0])
+    for weight in (10, 1e-4):
+        model = saved(tmp_path, chain([[weight]]))
+        assert "It takes" not in words("analyze", model)
+        assert "only against the margin" in words("analyze", model)
+        # The coefficient is weight · √(2 ln 2), and the margin is weight / 2.
+        assert "It takes 6 examples to bring that below 1" in words("analyze", model, "--data", data)
+    assert "The margin is 0" in words("analyze", saved(tmp_path, chain([[-1]])), "--data", data)
+    assert "For 10,000 examples that is 0.1177." in words("analyze", saved(tmp_path, chain([[10]])), "--samples", 10**4)
+    assert "only against the margin" in words("analyze", XOR, CHAIN)
+    assert "that 75% of the examples reach" in words("analyze", model, "--data", data, "--margin-quantile", 0.25)
+
+
+def test_the_report_leads_with_the_measures_and_ends_with_what_applies_to_the_model():
+    text = words("analyze", XOR)
+    assert text.index("weights only") < text.index("Rademacher") < text.index("try next")
+
+    def steps(*arguments):
+        return set(re.findall(r"netcap (\w+)", words("analyze", *arguments).partition("try next")[2]))
+
+    assert steps(XOR) == {"explain", "lipschitz", "check"}
+    assert steps(XOR, "--p", "inf", "--data", FIXTURES / "xor.npz") == {"certify", "lipschitz", "check"}
+    assert steps(XOR, "--arch", "none") == {"compare", "check"}
+    assert "arch" in steps(FIXTURES / "chain.safetensors")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

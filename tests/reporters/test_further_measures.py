@@ -88,5 +88,5 @@ def test_the_box_of_a_uint8_input_is_named_beside_the_bound():
     net = Net()
     saved(".", net.model(net.dense(net.Cast(net.input(1, 1, dtype=np.uint8), to=1), [[2]])))
     text = " ".join(command("analyze", "model.onnx").stdout.split())
-    assert text.index("Tightest bound") < text.index("--input-bound 255") < text.index("weights only")
+    assert text.index("Generalization bound") < text.index("--input-bound 255") < text.index("Layers")
     assert "--input-bound 255" in command("analyze", "model.onnx", "--format", "csv").stderr

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from netcap.analyzers.slopes import Bracket, SlopeReport
+from netcap.lipschitz_bounds.result import Bracket, SlopeReport
 from netcap.quantity import Quantity
-from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
+from netcap.reporters.document import Block, Column, Paragraph, Table
+from netcap.reporters.figures import figure_for, label_logs, short_label
 from netcap.reporters.formats import View
-from netcap.reporters.pages import cell, opening
-from netcap.reporters.plot import figure_for, logarithmic_ticks, short_label
+from netcap.reporters.pages import cell, folded_notes, opening
 from netcap.reporters.records import csv_lines, quantity_cells, with_logs
 
 _DIGITS = 6
@@ -41,7 +41,7 @@ class SlopeView(View[SlopeReport]):
             "between two inputs, and upper, which the method proves." + (f" Boxes bounded: {boxes:,}." if boxes else "")
         )
         yield from (Paragraph(text, "warning") for text in (*report.warnings, report.input_box_warning) if text)
-        yield Bullets("Assumptions", result.assumptions)
+        yield folded_notes(result.assumptions)
 
     def csv(self, result: SlopeReport) -> Iterator[str]:
         rows = (
@@ -55,9 +55,8 @@ class SlopeView(View[SlopeReport]):
 
 def plot_brackets(result: SlopeReport, path: Path) -> None:
     """Draws how the bounds closed in as the box was split, with a panel for each norm."""
-    with figure_for(path, (11, 5)) as figure:
-        assumed = " (graph assumed)" if result.report.assumption else ""
-        figure.suptitle(f"{short_label(result.report.path, 60)}: the slope on the box{assumed}")
+    assumed = " (graph assumed)" if result.report.assumption else ""
+    with figure_for(path, 3.2, f"{short_label(result.report.path, 60)}: the slope on the box{assumed}") as figure:
         for axes, (name, bracket) in zip(figure.subplots(1, 2), result.slopes.items(), strict=True):
             boxes = [*(stage.boxes for stage in result.stages), bracket.boxes or 1]
             upper = [each.log10 for each in (*(stage.upper[name] for stage in result.stages), bracket.upper)]
@@ -69,8 +68,8 @@ def plot_brackets(result: SlopeReport, path: Path) -> None:
             axes.set(title=title, xlabel="boxes bounded", xscale="log", xlim=(0.8, max(10, 1.25 * boxes[-1])))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
-            logarithmic_ticks(axes)
-            axes.legend()
+            label_logs(axes.yaxis, "Lipschitz constant")
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
 
 
 def bracket_text(bracket: Bracket) -> str:

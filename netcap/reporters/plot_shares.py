@@ -1,51 +1,62 @@
-"""The picture of `explain`: the layers' shares, and beside them the inputs'."""
+"""The picture of `explain`: the layers' shares, and below them the inputs'."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netcap.analyzers.explanation import Explanation, LayerShares
-from netcap.reporters.explain import percent
-from netcap.reporters.plot import figure_for, name_ticks, short_label
+from netcap.reporters.figures import MOST_NAMED, ROW, figure_for, name_rows, short_label
+from netcap.reporters.pages import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import SubFigure
     from numpy.typing import NDArray
 
-_MOST_BARS = 64
+_MOST_BARS = 16
 _MOST_CHANNELS = 4
 _SMALLEST_SIDE = 4
 
 
 def plot_shares(explanation: Explanation, path: Path) -> None:
-    report = explanation.report
-    with figure_for(path, (12, 5.5)) as figure:
-        layers, inputs = figure.subplots(1, 2, width_ratios=[3, 2])
-        assumed = ", graph assumed" if report.assumption else ""
-        figure.suptitle(f"{short_label(report.path, 60)}: shares of phi with bias (p = {report.options.p:g}{assumed})")
-        _draw_layers(layers, explanation)
+    report, layers = explanation.report, explanation.shares
+    assumed = ", graph assumed" if report.assumption else ""
+    title = f"{short_label(report.path, 50)}: shares of the path norm with bias (p = {report.options.p:g}{assumed})"
+    entries = sum(layer.units for layer in explanation.inputs)
+    heights = [1 + ROW * min(len(layers), MOST_NAMED), 0.7 + ROW * min(entries, _MOST_BARS)]
+    with figure_for(path, sum(heights) + 0.2, title) as figure:
+        grid = figure.add_gridspec(2, height_ratios=heights)
+        above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+        _draw_layers(above, layers)
+        inputs = below.subplots()
         image = _image(explanation.inputs[0]) if len(explanation.inputs) == 1 else None
         if image is None:
             _draw_bars(inputs, explanation)
         else:
             picture = inputs.imshow(100 * image, cmap="magma", vmin=0, interpolation="nearest")
-            figure.colorbar(picture, ax=inputs, shrink=0.8, label="% of phi at a position, over all channels")
+            inputs.set(xlabel="column", ylabel="row")
+            inputs.grid(False)
+            below.colorbar(picture, cax=inputs.inset_axes((1.05, 0, 0.05, 1)), label="share at a position (%)")
         inputs.set_title(f"Inputs: {percent(sum(layer.share for layer in explanation.inputs))} in all")
 
 
-def _draw_layers(axes: Axes, explanation: Explanation) -> None:
-    layers = explanation.shares
-    places = range(len(layers))
-    axes.bar(places, [100 * layer.share for layer in layers], color="#a9c8e8", label="through the layer")
-    axes.bar(places, [100 * layer.bias_share for layer in layers], color="C1", label="starts at its biases")
-    effective = [100 * layer.effective_units / layer.units for layer in layers]
-    axes.plot(places, effective, "k.", label="effective units, of its units")
-    name_ticks(axes, [layer.name for layer in layers])
-    axes.set(title="Layers", ylabel="%", ylim=(0, 114), yticks=range(0, 101, 20))
-    axes.legend(loc="upper center", ncols=3, fontsize="small", frameon=False)
+def _draw_layers(figure: SubFigure, layers: Sequence[LayerShares]) -> None:
+    shares, spread = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
+    places = range(1, len(layers) + 1) if len(layers) > MOST_NAMED else range(len(layers))
+    shares.barh(places, [100 * layer.share for layer in layers], color="#9dc1e6", label="through the layer")
+    shares.barh(places, [100 * layer.bias_share for layer in layers], color="C1", label="from its biases")
+    shares.set(xlabel="share of the path norm (%)", xlim=(0, 100))
+    shares.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    spread.barh(places, [100 * layer.effective_units / layer.units for layer in layers], color="0.6")
+    spread.set(xlabel="effective units (% of the layer's)", xlim=(0, 100))
+    if len(layers) > MOST_NAMED:
+        shares.set(ylabel="layer, in order of depth", ylim=(len(layers) + 1, 0))
+    else:
+        name_rows(shares, [layer.name for layer in layers])
 
 
 def _image(layer: LayerShares) -> NDArray[np.float64] | None:
@@ -61,9 +72,10 @@ def _draw_bars(axes: Axes, explanation: Explanation) -> None:
     inputs = explanation.inputs
     shares = 100 * np.concatenate([layer.of_units.ravel() for layer in inputs])
     if len(shares) <= _MOST_BARS:
-        axes.bar(range(len(shares)), shares)
-        name_ticks(axes, [f"{layer.name}[{i}]" for layer in inputs for i in range(layer.units)])
+        axes.barh(range(len(shares)), shares)
+        name_rows(axes, [f"{layer.name}[{i}]" for layer in inputs for i in range(layer.units)])
+        axes.set_xlabel("share of the path norm (%)")
     else:
-        axes.stairs(shares, fill=True)
+        axes.stairs(shares, np.arange(len(shares) + 1) - 0.5, fill=True)
         axes.set_xlabel(f"entry of {short_label(', then '.join(layer.name for layer in inputs), 50)}")
-    axes.set_ylabel("% of phi")
+        axes.set_ylabel("share of the path norm (%)")

@@ -71,7 +71,7 @@ def _overview(paths: Sequence[str], outcomes: Outcomes, options: Options) -> Ite
         return [cell(value, DIGITS) for value in values]
 
     bound = f"value for {options.samples:,} examples" if options.samples else "coefficient, to be divided by sqrt(m)"
-    legend = f"{exponents(options)}. The last column is the tightest bound's {bound}. {_AGAINST_THE_MARGIN}"
+    legend = f'{exponents(options)}. The column "bound" has the tightest bound\'s {bound}. {_AGAINST_THE_MARGIN}'
     yield from series(paths, outcomes, lambda first: legend, [*names, "bound"], cells, lambda reports: ())
 
 

@@ -31,7 +31,7 @@ def network(report: Report, shares: Sequence[float] | None = None) -> str:
     longest = max(map(len, names))
     right = 34 + 1.8 * min(longest, _NARROW)
     parts += _numbers(right, "norm", ["", *(layer.norm.text(4 if 1 <= layer.norm < 9999 else 2) for layer in layers)])
-    caption = "Each layer reads those above it that it is joined to."
+    caption = "A line joins each layer to those that it reads."
     if not report.network.layered:
         caption += " Orange arcs are skips."
     if shares is None:

@@ -29,7 +29,7 @@ class ExplanationView(View[Explanation]):
         power = "" if report.options.p == 1 else f"Its power {report.options.p:g} is a sum over paths. "
         yield Paragraph(
             f"The path norm, phi with bias, is {cell(report.measures['phi_with_bias'])}. {power}A layer's share of it "
-            "is on paths through the layer; the rest goes round it, or starts at a bias above it."
+            "is on paths through the layer; the rest goes round it, or starts at a later bias."
         )
         shares = [sum(layer.share for layer in explanation.inputs)]
         shares += (layer.share for layer in explanation.shares if layer.level)

@@ -67,6 +67,6 @@ def _table(table: Table) -> Iterator[str]:
     unbroken = min(_UNBROKEN, max((len(cells[0]) for cells in rows), default=0))
     layout = "wordy" if len(table.columns) > 2 and not table.columns[-1].numeric else ""
     yield f'<div class="wide"><table class="{layout}" style="--name:{unbroken + 0.5}ch">'
-    yield f"<tr>{row('th', (column.title for column in table.columns))}</tr>"
+    yield f"<tr>{row('th', (column.title for column in table.columns))}</tr>".replace("_", "_<wbr>")
     yield from (f"<tr>{row('td', cells)}</tr>" for cells in rows)
     yield "</table></div>"

@@ -21,7 +21,7 @@ from tests.support.nets import Net, chain
 
 XOR, XOR_DATA = FIXTURES / "xor.onnx", FIXTURES / "xor.npz"
 TAGS = re.compile(
-    "html|meta|title|body|div|style|h1|h2|p|ul|li|table|tr|th|td|details|summary|figure|figcaption"
+    "html|meta|title|body|div|style|h1|h2|p|ul|li|table|tr|th|wbr|td|details|summary|figure|figcaption"
     "|svg|g|text|rect|circle|path"
 )
 ATTRIBUTES = re.compile(r"lang|charset|name|content|class|style|x|y|width|height|opacity|cx|cy|r|d|transform")
@@ -42,7 +42,7 @@ class Page(HTMLParser):
         assert TAGS.fullmatch(tag)
         assert all(map(ATTRIBUTES.fullmatch, dict(attributes)))
         self.elements.append((tag, dict(attributes)))
-        if tag != "meta":
+        if tag not in ("meta", "wbr"):
             self.open.append(tag)
 
     def handle_endtag(self, tag):

@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from netcap.analyzers.analysis import new_subject, report_on
+from netcap.analyzers.bounds.rules import without_bounds
 from netcap.analyzers.measures.slopes import input_boxes, only_input, slopes_everywhere, slopes_on_box
 from netcap.analyzers.subject import Subject
+from netcap.data.input_range import why_inputs_exceed
 from netcap.data.sample import read_inputs
 from netcap.engine import threads
 from netcap.errors import NetcapError
@@ -46,6 +48,8 @@ def bracket_slopes(
     whole = port.dtype.startswith(("int", "uint", "bool"))
     region, proofs_share = _region(subject, port, whole), 0.9 if options.has("box") else 0.5
     report = report_on(path, subject, part_of(progress, 0.0, proofs_share))
+    if examples is not None:
+        report = without_bounds(report, why_inputs_exceed(model.graph, options, [examples]))
 
     on_box = subject.shared(slopes_on_box) if options.has("box") else None
     uppers, points = (on_box.upper, on_box.points) if on_box else (slopes_everywhere(subject), {})

@@ -27,8 +27,13 @@ def require_provable(model: Model | None) -> None:
         raise NetcapError(reason or "the model is quantized, and its rounded outputs may tie", USE_HELD_OUT)
 
 
-def require_far_from_overflow(subject: Subject) -> None:
-    """Runs the sample. A unit that nearly overflows there may do so elsewhere, and spoil scores that hardly read it."""
+def require_same_on_sample(subject: Subject) -> None:
+    """Refuses a model that its runtime computes otherwise, or that nearly overflows.
+
+    A unit that just fits its type on the sample may overflow on other inputs, and spoil scores that hardly read it.
+    """
+    if how := subject.evaluation.misreading:
+        raise NetcapError(f"the proof would be for another function than the model's: {how}", USE_HELD_OUT)
     graph, ranges = prepared(subject.model.graph), subject.model.safe_ranges
 
     def check(node: Node, results: list[Runs]) -> list[Runs]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from netcap.analyzers.analysis import new_subject, report_on
+from netcap.analyzers.bounds.rules import without_bounds
 from netcap.analyzers.subject import Subject
 from netcap.certificates import held_out, path_norm
 from netcap.certificates.cell import method as cell
-from netcap.certificates.faithful import require_far_from_overflow, require_provable
+from netcap.certificates.faithful import require_provable, require_same_on_sample
 from netcap.certificates.problem import Problem
 from netcap.certificates.result import Certificate, CertifiedReport
+from netcap.data.input_range import why_inputs_exceed
 from netcap.errors import NetcapError, refuse_assumption
 from netcap.graph.walk import Progress, part_of
 from netcap.predictions.predictors import require_scores_decide
@@ -43,9 +45,11 @@ def certify_model(
         require_scores_decide(on_data.model)
     bounded = new_subject(model, replace(on_data.options, samples=len(on_data.sample), data=None), None, on_data.origin)
     report = report_on(path, bounded)
+    if model:
+        report = without_bounds(report, why_inputs_exceed(model.graph, on_data.options, on_data.sample.inputs))
     assert on_data.evaluation.labels is not None
     if is_proof:
-        require_far_from_overflow(on_data)
+        require_same_on_sample(on_data)
     problem = Problem(on_data, bounded, on_data.evaluation.labels, delta, len(methods), progress)
 
     objections = {name: _OBJECTIONS[name](problem) if is_proof else None for name in methods}
@@ -58,6 +62,7 @@ def certify_model(
     on_data.require_unchanged()
     warnings = (*report.warnings, *on_data.warnings)
     report = replace(report, notes=(*report.notes, *notes), warnings=warnings, data=on_data.data_summary)
+    report = replace(report, misreading=on_data.evaluation.misreading)
     assumptions = (*(model.all_notes if model else ()), *notes)
     return CertifiedReport(**vars(report), certificate=replace(best, assumptions=assumptions))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -17,7 +17,7 @@ from netcap.graph.primitives import MaxPool
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
 from netcap.quantity import Quantity, ln
-from netcap.report import Bound
+from netcap.report import Bound, Report
 from netcap.weights.tensors import Array
 
 LN_2 = math.log(2)
@@ -241,3 +241,9 @@ def properties(p: float, q: float, depth: int) -> dict[str, bool]:
     # Conjugate exponents such as 1.5 and 3 lie exactly on the boundary, whatever the rounding.
     slack = 1e-12
     return {"width_free": 1 / p + 1 / q >= 1 - slack, "convex": (depth - 1) / q + 1 / p <= 1 + slack}
+
+
+def without_bounds(report: Report, reason: str | None) -> Report:
+    """The same report, where no bound applies if there is a reason, such as examples beyond --input-bound."""
+    kept = {name: Bound(reason) if reason and each.applies else each for name, each in report.bounds.items()}
+    return replace(report, bounds=kept)

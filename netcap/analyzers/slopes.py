@@ -28,8 +28,6 @@ from netcap.options import Options, Shape
 from netcap.quantity import Quantity, ln
 from netcap.weights.tensors import Array
 
-__all__ = ["Bracket", "SlopeReport", "bracket_slopes"]
-
 # A witness's slope is computed in float64, so where the bound has no slack it can come out this much above it.
 _ROUNDING = 1e-6
 

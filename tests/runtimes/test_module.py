@@ -7,6 +7,7 @@ import netcap
 from netcap.data.sample import read_sample
 from netcap.options import Options
 from netcap.runtimes.module import ModuleRuntime
+from tests.support.copies import compared
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -161,3 +162,20 @@ def test_any_way_to_take_a_batch_gives_a_row_for_each_example(function, shapes):
 def test_a_module_that_cannot_run_the_examples(model, x, words):
     with pytest.raises(netcap.NetcapError, match=words):
         outputs_of(model, x)
+
+
+def test_without_a_graph_a_percentage_has_no_threshold_but_a_score_has():
+    module, x = nn.Linear(1, 1), np.float32([[-1], [1]])
+    module.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.full((1,), 9.0)})
+    assert netcap.analyze(module, arch="none", data=(x, [0, 1])).measures["sample_error"] == 0.5
+    module.register_forward_hook(lambda module, inputs, score: 100 * score.sigmoid())
+    with pytest.raises(netcap.NetcapError, match="ambiguous"):
+        netcap.analyze(module, arch="none", data=(x, [0, 1]))
+
+
+def test_a_module_with_a_lookup_gets_indices_as_probes():
+    module, changed = nn.Embedding(9, 3), nn.Embedding(9, 3)
+    changed.weight.data = module.weight.data.clone()
+    assert compared(changed, module, input_shape=(1, 5)).drift == 0
+    changed.weight.data[8] += 1
+    assert compared(changed, module, input_shape=(1, 5)).drift.value > 0.1

@@ -148,6 +148,8 @@ class Report(Displayed):
     input_box_warning: str | None = None
     # How the graph that was read differs from the model that ran the examples, if it does.
     misreading: str | None = None
+    # For each measure or bound that is reported but cannot carry a limit, the refusal.
+    unfit_for_limits: Mapping[str, NetcapError] = field(default_factory=dict)
     # Inputs that were dropped because the model only passes them through. The first release counted them.
     passed_inputs: tuple[str, ...] = ()
     data: DataSummary | None = None

@@ -15,6 +15,7 @@ from netcap.analyzers.flow import Flow
 from netcap.analyzers.identity import identity_of
 from netcap.analyzers.measures import ALWAYS, Measure, chosen
 from netcap.analyzers.measures.entry import NEEDS_GRAPH
+from netcap.analyzers.measures.slopes import unfit_for_limits
 from netcap.analyzers.subject import Origin, Subject
 from netcap.analyzers.survey import LayerSurvey
 from netcap.data.input_range import why_inputs_exceed
@@ -124,6 +125,7 @@ def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
         warnings=(*model.warnings, *warnings),
         input_box_warning=box_warning,
         layer_sources=_layer_sources(layering),
+        unfit_for_limits=unfit_for_limits(subject),
         passed_inputs=model.passed_inputs,
         init_identity=None if initial is None else identity_of(each.tensor for each in initial),
         matrices=sum(isinstance(node.operation, Convolution) for node in model.graph.nodes),

@@ -1,6 +1,9 @@
 """The least script that gives a classifier's sample error: onnxruntime, with one image at a time."""
 
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

@@ -1,8 +1,11 @@
 """Makes the int8 version of a float ONNX model with onnxruntime: batch norm is folded first, and then it quantizes."""
 
 import logging
+import os
 import tempfile
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnx

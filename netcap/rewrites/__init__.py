@@ -24,7 +24,7 @@ from netcap.rewrites.extract import dense_network
 from netcap.rewrites.layered import layered
 from netcap.rewrites.scaling import normalized, unit
 from netcap.rewrites.spreading import deep, tree
-from netcap.rewrites.verify import Comparison, Differs
+from netcap.rewrites.verify import Agreement, Differs
 from netcap.rewrites.writer import write_onnx
 from netcap.values import positive
 
@@ -94,7 +94,7 @@ def rewrite_model(model: Model, request: Request, progress: Progress = no_progre
     progress(0.9)
     dropped = original.units - network.units
     notes = [f"Hidden units that were constant, or reached no output, were removed: {dropped}."] if dropped else []
-    comparison = Comparison(model.graph, network)
+    comparison = Agreement(model.graph, network)
     try:
         proto, written, difference = _checked(form, model, comparison)
     except Differs:
@@ -120,7 +120,7 @@ def _require_same_on_data(graph: Graph) -> None:
         )
 
 
-def _checked(form: Dense, original: Model, comparison: Comparison) -> tuple[ModelProto, Model, float]:
+def _checked(form: Dense, original: Model, comparison: Agreement) -> tuple[ModelProto, Model, float]:
     proto = write_onnx(form, original.graph)
     record_assumption(proto, original)
     written = load(proto, Options())

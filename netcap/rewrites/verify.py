@@ -31,7 +31,7 @@ class Differs(NetcapError):
     """The rewritten network is not the original's function."""
 
 
-class Comparison:
+class Agreement:
     """The original's outputs on groups of inputs, each with the difference that is allowed there."""
 
     def __init__(self, original: Graph, network: Dense) -> None:

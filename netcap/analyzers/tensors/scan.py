@@ -1,9 +1,10 @@
-"""One read of each tensor gives its (p, q) norm and its sketch."""
+"""One read of each tensor gives its (p, q) norm, and all that a comparison needs."""
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -11,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from netcap.analyzers.tensors.units import UnitSquares
 from netcap.engine import threads
 from netcap.engine.logs import ALMOST_INFINITE, log_norm
 from netcap.engine.sketch import Sketcher, encoded
 from netcap.graph.walk import Progress
+from netcap.parts import has_matrix_shape
 from netcap.quantity import ln
 from netcap.weights.tensors import Array, Tensor
 
 # An entry beyond this size may belong to a mask.
 MASKED_FROM = 1e30
 # A chunk stays in the processor's cache, and is large enough that threads rarely wait for the interpreter.
-# A thread takes several at a time.
+# A thread takes several at a time. The digests in baselines depend on the size of a chunk, so that must stay.
 _CHUNK_ENTRIES, _CHUNKS_AT_A_TIME = 2**19, 16
 # While a chunk's sum of squares lies between these, no square overflows float32, and none that underflows counts.
 _FEWEST_SQUARES, _MOST_SQUARES = 1e-12, 1e36
@@ -35,14 +38,25 @@ _FEW_ENTRIES = 2**17
 class Scan:
     # Not finite if an entry is not.
     log_norm: float
-    sketch: str | None
-    # Of the places and signs of the entries beyond MASKED_FROM, if there are any.
-    mask_digest: str | None
+    sketch: str | None = None
+    # Of the places and signs of the entries beyond MASKED_FROM, if there are any, and whether one is positive.
+    mask_digest: str | None = None
+    has_huge_positive: bool = False
+    # Of all entries, for a tensor that is compared exactly.
+    digest: str | None = None
+    # For a matrix: its rows and columns that are all 0, and those that are nearly so.
+    zero_units: int = 0
+    weak_units: int = 0
 
 
-def scanned(tensors: Sequence[Tensor], p: float, q: float, sketches: bool, progress: Progress) -> Iterator[Scan]:
-    """With `sketches`, entries beyond MASKED_FROM count as 0. A row is an entry of the first axis."""
-    plans = [_Plan(tensor, p, q, sketches) for tensor in tensors]
+def scanned(
+    tensors: Sequence[Tensor], p: float, q: float, sketches: bool, progress: Progress, exact: Collection[str] = ()
+) -> Iterator[Scan]:
+    """With `sketches`, entries beyond MASKED_FROM count as 0. A row is an entry of the first axis.
+
+    The tensors of integers that are named in `exact` also get a digest.
+    """
+    plans = [_Plan(tensor, p, q, sketches, tensor.name in exact) for tensor in tensors]
     work = [(plan, chunks) for plan in plans for chunks in plan.parts]
     total = sum(len(chunks) for _, chunks in work)
 
@@ -51,6 +65,7 @@ def scanned(tensors: Sequence[Tensor], p: float, q: float, sketches: bool, progr
         for part in threads.in_turn(lambda job: _Part(*job), work):
             done += len(part.logs)
             progress(done / total)
+            part.plan.take_units(part)
             yield part
 
     ready = parts()
@@ -60,8 +75,9 @@ def scanned(tensors: Sequence[Tensor], p: float, q: float, sketches: bool, progr
 class _Plan:
     """How one tensor is cut into chunks: of whole rows, or of pieces of a row that is longer than a chunk."""
 
-    def __init__(self, tensor: Tensor, p: float, q: float, sketches: bool) -> None:
-        self.tensor, self.sketches = tensor, sketches
+    def __init__(self, tensor: Tensor, p: float, q: float, sketches: bool, is_exact: bool) -> None:
+        self.tensor, self.sketches, self.is_exact = tensor, sketches, is_exact
+        self.units: UnitSquares | None = None
         size, width = tensor.size, math.prod(tensor.shape[1:])
         # Rows of one entry are taken as one row.
         self.width, self.p, self.q = (size, q, q) if width == 1 else (width, p, q)
@@ -78,6 +94,12 @@ class _Plan:
         is_narrow = tensor.dtype.itemsize <= 2 and size > _FEW_ENTRIES and splits
         self.working_type = "float32" if is_narrow else "float64"
 
+    def take_units(self, part: _Part) -> None:
+        """Adds a part's sums as soon as it is done, since those of all parts together can be large."""
+        if self.units and part.units:
+            self.units.include(part.units)
+        self.units, part.units = self.units or part.units, None
+
     @np.errstate(all="ignore")
     def joined(self, parts: Sequence[_Part]) -> Scan:
         logs = np.array([log for part in parts for log in part.logs] or [-math.inf]).reshape(
@@ -85,11 +107,14 @@ class _Plan:
         )
         log = float(log_norm(log_norm(logs, self.p, axis=1), self.q))
         if not self.sketches:
-            return Scan(log, None, None)
+            return Scan(log)
         numbers = sum((each for part in parts for each in part.numbers), Sketcher(0).numbers())
         masks = sum(part.masks for part in parts) % 2**128
         norm = math.hypot(*(norm for part in parts for norm in part.euclidean))
-        return Scan(log, encoded(numbers, norm), f"{masks:032x}" if masks else None)
+        mask = f"{masks:032x}" if masks else None, any(part.has_huge_positive for part in parts)
+        digest = hashlib.sha256(b"".join(each for part in parts for each in part.digests)).hexdigest()[:32]
+        units, self.units = self.units.zero_and_weak() if self.units else (0, 0), None
+        return Scan(log, encoded(numbers, norm), *mask, digest if self.is_exact else None, *units)
 
 
 class _Part:
@@ -100,14 +125,19 @@ class _Part:
         # For each chunk: the logarithm of its (p, q) norm, and its ℓ2 norm.
         self.logs: list[float] = []
         self.euclidean: list[float] = []
-        self.masks = 0
+        self.masks, self.has_huge_positive = 0, False
+        self.digests: list[bytes] = []
         # A complex entry is sketched as two real ones.
         self.reals = 2 if plan.tensor.dtype.kind == "c" else 1
         self._quick = Sketcher(plan.tensor.size, plan.working_type) if plan.sketches else None
         self._careful = Sketcher(plan.tensor.size * self.reals) if plan.sketches else None
+        has_units = plan.sketches and not plan.is_exact and has_matrix_shape(plan.tensor.shape)
+        self.units = UnitSquares(plan.tensor) if has_units else None
         buffer = np.empty(max(stop - start for start, stop in chunks), plan.working_type)
         for start, stop in chunks:
             stored = plan.tensor.read(start, stop)
+            if plan.is_exact:
+                self.digests.append(_digest_of_integers(stored))
             rows = stored.reshape(-1, plan.width if plan.pieces == 1 else len(stored))
             if self.reals == 2 or not self._add_quickly(start, _widened(rows, buffer)):
                 self._add_carefully(start, rows)
@@ -121,6 +151,8 @@ class _Part:
         if not _FEWEST_SQUARES < total < _MOST_SQUARES:
             return False
         self.euclidean.append(math.sqrt(total))
+        if self.units:
+            self.units.add(start, rows.reshape(-1), squares if self.plan.pieces == 1 else None)
         if self._quick:
             self._quick.add(start, rows.reshape(-1))
         if p == 2:
@@ -137,10 +169,19 @@ class _Part:
         if self._careful:
             if len(places := np.flatnonzero(np.abs(entries) > MASKED_FROM)):
                 self.masks += _mask_digest(start * self.reals, places, entries[places] > 0)
+                self.has_huge_positive |= bool((entries[places] > 0).any())
                 entries[places] = 0
+            if self.units:
+                self.units.add(start, np.abs(rows).reshape(-1))
             self.euclidean.append(math.exp(_log_group_norm(np.abs(entries)[None], 2, 2)))
             self._careful.add(start * self.reals, entries)
         self.logs.append(_log_group_norm(np.abs(rows), self.plan.p, self.plan.q))
+
+
+def _digest_of_integers(values: Array) -> bytes:
+    """The same for int32 and int64, and for booleans and bytes."""
+    is_bytes = values.dtype.name in ("bool", "uint8")
+    return hashlib.sha256(np.ascontiguousarray(values, np.uint8 if is_bytes else "<i8").data).digest()
 
 
 def _mask_digest(start: int, places: Array, positive: Array) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _NUMBERED = re.compile(
-    r"(onnx::\w+?|.*(val|_v|const(ant)?|const_fold_opt|initializer|permute|transpose)|t)?_*\d+(_output_\d+)?",
+    r"(onnx::\w+?|.*(val|_v|const(ant)?|const_fold_opt|initializer|permute|transpose)|t)?_*\d+(_output_\d+)?"
+    r"(_quantized|_scale|_zero_point)*",
     re.IGNORECASE,
 )
 

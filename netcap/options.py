@@ -129,6 +129,12 @@ class Options:
         (*_MEASURING, "lipschitz"),
     )
 
+    may_change: tuple[str, ...] = _option(
+        (), "may_change", "GLOB",
+        "These settings may differ, and these tensors may be new or far from the reference's. With shape:GLOB, they "
+        "may be missing or reshaped too.",
+        values.texts, ("check",),
+    )
     # fmt: on
     # What y holds, where no measure's name says it. `with_targets_settled` finds that in the data.
     targets: Targets = "classes"
@@ -137,6 +143,13 @@ class Options:
     compares_outputs: bool = False
     # No limit rests on the stored tensors, so they are not read.
     outputs_only: bool = False
+    compares_settings: bool = False
+    # The real path of the budget's baseline, which is no setting even if it lies in the model's folder.
+    baseline: str | None = None
+    # A budget with no limit on the graph reads it only to run a checkpoint, or only if it can be read.
+    graph_use: Literal["always", "if readable", "to run"] = "always"
+    # In `compare`, the first model, from which path_distance is taken.
+    first: InMemory | None = None
     # Other models are held against this one, so it is taken whole if nothing lies under the prefix.
     is_reference: bool = False
 

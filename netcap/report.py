@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from netcap.data_summary import DataSummary as DataSummary
 from netcap.data_summary import OutputSketch as OutputSketch
 from netcap.display import Displayed
 from netcap.errors import NetcapError
 from netcap.options import MARGIN_QUANTILE, Options, Shape
+from netcap.parts import ComparableTensor, Setting
+from netcap.parts import Json as Json
 from netcap.quantity import Quantity, quantity_json
 from netcap.version import __version__
-
-Json = dict[str, Any]
 
 SCHEMA_VERSION = 1
 # A drawing of the network shows at most so many layers.
 DRAWN_LAYERS = 250
+# What a report holds for a later comparison. 3 brought sketches, and 4 settings, places and units.
+FORMAT_VERSION = 4
 BOUNDS = (
     "nts_theorem_1",
     "nts_theorem_1_mu",
@@ -63,43 +64,15 @@ class LayerReport:
     units: int
     norm: Quantity
     norm_with_bias: Quantity
+    # The same at q = 2, which every unit counts in. An old baseline lacks it.
+    l2_norm: Quantity | None
 
     def to_dict(self) -> Json:
-        return vars(self) | {"norm": self.norm.to_dict(), "norm_with_bias": self.norm_with_bias.to_dict()}
-
-
-@dataclass(frozen=True)
-class TensorReport:
-    name: str
-    dtype: str
-    shape: Shape
-    norm: Quantity | None
-
-    def to_dict(self) -> Json:
-        return {"name": self.name, "dtype": self.dtype, "shape": list(self.shape), "norm": quantity_json(self.norm)}
-
-
-@dataclass(frozen=True)
-class ComparableTensor(TensorReport):
-    """A stored tensor, with all that a later comparison needs."""
-
-    # Its name without wrappers and without --prefix, and the same for the weights that are tied to it.
-    key: str
-    tied: tuple[str, ...]
-    is_matrix: bool
-    # None if it holds no numbers.
-    sketch: str | None
-    # Of what two models must share exactly: its text, or the places and signs of a mask.
-    digest: str | None
-
-    @property
-    def is_masked(self) -> bool:
-        return bool(self.sketch and self.digest)
-
-    def to_dict(self) -> Json:
-        rare = {"key": self.key != self.name and self.key, "tied": list(self.tied), "digest": self.digest}
-        usual = super().to_dict() | {"matrix": self.is_matrix, "sketch": self.sketch}
-        return usual | {name: value for name, value in rare.items() if value}
+        return vars(self) | {
+            "norm": self.norm.to_dict(),
+            "norm_with_bias": self.norm_with_bias.to_dict(),
+            "l2_norm": quantity_json(self.l2_norm),
+        }
 
 
 @dataclass(frozen=True)
@@ -163,6 +136,8 @@ class Report(Displayed):
     tensors: tuple[ComparableTensor, ...] | None = None
     # For each layer that is drawn, the places in `layers` of those that it reads. -1 stands for the inputs.
     layer_sources: tuple[tuple[int, ...], ...] = ()
+    settings: tuple[Setting, ...] | None = None
+    format_version: int = FORMAT_VERSION
 
     @property
     def quantities(self) -> dict[str, Quantity | None]:
@@ -219,5 +194,7 @@ class Report(Displayed):
         if self.box_identity:
             result |= {"box": {"identity": self.box_identity}, "max_boxes": options.max_boxes}
         if self.tensors is not None:
-            result["tensors"] = [tensor.to_dict() for tensor in self.tensors]
+            result |= {"format_version": self.format_version, "tensors": [each.to_dict() for each in self.tensors]}
+        if self.settings is not None:
+            result["settings"] = [setting.to_dict() for setting in self.settings]
         return result

@@ -12,7 +12,19 @@ import netcap
 from tests.support.commands import FIXTURES, ROOT, program
 
 # Any package may import these, and they import no package.
-BASE = {"display", "errors", "files", "limits", "options", "quantity", "report", "values", "version"}
+BASE = {
+    "data_summary",
+    "display",
+    "errors",
+    "files",
+    "limits",
+    "options",
+    "parts",
+    "quantity",
+    "report",
+    "values",
+    "version",
+}
 CORE = {"weights", "engine", "graph"}
 WORK = {
     "lipschitz_bounds",
@@ -36,8 +48,8 @@ MAY_IMPORT = {
     "relaxation": CORE,
     "data": CORE,
     "predictions": {*CORE, "data"},
-    "loaders": {*CORE, "data", "predictions", "onnx", "google", "safetensors", "ml_dtypes"},
-    "runtimes": {*CORE, "data", "predictions", "loaders", "onnx", "google", "onnxruntime"},
+    "loaders": {"torch", "huggingface_hub", *CORE, "data", "predictions", "onnx", "google", "safetensors", "ml_dtypes"},
+    "runtimes": {"torch", "transformers", *CORE, "data", "predictions", "loaders", "onnx", "google", "onnxruntime"},
     "lipschitz_bounds": {*CORE, "layering", "relaxation", "data"},
     "analyzers": {*CORE, "layering", "lipschitz_bounds", "data", "predictions", "comparison"},
     "certificates": {*CORE, "layering", "relaxation", "data", "predictions", "analyzers"},

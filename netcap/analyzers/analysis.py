@@ -71,13 +71,16 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
     sample = subject.sample if options.data is not None or options.uses_probes else None
     # Reading the stored tensors is all the work of a report without a graph and without slow measures.
     reading = 1 / (1 + options.has_graph + sum(entry.slow for entry in entries)) if options.sketches_tensors else 0
-    subject.progress = part_of(progress, 0, reading)
+    hashing = reading / 4 if options.compares_settings else 0
+    subject.progress = part_of(progress, 0, reading - hashing)
     tensors = subject.tensors if options.sketches_tensors else None
-    measures, undefined = _measures(subject, entries, part_of(progress, reading, 1))
+    measures, undefined = _measures(subject, entries, part_of(progress, reading - hashing, 1 - hashing))
     # Without labels no measure has run the examples, but their scores must still be checked.
     data = subject.data_summary if sample else None
     report = _with_graph(path, subject, measures) if layering else _without_graph(path, subject, measures)
     nulls = [f"{key} is null: {reason}." for key, reason in undefined.items() if key not in ALWAYS]
+    subject.progress = part_of(progress, 1 - hashing, 1)
+    settings = tuple(subject.stored.read_settings(subject.progress)) if options.compares_settings else None
     subject.require_unchanged()
     return replace(
         report,
@@ -89,6 +92,7 @@ def report_on(path: str, subject: Subject, progress: Progress | None = None) -> 
         box_identity=subject.box_identity,
         files=frozenset(os.path.realpath(file.path) for file in subject.files),
         tensors=tensors,
+        settings=settings,
     )
 
 
@@ -168,7 +172,7 @@ def _measures(subject: Subject, entries: list[Measure], progress: Progress) -> t
 
 def _layer_report(each: LayerSurvey) -> LayerReport:
     layer = each.layer
-    norms = Quantity(each.norm), Quantity(each.norm_with_bias)
+    norms = Quantity(each.norm), Quantity(each.norm_with_bias), Quantity(each.l2_norm)
     return LayerReport(layer.node.name, layer.kind, layer.level, layer.node.size, *norms)
 
 

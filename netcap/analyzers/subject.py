@@ -15,7 +15,8 @@ from netcap.graph.walk import Progress, no_progress
 from netcap.layering.chains import why_not_chain
 from netcap.layering.layers import Layering, find_layers
 from netcap.options import Options
-from netcap.report import ComparableTensor, DataSummary
+from netcap.parts import ComparableTensor
+from netcap.report import DataSummary
 from netcap.weights.collection import StoredTensors
 from netcap.weights.stored import StoredFile
 from netcap.weights.tensors import Array
@@ -109,13 +110,11 @@ class Subject:
     @cached_property
     def tensors(self) -> tuple[ComparableTensor, ...]:
         """The stored tensors, with their norms and sketches."""
-        from netcap.analyzers.tensors.describe import ESTIMATED, comparable_tensors, warnings_about
+        from netcap.analyzers.tensors.describe import comparable_tensors, notes_about
 
         tensors = tuple(comparable_tensors(self.stored, self.options, self.progress))
-        for text in (*self.stored.notes, ESTIMATED):
+        for text in (*self.stored.notes, *notes_about(tensors)):
             self.note(text)
-        for text in (*self.stored.warnings, *warnings_about(tensors)):
-            self.warn(text)
         return tensors
 
     @cached_property

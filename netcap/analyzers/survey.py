@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -87,6 +88,8 @@ class LayerSurvey:
     layer: Layer
     norm: float
     norm_with_bias: float
+    # The same at q = 2.
+    l2_norm: float
     # Only for a chain.
     units: Units | None
     row_sums: RowSums | None
@@ -236,14 +239,17 @@ class _Surveyor:
 
     def _record(self, layer: Layer, norms: Runs, biases: Runs, arriving: dict[Flow, Runs]) -> None:
         units = Units.of(norms, biases, self.options.p, self.options.q)
+        with_bias = combine(partial(log_hypot, p=self.options.p), norms, biases)
+        l2_norm = log_norm(with_bias.values, 2.0, counts=with_bias.counts())
+        layer_norms = units.weight_norm, units.norm_with_bias, float(l2_norm)
         if self.why_not_chain:
-            self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, None, None)
+            self.layers[layer.node] = LayerSurvey(layer, *layer_norms, None, None)
             return
         sums = norms if self.unit_norms == _ROW_SUMS else self.masses[_ROW_SUMS].norms(arriving[_ROW_SUMS])
         if layer.level == 1:
             sums = sums.with_values(sums.values + math.log(self.options.largest_input))
         row_sums = RowSums(*(float(each.values.max()) for each in (sums, combine(np.logaddexp, sums, biases), biases)))
-        self.layers[layer.node] = LayerSurvey(layer, units.weight_norm, units.norm_with_bias, units, row_sums)
+        self.layers[layer.node] = LayerSurvey(layer, *layer_norms, units, row_sums)
         if layer.level == self.layering.depth:
             self.outputs = self._output_units(layer.node, norms, biases)
 

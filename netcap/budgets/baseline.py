@@ -9,14 +9,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from netcap import limits
 from netcap.budgets.lock import locked
 from netcap.budgets.reference import UPDATE, other_option
 from netcap.budgets.saved import DAMAGE, saved_report
 from netcap.errors import NetcapError
-from netcap.files import natural_key, read_text, relative_path, write_whole
+from netcap.files import joined, natural_key, read_text, relative_path, write_whole
 from netcap.options import Options, plain_prefix
 from netcap.report import SCHEMA_VERSION, Json, Report
 
@@ -31,7 +33,7 @@ class Baseline:
         self.reports = _saved_reports(file)
         self.by_path: dict[str, list[Json]] = defaultdict(list)
         for saved in self.reports:
-            self.by_path[relative_path(root / saved["model"]["path"].replace("\\", "/"), root)].append(saved)
+            self.by_path[relative_path(joined(root, saved["model"]["path"].replace("\\", "/")), root)].append(saved)
 
     def reports_for(self, model: str, options: Options) -> list[Json]:
         """The saved reports for this path and prefix. The closest --ignore counts."""
@@ -87,8 +89,17 @@ def _saved_reports(path: Path) -> list[Json]:
     if not os.path.exists(path):
         raise NetcapError(f"the baseline {path} does not exist", UPDATE)
     restore = "Restore it, or delete it and run `netcap check --update-baseline`."
+    text = read_text(path)
+    if text.startswith("version https://git-lfs"):
+        raise NetcapError(f"the baseline {path} is a Git LFS pointer", "Run `git lfs pull` in its repository.")
+    if conflict := re.search("^<{7} ", text, re.MULTILINE):
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise NetcapError(
+            f"the baseline {path} has the markers of a merge conflict, from line {line}",
+            "Keep the lines of the side whose models you keep, and delete the others with the markers.",
+        )
     try:
-        reports = list(_documents(read_text(path)))
+        reports = list(_documents(text))
     except (ValueError, RecursionError) as error:
         raise NetcapError(f"the baseline {path} is not valid JSON: {error}", restore) from None
     for report in reports:
@@ -135,6 +146,9 @@ def _updated(file: Path, root: Path, reports: Sequence[Report]) -> tuple[bytes, 
         merged = [old for old in lines[path] if old in own or old not in outdated] + own
         lines[path] = [each for i, each in enumerate(merged) if each not in merged[:i]]
     text = "".join(json.dumps(each) + "\n" for path in sorted(lines, key=natural_key) for each in lines[path])
+    # It must open again.
+    too_large = replace(limits.TEXT_BYTES, remedy="It was left as it is. Give some budgets a baseline of their own.")
+    too_large.check(len(text), f"after this update, the baseline {file}")
     return text.encode(), changed
 
 

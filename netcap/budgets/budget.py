@@ -12,56 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from netcap.analyzers.measures import ALWAYS, ENTRIES, chosen, find, lookup
+from netcap.budgets.comparing import COMPARING
+from netcap.budgets.limit import KINDS, Limit
 from netcap.errors import NetcapError, suggestion
-from netcap.options import Options
+from netcap.files import is_hub_name
+from netcap.options import NO_GRAPH, Options
 from netcap.quantity import Quantity
 from netcap.report import BOUNDS
 
-KINDS = ("max", "min", "max_ratio", "min_ratio")
-# In a ratio, these names stand for each layer's norm with bias, and for each stored matrix's norm.
-LAYERS, TENSORS = "layers", "tensors"
-DRIFT, OUTPUT_DRIFT = "drift", "output_drift"
-# The names that only compare two models, with the kinds of limit that they take.
-_COMPARISONS = {LAYERS: KINDS[2:], TENSORS: KINDS[2:], DRIFT: KINDS[:1], OUTPUT_DRIFT: KINDS[:1]}
-# Enough for a limit that was copied from the six digits of a table, and far above what machines differ by.
-TOLERANCE = 5e-6
-# For a ratio of a measure from data, since a runtime's kernels differ between processors.
-DATA_TOLERANCE = 1e-3
-
-
-@dataclass(frozen=True)
-class Limit:
-    """An upper or lower limit on one value, or on its ratio to a reference's."""
-
-    kind: str
-    name: str
-    value: Quantity
-
-    @property
-    def is_lower(self) -> bool:
-        return self.kind.startswith("min")
-
-    @property
-    def is_ratio(self) -> bool:
-        return self.kind.endswith("_ratio")
-
-    @property
-    def compares(self) -> bool:
-        """Whether it needs a baseline or a reference."""
-        return self.is_ratio or self.name in _COMPARISONS
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        """The options that its value depends on, besides those that choose the model."""
-        measure = lookup(self.name)
-        if measure:
-            return measure.needs
-        return ("data",) if self.name == OUTPUT_DRIFT else ()
-
-    def admits(self, value: Quantity) -> bool:
-        smaller, larger = (self.value, value) if self.is_lower else (value, self.value)
-        tolerance = DATA_TOLERANCE if self.is_ratio and "data" in self.needs else TOLERANCE
-        return smaller.ln <= larger.ln + math.log1p(tolerance)
+# What `check --reference` applies by itself, and the least that a starter writes.
+DEFAULT_LIMITS = {"changes": 0, "drift": 0.3, "median_drift": 0.15, "dead_units": 0}
+_SHARES = ("sample_error", "unchanged", "disagreement")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +35,10 @@ class NamedModel:
     @property
     def is_file(self) -> bool:
         return isinstance(self.source, str | os.PathLike)
+
+    @property
+    def exists(self) -> bool:
+        return is_hub_name(self.name) or os.path.exists(self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +55,8 @@ class Budget:
     baseline_is_configured: bool = False
     # The one model that all others are held against.
     reference: NamedModel | None = None
+    # Without a q, `layers` and `tensors` take all units together.
+    names_q: bool = False
 
     def __post_init__(self) -> None:
         if not self.limits:
@@ -100,14 +67,14 @@ class Budget:
                 'Give --baseline FILE, or baseline = "baselines.jsonl" in the budget. To hold every model against one, '
                 'give --reference MODEL, or reference = "...".',
             )
-        if self.names(OUTPUT_DRIFT) and self.options.data is None:
-            raise NetcapError(f"{OUTPUT_DRIFT} needs --data", 'Give --data FILE.npz; in a budget, data = "...".')
         # This refuses a measure that lacks its data or its initial model.
         chosen(self.analysis)
+        if self.options.data is None and (needy := [limit.name for limit in self.limits if "data" in limit.reads]):
+            raise NetcapError(f"{needy[0]} needs --data", 'Give --data FILE.npz; in a budget, data = "...".')
 
-    def names(self, *names: str) -> bool:
-        """Whether it has a limit on one of these."""
-        return any(limit.name in names for limit in self.limits)
+    def reads(self, part: str) -> bool:
+        """Whether a limit is computed from this part of a model. `Limit.reads` lists the parts."""
+        return any(part in limit.reads for limit in self.limits)
 
     @property
     def comparing(self) -> list[Limit]:
@@ -116,32 +83,45 @@ class Budget:
     @property
     def compares_sketches_only(self) -> bool:
         """Then it does not matter whether two models have the same graph, or any."""
-        return {limit.name for limit in self.comparing or self.limits} <= {DRIFT, TENSORS, OUTPUT_DRIFT}
+        return all(limit.name in COMPARING and "graph" not in limit.reads for limit in self.comparing or self.limits)
 
     @cached_property
     def analysis(self) -> Options:
-        """The options, with the measures and the sketches that the limits name."""
-        named = {limit.name for limit in self.limits} - {*ALWAYS, *BOUNDS, *_COMPARISONS}
-        return replace(
+        """The options, with all that the limits read and no more."""
+        named = {limit.name for limit in self.limits} - {*ALWAYS, *BOUNDS, *COMPARING}
+        options = replace(
             self.options,
             measures=tuple(sorted({*self.options.measures, *named})),
-            compares_tensors=self.names(DRIFT, TENSORS),
-            compares_outputs=self.names(OUTPUT_DRIFT),
+            may_change=(),
+            compares_tensors=self.reads("tensors"),
+            compares_settings=self.reads("settings"),
+            compares_outputs=self.reads("outputs"),
+            baseline=os.path.realpath(self.baseline) if self.baseline else None,
         )
+        return options if self.reads("graph") else self._with_no_limit_on_the_graph(options, self.limits)
+
+    def _with_no_limit_on_the_graph(self, options: Options, limits: Sequence[Limit]) -> Options:
+        if any(limit.name not in COMPARING for limit in limits):
+            return replace(options, graph_use="if readable")
+        if any("outputs" in limit.reads for limit in limits):
+            return replace(options, graph_use="to run", outputs_only=not options.compares_tensors, measures=())
+        return replace(options, arch=NO_GRAPH, data=None, init=None, box=None, measures=())
 
     @cached_property
     def reference_analysis(self) -> Options:
         """Without data unless a comparison needs it, since a model before fine-tuning may have other classes."""
         options = replace(self.analysis, is_reference=True)
-        if any("data" in limit.needs for limit in self.comparing):
+        if self.comparing and self.compares_sketches_only:
+            return self._with_no_limit_on_the_graph(options, self.comparing)
+        if any(limit.reads & {"data", "outputs"} for limit in self.comparing):
             return options
         measures = [name for name in options.measures if name == "all" or "data" not in find(name).needs]
         return replace(options, data=None, measures=tuple(measures))
 
 
 def parse_limit(kind: str, name: str, value: Any) -> Limit:
-    if name not in (*BOUNDS, *_COMPARISONS) and not lookup(name):
-        raise NetcapError(f"{name!r} is no measure and no bound", suggestion(name, (*ENTRIES, *BOUNDS, *_COMPARISONS)))
+    if name not in (*BOUNDS, *COMPARING) and not lookup(name):
+        raise NetcapError(f"{name!r} is no measure and no bound", suggestion(name, (*ENTRIES, *BOUNDS, *COMPARING)))
     try:
         number = Decimal(str(value))
     except ArithmeticError:
@@ -150,11 +130,24 @@ def parse_limit(kind: str, name: str, value: Any) -> Limit:
         raise NetcapError(
             f"the limit {value} for {name} is not a finite number of at least 0", "Write it like 120, 1.2 or 1e726."
         )
-    if kind not in _COMPARISONS.get(name, KINDS):
-        if name in (DRIFT, OUTPUT_DRIFT):
-            raise NetcapError(f"{name} can be limited only from above, and is a ratio already", "Use max.")
+    if name in COMPARING and kind not in COMPARING[name].kinds:
+        if COMPARING[name].kinds == ("max",):
+            raise NetcapError(f"{name} can be limited only from above, and is a comparison already", "Use max.")
         raise NetcapError(f"{name} can be limited only in a ratio", f"Use {kind}_ratio, with a baseline.")
-    return Limit(kind, name, Quantity(float(number.ln()) if number else -math.inf))
+    limit_value = Quantity(float(number.ln()) if number else -math.inf)
+    limit = Limit(kind, name, limit_value, _reads(name), name in COMPARING or kind.endswith("_ratio"))
+    if name in _SHARES and kind == "max" and limit.admits(Quantity(0.0)):
+        raise NetcapError(f"the limit {value} for {name} can never fail", "It is a share: write 5% as 0.05.")
+    return limit
+
+
+def _reads(name: str) -> frozenset[str]:
+    if name in COMPARING:
+        return COMPARING[name].reads
+    measure = lookup(name)
+    # A graph changes the matrices too, since scales are folded into them.
+    parts = [] if measure and measure.rests_on == ("outputs",) else ["graph"]
+    return frozenset([*parts, "data"] if measure and "data" in measure.needs else parts)
 
 
 def limits_from_tables(tables: Mapping[str, Any]) -> list[Limit]:

@@ -8,9 +8,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.budget import KINDS, Budget, NamedModel, limits_from_tables
+from netcap.budgets.budget import Budget, NamedModel, limits_from_tables
+from netcap.budgets.limit import KINDS
 from netcap.errors import NetcapError, suggestion
-from netcap.files import read_toml
+from netcap.files import joined, read_toml
 from netcap.options import Options, options_of
 from netcap.values import texts
 
@@ -20,10 +21,10 @@ _EXAMPLE = 'Write a [[budget]] with models = "models/*.onnx" and max = { phi_wit
 
 
 def configured_budgets(
-    config: Path | None, flags: Mapping[str, Any], baseline: Path | None, reference: NamedModel | None
+    path: Path, flags: Mapping[str, Any], baseline: Path | None, reference: NamedModel | None
 ) -> list[Budget]:
     """The options in `flags` apply to every budget. `baseline` and `reference` replace the configured ones."""
-    path, settings = (config, _settings(config)) if config else _nearest()
+    settings = _settings(path)
     if not isinstance(settings, dict):
         raise NetcapError(f"{path} has no table [tool.netcap]", _EXAMPLE)
     if unknown := [key for key in settings if key != "budget"]:
@@ -49,16 +50,14 @@ def _settings(path: Path) -> Any:
     return content["tool"].get("netcap") if isinstance(content.get("tool"), dict) else None
 
 
-def _nearest() -> tuple[Path, Any]:
+def nearest_configuration() -> Path | None:
+    """The netcap.toml, or the pyproject.toml with budgets, in the current folder or the nearest above it."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         for name in ("netcap.toml", "pyproject.toml"):
             path = Path(os.path.relpath(folder / name))
-            if os.path.lexists(path) and ((settings := _settings(path)) is not None or name == "netcap.toml"):
-                return path, settings
-    raise NetcapError(
-        "there is no budget: none on the command line, and no netcap.toml or [tool.netcap] here or above",
-        "Write one with `netcap budget GOOD_MODEL > netcap.toml`, or give a limit like --max phi_with_bias=1e4.",
-    )
+            if os.path.lexists(path) and (name == "netcap.toml" or _settings(path) is not None):
+                return path
+    return None
 
 
 def _paths(key: str, value: Any) -> list[str]:
@@ -82,15 +81,17 @@ def _budget(
     own = {key: table[key] for key in _OPTIONS if key in table}
     for key, option in _OPTIONS.items():
         if key in own and option.is_path and option.is_path(path := _path(key, own[key]), root):
-            own[key] = str(root / path)
+            own[key] = joined(root, path)
     options = Options.parse(**{**flags, **own})
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")
     configured = root / _path("baseline", table["baseline"]) if "baseline" in table else None
     if reference is None and "reference" in table:
-        path = str(root / _path("reference", table["reference"]))
+        path = joined(root, _path("reference", table["reference"]))
         reference = NamedModel(path, path)
-    return Budget(root, patterns, options, limits, baseline or configured, baseline is None, reference)
+    return Budget(
+        root, patterns, options, limits, baseline or configured, baseline is None, reference, "q" in {**flags, **own}
+    )
 
 
 def _same(key: str, configured: Any, given: Any) -> bool:

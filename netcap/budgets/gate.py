@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from netcap.budgets.judge import judge, require_checkable
 from netcap.budgets.records import Measurer, Records
 from netcap.budgets.verdict import Verdict
 from netcap.errors import NetcapError, as_netcap_error, concerning
-from netcap.files import matches, relative_path
+from netcap.files import joined, matches, relative_path
 from netcap.options import Options
 from netcap.report import Report
 
@@ -37,7 +38,7 @@ class Gate:
                     self.warnings.append(f"The pattern {pattern!r} of budget {number} matches no file.")
                 # With no model named, such a pattern fails like any missing file.
                 for path in paths or ([] if named else [pattern]):
-                    matched[relative_path(budget.root / path, here)][number] = budget
+                    matched[relative_path(joined(budget.root, path), here)][number] = budget
             if budget.reference and not budget.comparing:
                 self.warnings.append(
                     f"No limit of budget {number} compares with its reference. Limit drift, or a ratio."
@@ -95,11 +96,11 @@ class Gate:
         if isinstance(reports, NetcapError):
             return reports
         if not budgets:
-            missing = candidate.is_file and not os.path.exists(path)
+            missing = candidate.is_file and not candidate.exists
             cause = "no such file" if missing else "no budget's pattern matches this model"
             return NetcapError(cause, "Check the path, and the `models` of the budgets.", path)
         options = _distinct_options(budgets)
-        checks = [(budget, reports[options.index(budget.analysis)]) for budget in budgets]
+        checks = [(budget, reports[options.index(_analysis(budget, budgets))]) for budget in budgets]
         try:
             for check in checks:
                 require_checkable(*check)
@@ -112,6 +113,12 @@ def _reference_of(budget: Budget) -> str | None:
     return os.path.realpath(budget.reference.name) if budget.reference else None
 
 
+def _analysis(budget: Budget, budgets: Sequence[Budget]) -> Options:
+    """Budgets that differ only in whether they read the settings share one read of the tensors."""
+    with_settings = replace(budget.analysis, compares_settings=True)
+    return with_settings if any(other.analysis == with_settings for other in budgets) else budget.analysis
+
+
 def _distinct_options(budgets: Sequence[Budget]) -> list[Options]:
-    options = [budget.analysis for budget in budgets]
+    options = [_analysis(budget, budgets) for budget in budgets]
     return [each for i, each in enumerate(options) if each not in options[:i]]

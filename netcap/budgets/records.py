@@ -52,24 +52,24 @@ class Records:
                 "--reference. To accept it unchecked, run `netcap check --update-baseline`.",
             )
         title = f"the baseline {budget.baseline}"
-        reference = Reference(title, UPDATE, read_lines(saved, title, UPDATE), report, budget.compares_sketches_only)
+        reference = _reference(title, UPDATE, read_lines(saved, title, UPDATE), budget, report)
         if budget.comparing and any(each is report for each in self.changed):
             reference.warn(_JUST_RECORDED)
         return reference
 
     def _of_reference_model(self, model: NamedModel, budget: Budget, report: Report) -> Reference:
         assert budget.reference
-        title, any_graph = f"the reference {budget.reference.name}", budget.compares_sketches_only
+        title = f"the reference {budget.reference.name}"
         if saved := self._recorded(budget):
-            remedy = UPDATE if os.path.exists(budget.reference.name) else f"Restore the reference's file. {UPDATE}"
+            remedy = UPDATE if budget.reference.exists else f"Restore the reference's file. {UPDATE}"
             title = f"{title} in {budget.baseline}"
-            reference = Reference(title, remedy, read_lines(saved, title, remedy), report, any_graph)
+            reference = _reference(title, remedy, read_lines(saved, title, remedy), budget, report)
             if any(each is self.references.get(budget) and each.files == report.files for each in self.changed):
                 reference.warn(_JUST_RECORDED)
             return reference
         own = self._report_of_reference(budget)
         remedy = "Choose a reference of the same architecture."
-        reference = Reference(title, remedy, [own], report, any_graph)
+        reference = _reference(title, remedy, [own], budget, report)
         if model.source is budget.reference.source or (own.files and own.files == report.files):
             if budget in self.with_one_model:
                 raise NetcapError(_ITSELF, UPDATE if budget.baseline else _RECORD)
@@ -111,7 +111,7 @@ class Records:
         checks = [(budget, report) for _, budget, report in models]
         for budget in with_reference:
             assert budget.reference
-            is_gone = not os.path.exists(budget.reference.name)
+            is_gone = not budget.reference.exists
             if budget.baseline and not (is_gone and self._recorded(budget)):
                 checks.append((budget, self._report_of_reference(budget)))
         reports: dict[tuple[Path, Path], list[Report]] = defaultdict(list)
@@ -124,6 +124,18 @@ class Records:
         self.changed = update_baselines(reports)
         self.baseline.cache_clear()
         return [file for file, _ in reports]
+
+
+def _reference(title: str, remedy: str, candidates: Sequence[Report], budget: Budget, report: Report) -> Reference:
+    return Reference(
+        title,
+        remedy,
+        candidates,
+        report,
+        any_graph=budget.compares_sketches_only,
+        names_q=budget.names_q,
+        may_change=budget.options.may_change,
+    )
 
 
 def _require_distinct_names(models: Sequence[NamedModel]) -> None:

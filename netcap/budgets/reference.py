@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 from netcap.analyzers.measures import ALWAYS, find
-from netcap.budgets.saved import DAMAGE, SavedReport, saved_report
+from netcap.budgets.saved import DAMAGE, saved_report
+from netcap.comparison.outputs import OutputComparison, compare_outputs
+from netcap.comparison.patterns import MayChange
 from netcap.comparison.reports import Comparison
+from netcap.comparison.result import Change
 from netcap.errors import NetcapError, listed
-from netcap.options import Shape
+from netcap.options import Shape, is_ignored
 from netcap.quantity import Quantity
-from netcap.report import BOUNDS, DataSummary, Json, Report, number_json
+from netcap.report import BOUNDS, FORMAT_VERSION, Json, Report, number_json
 
 Part = TypeVar("Part")
 
@@ -40,7 +42,7 @@ def other_option(old: Report, own: Report) -> str | None:
         if theirs != ours:
             return f"{key} = {theirs}, not {ours}"
     named, now = sorted(old.options.outputs), sorted(own.options.outputs)
-    if named != now and not _predates_output(old):
+    if named != now and old.format_version > 1:
         return f"another --output: {listed(named) or 'none'}, not {listed(now) or 'none'}"
     return None
 
@@ -48,11 +50,23 @@ def other_option(old: Report, own: Report) -> str | None:
 class Reference:
     """The earlier reports that fit a new one. There are several if budgets measure one model in different ways.
 
-    `title` says where they are from, and `remedy` what to do if they do not serve.
+    `title` says where they are from, and `remedy` what to do if they do not serve. The keywords come from the budget.
     """
 
-    def __init__(self, title: str, remedy: str, candidates: Sequence[Report], report: Report, any_graph: bool) -> None:
-        self.title, self.remedy, self.report, self.any_graph = title, remedy, report, any_graph
+    def __init__(
+        self,
+        title: str,
+        remedy: str,
+        candidates: Sequence[Report],
+        report: Report,
+        *,
+        any_graph: bool,
+        names_q: bool,
+        may_change: Sequence[str],
+    ) -> None:
+        self.title, self.remedy, self.report = title, remedy, report
+        self.any_graph, self.names_q, self.may_change = any_graph, names_q, MayChange(may_change)
+        self.notes: list[str] = []
         self._warnings: dict[str, None] = {}
         differences = [other_option(old, report) or self._other_graph(old) for old in candidates]
         self.fitting = [old for old, difference in zip(candidates, differences, strict=True) if not difference]
@@ -93,6 +107,8 @@ class Reference:
             return None
         if "data" in find(name).needs and old.data_identity != self.report.data_identity:
             return "on other data"
+        if name.endswith("margin") and old.options.margin_quantile != self.report.options.margin_quantile:
+            return "with another --margin-quantile"
         if "box" in find(name).needs and old.box_identity != self.report.box_identity:
             return "on another box"
         if "box" in find(name).needs and old.options.max_boxes != self.report.options.max_boxes:
@@ -126,21 +142,42 @@ class Reference:
 
     @cached_property
     def of_tensors(self) -> Comparison:
+        """Raises unless every tensor has a partner, or may lack one."""
         tensors = self._only([old.tensors for old in self.fitting], "sketches of the tensors")
-        comparison = Comparison(self.report, replace(self.fitting[0], tensors=tensors), self.title)
-        comparison.pairing.require_complete(self.report.options, self.title)
-        if comparison.pairing.warning:
-            self.warn(comparison.pairing.warning)
+        old = max(
+            (each for each in self.fitting if each.tensors == tensors), key=lambda each: each.settings is not None
+        )
+        comparison = Comparison(self.report, old, self.title, self.may_change)
+        comparison.require_complete()
         return comparison
 
-    def outputs(self) -> DataSummary:
-        """What the old model gave on the same examples."""
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        self._only([old.settings for old in self.fitting], "record of the model's settings")
+        return self.of_tensors.changes
+
+    def require_current_format(self, name: str) -> None:
+        if self.of_tensors.old.format_version < FORMAT_VERSION:
+            raise NetcapError(f"{self.title} is from an earlier netcap, and lacks what {name} needs", self.remedy)
+
+    def require_same_matrices(self) -> None:
+        """A measure over other matrices is another measure."""
+        own, old = (
+            [each for each in report.tensors or () if each.is_matrix] for report in (self.report, self.of_tensors.old)
+        )
+        if sorted(each.shape for each in own) != sorted(each.shape for each in old):
+            ignored = [repr(each.name) for each in old if is_ignored(each.name, self.report.options.ignore)]
+            missing = f" (missing: {listed(ignored)})" if ignored else ""
+            raise NetcapError(f"{self.title} took its measures over other matrices{missing}", _SAME_AS_THEN)
+
+    @cached_property
+    def outputs(self) -> OutputComparison:
         having = [old.data for old in self.fitting if old.data and old.data.outputs is not None]
-        alike = [data for data in having if data.identity == self.report.data_identity]
-        if having and not alike:
-            raise NetcapError(f"{self.title} took its outputs on other data", _SAME_AS_THEN)
+        # If none has the same examples, the comparison says what differs.
+        alike = [data for data in having if data.identity == self.report.data_identity] or having[:1]
         self._only([data.outputs for data in alike], "sketches of the outputs")
-        return alike[0]
+        assert self.report.data
+        return compare_outputs(self.report.data, alike[0], self.title)
 
     def warn(self, text: str) -> None:
         self._warnings[text] = None
@@ -156,12 +193,8 @@ class Reference:
                 f"The baseline still counts the input {listed(map(repr, passed))}, which is only passed through, "
                 f"and its output. {UPDATE}"
             )
-        if self.report.options.outputs and _predates_output(self.fitting[0]):
+        if self.report.options.outputs and self.fitting[0].format_version == 1:
             yield f"The baseline was taken without --output, so it may end at other tensors. {UPDATE}"
-
-
-def _predates_output(old: Report) -> bool:
-    return isinstance(old, SavedReport) and old.predates_output
 
 
 def _same_shapes(old: Mapping[str, Shape], own: Mapping[str, Shape]) -> bool:

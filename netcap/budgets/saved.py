@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
+import base64
 import math
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from netcap.engine.sketch import norm_of
 from netcap.errors import NetcapError
 from netcap.options import NO_GRAPH, Options
+from netcap.parts import ComparableTensor, Setting
 from netcap.quantity import Quantity
-from netcap.report import Bound, ComparableTensor, DataSummary, Json, LayerReport, NetworkSummary, OutputSketch, Report
+from netcap.report import Bound, DataSummary, Json, LayerReport, NetworkSummary, Report
 
 Part = TypeVar("Part")
 
-DAMAGE = (KeyError, TypeError, ValueError, OverflowError, AttributeError, NetcapError)
+DAMAGE = (KeyError, TypeError, ValueError, OverflowError, AttributeError, zlib.error, NetcapError)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SavedReport(Report):
-    """A report from a baseline, with all that a comparison needs."""
-
-    # The first release had no --output, so its reports may end anywhere.
-    predates_output: bool
-
-
-def saved_report(saved: Json) -> SavedReport:
+def saved_report(saved: Json) -> Report:
     """Raises one of DAMAGE if the line is damaged. A damaged measure or bound is only null."""
     network = NetworkSummary(**{key: saved["network"][key] for key in ("graph", "inputs", "outputs")})
     options = Options.parse(
-        **{key: saved.get(key) for key in ("p", "q", "input_bound", "input_norm", "output", "max_boxes")},
+        **{
+            key: saved.get(key)
+            for key in ("p", "q", "input_bound", "input_norm", "output", "max_boxes", "margin_quantile")
+        },
         arch=NO_GRAPH if network.graph == NO_GRAPH else None,
     )
-    return SavedReport(
+    return Report(
         path=saved["model"]["path"],
         format=str(saved["model"].get("format")),
         options=options,
@@ -45,11 +42,13 @@ def saved_report(saved: Json) -> SavedReport:
         bounds={name: Bound(None, _quantity_if_sound(each["coefficient"])) for name, each in saved["bounds"].items()},
         properties={},
         notes=(),
-        data=_data(saved) if "data" in saved else None,
+        data=_data(saved),
         init_identity=saved.get("init", {}).get("identity"),
         box_identity=saved.get("box", {}).get("identity"),
         tensors=_each(_tensor, saved.get("tensors")),
-        predates_output="warnings" not in saved and "output" not in saved,
+        settings=_each(_setting, saved.get("settings")),
+        # The first release wrote no warnings, and the next two no format.
+        format_version=int(saved.get("format_version", 3 if "warnings" in saved or "output" in saved else 1)),
     )
 
 
@@ -57,14 +56,19 @@ def _each(parse: Callable[[Json], Part], saved: list[Json] | None) -> tuple[Part
     return None if saved is None else tuple(map(parse, saved))
 
 
-def _data(saved: Json) -> DataSummary:
-    data, outputs = saved["data"], _each(_output, saved.get("output_sketches"))
-    return DataSummary(data["identity"], data["examples"], data.get("runtime"), outputs=outputs)
+def _data(saved: Json) -> DataSummary | None:
+    data = DataSummary.from_dict(saved)
+    for output in (*(data.outputs or ()), *(data.outputs_by_name or ())) if data else ():
+        _sketch(output.sketch)
+    return data
 
 
 def _layer(saved: Json) -> LayerReport:
     norms = _quantity(saved["norm"]), _quantity(saved["norm_with_bias"])
-    return LayerReport(str(saved["name"]), str(saved["kind"]), int(saved["level"]), int(saved["units"]), *norms)
+    l2_norm = _quantity(saved["l2_norm"]) if "l2_norm" in saved else None
+    return LayerReport(
+        str(saved["name"]), str(saved["kind"]), int(saved["level"]), int(saved["units"]), *norms, l2_norm
+    )
 
 
 def _tensor(saved: Json) -> ComparableTensor:
@@ -72,11 +76,29 @@ def _tensor(saved: Json) -> ComparableTensor:
     described = name, str(saved["dtype"]), shape, saved["sketch"] and _quantity(saved["norm"])
     keys = str(saved.get("key", name)), tuple(map(str, saved.get("tied", ())))
     digest = str(saved["digest"]) if "digest" in saved or not saved["sketch"] else None
-    return ComparableTensor(*described, *keys, bool(saved["matrix"]), _sketch(saved["sketch"]), digest)
+    return ComparableTensor(
+        *described,
+        *keys,
+        bool(saved["matrix"]),
+        _sketch(saved["sketch"]),
+        digest,
+        integers=saved.get("integers"),
+        place=int(saved["place"]) if "place" in saved else None,
+        is_optional=bool(saved.get("optional")),
+        weak_units=_bits(saved.get("weak_units"), sum(shape)),
+    )
 
 
-def _output(saved: Json) -> OutputSketch:
-    return OutputSketch(str(saved["name"]), int(saved["entries"]), _sketch(saved["sketch"]))
+def _bits(saved: str | None, most: int) -> int:
+    packed = zlib.decompressobj().decompress(base64.b64decode(saved, validate=True), most) if saved else b""
+    return int.from_bytes(packed, "little")
+
+
+def _setting(saved: Json) -> Setting:
+    operators = tuple(map(str, saved.get("operators", ())))
+    # This raises if a node's numbers are damaged.
+    [float(number) for line in operators for number in line.split(" ")[2:]]
+    return Setting(str(saved["name"]), str(saved["value"]), bool(saved.get("copy")), operators)
 
 
 def _sketch(saved: str | None) -> str | None:

@@ -4,47 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from netcap.budgets.budget import Limit
-from netcap.comparison.result import LayerMove, TensorMove
+from netcap.budgets.limit import Finding
+from netcap.comparison.result import Change, Drift, LayerMove, TensorMove
 from netcap.display import Displayed
-from netcap.quantity import Quantity, quantity_json
-from netcap.report import SCHEMA_VERSION, Json, number_json
+from netcap.report import SCHEMA_VERSION, DataSummary, Json
 
-
-@dataclass(frozen=True)
-class Finding:
-    """One limit, and what a model has."""
-
-    limit: Limit
-    # The measure or the ratio. None for a ratio to 0.
-    value: Quantity | None
-    p: float
-    q: float
-    # For a ratio of `layers`, the worst one.
-    layer: str | None = None
-    # Likewise for `drift` and a ratio of `tensors`, and for `output_drift`.
-    tensor: str | None = None
-    output: str | None = None
-
-    @property
-    def places(self) -> dict[str, str]:
-        named = {"layer": self.layer, "tensor": self.tensor, "output": self.output}
-        return {kind: name for kind, name in named.items() if name is not None}
-
-    @property
-    def passed(self) -> bool:
-        return self.value is not None and self.limit.admits(self.value)
-
-    def to_dict(self) -> Json:
-        return {
-            "name": self.limit.name,
-            "kind": self.limit.kind,
-            "value": quantity_json(self.value),
-            "limit": self.limit.value.to_dict(),
-            "passed": self.passed,
-            "p": number_json(self.p),
-            "q": number_json(self.q),
-        } | self.places
+_MOST_TENSORS = 5
 
 
 @dataclass(frozen=True)
@@ -57,8 +22,16 @@ class Verdict(Displayed):
     moved: tuple[LayerMove, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    # The few with the largest drift. None if no budget compared the tensors.
-    moved_tensors: tuple[TensorMove, ...] | None = None
+    # None if no budget compared the tensors.
+    drift: Drift | None
+    # The settings that differ, but for those that may.
+    changes: tuple[Change, ...]
+    data: DataSummary | None
+
+    @property
+    def moved_tensors(self) -> tuple[TensorMove, ...] | None:
+        """The few with the largest drift."""
+        return tuple(self.drift.moved[:_MOST_TENSORS]) if self.drift else None
 
     @property
     def passed(self) -> bool:
@@ -74,6 +47,7 @@ class Verdict(Displayed):
             "passed": self.passed,
             "budgets": [finding.to_dict() for finding in self.findings],
             "moved_layers": [move.to_dict() for move in self.moved],
+            "changes": [change.to_dict() for change in self.changes],
             "notes": list(self.notes),
             "warnings": list(self.warnings),
         } | ({} if self.moved_tensors is None else {"moved_tensors": [move.to_dict() for move in self.moved_tensors]})

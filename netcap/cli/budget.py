@@ -31,9 +31,9 @@ def command(
 ) -> None:
     """Print a starter netcap.toml from good models.
 
-    Its limits are a band around their path norms or, with --reference or without a graph, a limit on how far each
-    tensor may drift. --data adds one on the error or, without labels, on the outputs' drift. Paths stand as typed, so
-    save it in the current folder.
+    It writes every limit that they pass, with some room: on the whole model against --reference or the first of them,
+    on the outputs of a converted copy, and with --data on the error. A graph that netcap reads whole gets a band on its
+    path norm, unless there is a --reference. Paths stand as typed, so save the file in the current folder.
     """
     from netcap.cli.output import Output
     from netcap.commands.budget import budget

@@ -8,11 +8,22 @@ from netcap.cli import options as shared
 from netcap.errors import NetcapError, as_netcap_error
 
 _EXAMPLES = """\b
+Comparisons with a reference or a baseline, for --max:
+  changes       how many files, configuration keys or graphs differ
+  drift         how far the worst tensor moved, as a share of its norm
+  median_drift  the median of that over the matrices
+  dead_units    how many rows and columns of matrices became 0
+  unchanged     the share of the matrices that did not move
+  output_drift  how far the outputs moved, on --data or on probes
+  disagreement  the share of --data with another prediction
+
+\b
 Examples:
+  netcap check new/ --reference old/
+  netcap check model.int8.onnx --reference model.onnx --max output_drift=0.3
   netcap check model.onnx --min phi_with_bias=3e3 --max phi_with_bias=1e4
   netcap check model.onnx --data validation.npz --max sample_error=0.1
   netcap check model.onnx --baseline last.json --max-ratio layers=1.2
-  netcap check tuned/ --arch none --reference base/ --max drift=0.3
   netcap check --update-baseline
 
 \b
@@ -33,7 +44,7 @@ def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
 
 @click.command("check", epilog=_EXAMPLES)
 @click.argument("models", metavar="[MODEL...]", nargs=-1)
-@_limit_option("--max", "An upper limit on a measure, a bound's coefficient, drift or output_drift.")
+@_limit_option("--max", "An upper limit on a measure, a bound's coefficient, or a comparison below.")
 @_limit_option("--min", "A lower limit.")
 @_limit_option(
     "--max-ratio", "An upper limit on its ratio to the baseline. `layers` and `tensors` limit each of those."
@@ -47,12 +58,14 @@ def _limit_option(name: str, text: str) -> shared.Decorator[Any]:
 @shared.format_option("github")
 @shared.jobs_option
 def command(models: tuple[str, ...], update_baseline: bool, output_format: str, jobs: int, **flags: Any) -> None:
-    """Hold measures and bounds against budgets, for CI.
+    """Stop a broken or drifting model, for CI.
 
     Whatever cannot be checked is an error, never a pass. With no budget on the command line, the budgets and the
-    models come from the configuration.
+    models come from the configuration. With no configuration either, --reference checks the whole model: changes=0,
+    drift=0.3, median_drift=0.15 and dead_units=0.
     """
-    from netcap.budgets.budget import KINDS, limits_from_flags
+    from netcap.budgets.budget import limits_from_flags
+    from netcap.budgets.limit import KINDS
     from netcap.cli.output import Output
     from netcap.commands.check import prepare_gate, verdicts
     from netcap.reporters.check import VerdictsView, annotation

@@ -19,10 +19,10 @@ Examples:
 @shared.flags_of("compare")
 @shared.series_options
 def command(models: tuple[str, ...], output_format: str, jobs: int, plot: Path | None, **flags: Any) -> None:
-    """Show checkpoints as ratios to the first.
+    """Show how models differ from the first.
 
-    The layers whose norm moved most are named too. They are matched by level, order and size. With --arch none,
-    it shows how far each stored tensor moved.
+    It gives the measures as ratios, how far each layer and stored tensor moved, the tensors that are new, missing or
+    reshaped, and the settings that differ. For a model whose graph netcap cannot measure, give --arch none.
     """
     from netcap.analyzers.measures import with_targets_settled
     from netcap.cli.output import Output

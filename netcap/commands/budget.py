@@ -2,92 +2,147 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from netcap.budgets.starter import Section, is_labelled, limit_sections, patterns_to_ignore
+from netcap.budgets.judge import require_not_constant
+from netcap.budgets.starter import outputs, weights
+from netcap.budgets.starter.sections import Section
 from netcap.commands.models import all_or_raise, expanded, only_match, outcomes, report_of
-from netcap.comparison.pairing import ignoring_breaks_graph
-from netcap.errors import NetcapError, NoGraph, listed
+from netcap.comparison.outputs import OutputComparison, compare_outputs
+from netcap.comparison.reports import Comparison
+from netcap.comparison.settings import changed_types
+from netcap.errors import NetcapError, NoGraph, concerning, refuse_assumption
 from netcap.graph.walk import Progress
 from netcap.loaders import label
 from netcap.options import NO_GRAPH, Options
-from netcap.report import Report
+from netcap.report import DataSummary, Report
 
-BASELINE = "baselines.jsonl"
+# Gives the good models' reports under some options.
+MeasureAll = Callable[[Options], list[Report]]
+
+_ONLY_NORMS = Section(
+    "The band misses flipped signs, other labels and other files. If future models descend from one, run `netcap "
+    "budget` again with --reference MODEL."
+)
 
 
 @dataclass(frozen=True)
 class Starter:
+    """The good models' reports, and the sections of each budget that fits them."""
+
     reports: Sequence[Report]
-    sections: Sequence[Section]
-    has_reference: bool
+    budgets: Sequence[Sequence[Section]]
+
+    @property
+    def has_reference(self) -> bool:
+        return any("reference" in section.entries for budget in self.budgets for section in budget)
 
 
 def budget(
     good_models: Iterable[str], reference: str | None, options: Options, jobs: int, progress: Progress | None = None
 ) -> Starter:
-    """`reference` is the model that future ones descend from."""
-    models, sections = expanded(good_models), []
-    reference = reference and label(only_match(reference))
+    """Writes every limit that the good models pass. `reference` is the model that future ones descend from."""
+    models = expanded(good_models)
 
-    def measured(options: Options) -> tuple[list[Report], Report | None]:
-        options = replace(options, compares_tensors=bool(reference), compares_outputs=bool(reference))
-        good = all_or_raise(outcomes(models, options, jobs, progress))
-        if reference:
-            # Labels may be of classes that the model before fine-tuning does not have.
-            data = None if is_labelled(good[0]) else options.data
-            return good, report_of(reference, replace(options, data=data, is_reference=True))
-        return good, None if options.has_graph or is_labelled(good[0]) else good[0]
+    def measure_all(options: Options) -> list[Report]:
+        reports = all_or_raise(outcomes(models, options, jobs, progress))
+        for report in reports:
+            with concerning(report.path):
+                require_not_constant(report)
+        return reports
 
-    why_no_graph = None
+    if not reference and (good := _with_whole_graph(measure_all, options)):
+        errors = _error_limits(good)
+        if options.data is not None and not errors:
+            raise NetcapError("the data has no labels y", "Add them, or give --reference MODEL, or leave out --data.")
+        return Starter(good, [[weights.band_on_phi(good, bool(errors)), *errors, _ONLY_NORMS]])
+
+    stored = replace(options, arch=NO_GRAPH, data=None, compares_tensors=True, compares_settings=True)
+    good = measure_all(stored)
+    base = report_of(label(only_match(reference)), replace(stored, is_reference=True)) if reference else good[0]
+    on_data = replace(options, compares_outputs=True, outputs_only=True, graph_use="if readable")
+    errors = _error_limits(measure_all(on_data)) if options.has("data") else []
+    return Starter(good, _against_reference(good, base, errors, _Outputs(measure_all, options)))
+
+
+def _with_whole_graph(measure_all: MeasureAll, options: Options) -> list[Report]:
+    """The reports, if φ sees all of each model. A warning says that it does not, as for gated units."""
     try:
-        good, base = measured(options)
-        if base and any(report.assumption for report in (base, *good)):
-            why_no_graph = "The graph is only a guess, and a drift needs none."
-    except NoGraph as error:
+        good = measure_all(replace(options, compares_outputs=options.has("data"))) if options.has_graph else []
+    except NoGraph:
         if options.arch:
             raise
-        why_no_graph = (
-            f"netcap cannot measure this model's graph, so the budget does without. The cause: {error.cause}."
-        )
-    if why_no_graph:
-        good, base = measured(options := replace(options, arch=NO_GRAPH))
-
-    # Running statistics can only be judged once the tensors that do not match are left out.
-    needed: list[str] = []
-    while patterns := [each for each in patterns_to_ignore(good, base) if each not in needed]:
-        if ignoring_breaks_graph(options, good[0].format):
-            _require_no_data(options, patterns)
-            options, why_no_graph = replace(options, arch=NO_GRAPH), "The graph would need the ignored tensors."
-        needed += patterns
-        good, base = measured(options := replace(options, ignore=(*options.ignore, *patterns)))
-
-    if why_no_graph:
-        sections.append(Section(why_no_graph, {"arch": NO_GRAPH}))
-    if needed:
-        sections.append(Section(_about_ignoring(needed), {"ignore": options.ignore}))
-    if base:
-        sections.append(Section(_RECORD, {"reference": base.path, "baseline": BASELINE}))
-    return Starter(good, [*sections, *limit_sections(good, base, reference is not None)], base is not None)
+        return []
+    return [] if any(report.assumption or report.warnings for report in good) else good
 
 
-_RECORD = (
-    "Every model is held against this one. Run `netcap check --update-baseline` now, to record it in the baseline, and "
-    "commit that file. From then on the reference's weights are not needed."
-)
+def _error_limits(good: Sequence[Report]) -> list[Section]:
+    for report in good:
+        with concerning(report.path):
+            refuse_assumption(report.assumption, "a budget")
+    return [outputs.error_limit(good)] if good[0].data and good[0].data.has_labels else []
 
 
-def _about_ignoring(patterns: Sequence[str]) -> str:
-    return (
-        f"The good models cannot be checked with {listed(patterns)}, so those tensors go unchecked. If they are a new "
-        "head, make the first fine-tuning that you accept the reference, and delete them here."
-    )
+@dataclass(frozen=True)
+class _Outputs:
+    """Runs the good models and a reference on the data, or else on probes."""
+
+    measure_all: MeasureAll
+    options: Options
+
+    def against(self, reference: str) -> tuple[dict[str, OutputComparison], DataSummary]:
+        options = replace(self.options, compares_outputs=True, outputs_only=True, graph_use="to run")
+        old, found = report_of(reference, replace(options, is_reference=True)).data, {}
+        assert old
+        for report in self.measure_all(options):
+            with concerning(report.path):
+                refuse_assumption(report.assumption, "a budget")
+                assert report.data
+                found[report.path] = compare_outputs(report.data, old, f"the reference {reference}")
+        return found, old
 
 
-def _require_no_data(options: Options, patterns: Sequence[str]) -> None:
-    if options.data is not None:
-        raise NetcapError(
-            f"the good models differ from the reference in {listed(patterns)}, and --data needs those tensors",
-            "Make the first fine-tuning that you accept the reference, or leave out --data.",
-        )
+def _as_copies(
+    comparisons: Sequence[Comparison], errors: list[Section], runs: _Outputs, is_named: bool
+) -> list[Section]:
+    """The budget for converted copies, or none if the good models are better compared by their tensors."""
+    base = comparisons[0].old
+    is_another = any(each.tensors.is_another_model or any(changed_types(each.tensors)) for each in comparisons)
+    if not (is_another or any(change.name.endswith("graph") for each in comparisons for change in each.changes)):
+        return []
+    try:
+        found, data = runs.against(base.path)
+        is_near = all(each.drift < each.constant_drift for each in found.values())
+    except NetcapError:
+        if is_another:
+            raise
+        # Their tensors match, but not their outputs, as under a new head.
+        return []
+    if not (is_near or is_another or is_named):
+        # They were trained apart.
+        return []
+    limits = outputs.output_drift_limit(found, data, outputs.LEAST_FOR_COPIES), *outputs.disagreement_limit(found, data)
+    return [weights.reference_section(base), *limits, *errors]
+
+
+def _against_reference(good: list[Report], base: Report, errors: list[Section], runs: _Outputs) -> list[list[Section]]:
+    comparisons, has_labels = weights.against(good, base), bool(errors)
+    if errors and base is good[0] and any(each.tensors.is_another_model for each in comparisons):
+        # Models of different architectures have only their errors in common.
+        return [errors]
+    if copies := _as_copies(comparisons, errors, runs, is_named=base is not good[0]):
+        return [copies]
+    descend = weights.do_descend(comparisons)
+    budgets, anchor = [], base
+    if weights.is_base(base, good[0]):
+        anchor = good[0]
+        if descend:
+            budgets.append(
+                [weights.reference_section(base), *weights.whole_model(comparisons, True, False, has_labels)]
+            )
+    whole = weights.whole_model(weights.against(good, anchor), descend and anchor is base, True, has_labels)
+    budgets.append([weights.reference_section(anchor), *whole, *errors])
+    if runs.options.data and not errors:
+        budgets[-1].append(outputs.output_drift_limit(*runs.against(anchor.path), outputs.LEAST_FOR_DESCENDANTS))
+    return budgets

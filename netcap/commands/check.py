@@ -8,14 +8,16 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from netcap.budgets.budget import Budget, Limit, NamedModel, limits_from_tables
-from netcap.budgets.config import configured_budgets
+from netcap.budgets.budget import DEFAULT_LIMITS, Budget, NamedModel, limits_from_tables
+from netcap.budgets.config import configured_budgets, nearest_configuration
 from netcap.budgets.gate import Gate
+from netcap.budgets.limit import Limit
 from netcap.budgets.verdict import Verdict
 from netcap.commands.models import all_or_raise, expanded, only_match, report_of, run_jobs
-from netcap.errors import NetcapError
+from netcap.errors import NetcapError, concerning
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
+from netcap.loaders.pytorch.sharing import require_separate
 from netcap.options import parse_keywords, takes_options_of
 from netcap.values import path_of
 
@@ -44,11 +46,13 @@ def check(
 ) -> list[Verdict]:
     """Hold models against budgets. With no limit given, the budgets come from the configuration.
 
+    Where there is none either, a `reference` brings the default limits on the whole model.
+
     Args:
         models: Each as for `analyze`. Patterns are expanded. Without any, those of the configuration are checked.
         p: The norm of a unit's weights.
         q: The norm across units.
-        max: Upper limits, by the name of a measure or a bound, or "drift" or "output_drift".
+        max: Upper limits, by the name of a measure or a bound, or a comparison such as "drift" or "changes".
         min: Lower limits.
         max_ratio: Upper limits on the ratio to the baseline or the reference, also for "layers" and "tensors".
         min_ratio: Lower limits on that ratio.
@@ -90,15 +94,24 @@ def prepare_gate(
     named = [NamedModel(label(model), model) for model in expanded(models)]
     baseline_file = None if baseline is None else path_of("baseline", baseline)
     against = None if reference is None else NamedModel(label(found := only_match(reference)), found)
-    if not limits:
+    for model in named if against else ():
+        with concerning(model.name):
+            require_separate(model.source, reference, "the reference")
+    if not limits and (file := nearest_configuration() if config is None else path_of("config", config)):
         given = {key: value for key, value in {"p": p, "q": q, **keywords}.items() if value is not None}
-        config_file = None if config is None else path_of("config", config)
-        return Gate(configured_budgets(config_file, given, baseline_file, against), named)
+        return Gate(configured_budgets(file, given, baseline_file, against), named)
+    if not (limits or against):
+        raise NetcapError(
+            "there is no budget: none on the command line, and no netcap.toml or [tool.netcap] here or above",
+            "Give --reference MODEL for the default limits, write a budget with `netcap budget GOOD_MODEL > "
+            "netcap.toml`, or give a limit like --max phi_with_bias=1e4.",
+        )
     if config:
         raise NetcapError("budgets are given both on the command line and by --config", "Keep one of the two.")
     if not named:
         raise NetcapError("the budgets on the command line have no model", "Name one, like `netcap check model.onnx`.")
-    return Gate([Budget(Path(), (), options, limits, baseline_file, reference=against)], named)
+    limits = limits or limits_from_tables({"max": DEFAULT_LIMITS})
+    return Gate([Budget(Path(), (), options, limits, baseline_file, reference=against, names_q=q is not None)], named)
 
 
 def verdicts(gate: Gate, update: bool, jobs: int, progress: Progress | None = None) -> Iterator[Verdict | NetcapError]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from netcap.commands.models import all_or_raise, expanded, outcomes
-from netcap.comparison.reports import against_first
 from netcap.comparison.result import ComparedReport
-from netcap.errors import NetcapError
+from netcap.comparison.series import against_first
+from netcap.errors import NetcapError, concerning
 from netcap.graph.walk import Progress
 from netcap.loaders import Source, label
-from netcap.options import Options, parse_keywords, takes_options_of
+from netcap.loaders.pytorch.sharing import require_separate
+from netcap.options import InMemory, Options, parse_keywords, takes_options_of
 
 
 @takes_options_of("compare")
@@ -33,11 +35,12 @@ def compare(
         jobs: The number of processes.
 
     Returns:
-        Each model's report, with its `ratios` to the first and the layers that `moved` most. With `arch="none"`, its
-        `drifts` has the largest drift of a tensor, and `drift.tensors` that of each.
+        Each model's report, with its `ratios` to the first and the layers that `moved` most. Its `drifts` has
+        the largest drift of a tensor, `drift.tensors` that of each, `unmatched` the tensors without a partner, and
+        `changes` the settings that differ.
 
     Raises:
-        NetcapError: If any model fails or, with `arch="none"`, has other tensors than the first.
+        NetcapError: If any model fails.
 
     Example:
         >>> import netcap, numpy
@@ -55,4 +58,14 @@ def comparisons(
     if len(models) < 2:
         given = f"only {label(models[0])}" if models else "none"
         raise NetcapError(f"compare needs two or more models, not {given}", "Check the pattern, or add one.")
+    for model in models[1:]:
+        with concerning(label(model)):
+            require_separate(model, models[0], "the first model")
+    options = replace(
+        options,
+        compares_tensors=True,
+        compares_settings=True,
+        compares_outputs=options.has("data"),
+        first=InMemory(models[0]),
+    )
     return against_first(outcomes(models, options, jobs, progress, first_is_reference=not options.has_graph))

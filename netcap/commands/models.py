@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from netcap.analyzers.analysis import new_subject, report_on
 from netcap.analyzers.measures import chosen, with_targets_settled
 from netcap.analyzers.subject import Origin, Subject
-from netcap.errors import NetcapError, concerning
+from netcap.errors import NetcapError, NoGraph, Undefined, concerning
 from netcap.files import matches
 from netcap.graph.walk import Progress, no_progress, part_of
 from netcap.loaders import Source, is_one_model, label, load, load_init
 from netcap.loaders.pytorch.sharing import require_separate
 from netcap.loaders.selection import NothingUnderPrefix
 from netcap.loaders.stored import stored_tensors
-from netcap.options import InMemory, Options
+from netcap.options import NO_GRAPH, InMemory, Options
 from netcap.report import Report
 from netcap.weights.collection import StoredTensors
 from netcap.weights.stored import StoredFile
@@ -70,15 +70,41 @@ def _reports_of(model: Source, variants: Sequence[Options], progress: Progress) 
 
 
 def _report_and_files(model: Source, options: Options, progress: Progress) -> tuple[Report, list[StoredFile]]:
+    if options.graph_use == "to run":
+        from netcap.runtimes import runs_without_graph
+
+        options = replace(options, arch=NO_GRAPH) if runs_without_graph(model, options) else options
     try:
         subject = subject_of(model, options)
-        return report_on(label(model), subject, progress), subject.files
+        report = report_on(label(model), subject, progress)
+        return _with_path_distance(report, subject), subject.files
+    except NoGraph:
+        if options.graph_use == "always" or options.arch or options.runtime == "netcap":
+            raise
+        return _report_and_files(model, replace(options, arch=NO_GRAPH), progress)
     except NothingUnderPrefix:
         if not options.is_reference:
             raise
     report, files = _report_and_files(model, replace(options, prefix=None), progress)
     note = f"Nothing lies under --prefix {options.prefix}, so this model was taken whole."
-    return replace(report, options=options, notes=(*report.notes, note)), files
+    return replace(report, options=replace(report.options, prefix=options.prefix), notes=(*report.notes, note)), files
+
+
+def _with_path_distance(report: Report, subject: Subject) -> Report:
+    """Adds the distance from the first model of a comparison, which takes the place of that from --init."""
+    if not (report.options.first and report.options.has_graph):
+        return report
+
+    from netcap.analyzers.paths.distance import path_distance
+
+    try:
+        first = load(report.options.first.value, report.options)
+        distance = path_distance(subject.model, first)
+        subject.files += first.files
+    except (Undefined, NetcapError) as reason:
+        why = reason.cause if isinstance(reason, NetcapError) else reason
+        report, distance = replace(report, notes=(*report.notes, f"path_distance is null: {why}.")), None
+    return replace(report, measures={**report.measures, "path_distance": distance})
 
 
 def subject_of(model: Source, options: Options, questions: Collection[Question] | None = None) -> Subject:

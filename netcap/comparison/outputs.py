@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -138,9 +137,3 @@ def _shared_outputs(folder: Outputs, export: Outputs) -> tuple[Outputs, Outputs]
     if folder[0].name not in named and all(each.name != export[0].name for each in folder):
         pairs.append((folder[0], export[0]))
     return tuple(first for first, _ in pairs), tuple(second for _, second in pairs)
-
-
-def output_drift(own: Sequence[OutputSketch], old: Sequence[OutputSketch], other: str) -> tuple[Quantity, str]:
-    first, second = (DataSummary("", 0, "", outputs=tuple(each)) for each in (own, old))
-    comparison = OutputComparison(first, second, other)
-    return comparison.drift, comparison.output

@@ -1,132 +1,118 @@
-"""Finds, for each stored tensor of a model, the same one in another model, and says what to do if there is none."""
+"""The one rule for which tensor of a model is which of another.
+
+Tensors are paired by their plain names. In a graph, the place decides instead where an exporter numbered a tensor, or
+where the two graphs have different names.
+"""
 
 from __future__ import annotations
 
-import glob
-import json
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from fnmatch import filter as matching_names
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
-from netcap.errors import NetcapError, listed
-from netcap.options import NO_GRAPH, Options, is_ignored, plain_prefix
-from netcap.report import ComparableTensor
-
-Tensors = Sequence[ComparableTensor]
+from netcap.weights.names import is_numbered
 
 # Older checkpoints name a normalization's parameters so.
 _OLD_LEAVES = {"gamma": "weight", "beta": "bias"}
-_BY_ORDER = "The tensors' names differ, so they were matched by order. All their shapes agree."
-_CONVERTED = (
-    "For a converted copy, whose tensors do not match, limit the ratio of `layers`, or `output_drift` with --data."
-)
+
+Pair = tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """What pairing knows of a tensor."""
+
+    # Its plain name, and those of the weights that are tied to it. A subfolder's name comes first, with a slash.
+    keys: tuple[str, ...]
+    # Its rank in a graph. Only tensors of one `kind`, such as a shape, are paired by that.
+    place: int | None = None
+    kind: Hashable = None
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.place is not None and is_numbered(self.keys[0].rpartition("/")[2])
+
+
+@dataclass(frozen=True)
 class Pairing:
-    """By name, or for two ONNX files also by order. `formats` are those of the two models."""
+    """Pairs of positions in the two lists. A tied weight may be in several, and an unmatched one is in none."""
 
-    def __init__(self, own: Tensors, old: Tensors, formats: tuple[str, str]) -> None:
-        self.own, self.old, self.formats = own, old, formats
-        self.warning: str | None = None
-        ours, theirs = _by_key(own), _by_key(old)
-        self.pairs = list(dict.fromkeys((tensor, theirs[key]) for key, tensor in ours.items() if key in theirs))
-        in_order = [each.shape for each in own] == [each.shape for each in old]
-        if formats == ("onnx", "onnx") and in_order and self.faults():
-            self.pairs, self.warning = list(zip(own, old, strict=True)), _BY_ORDER
-
-    def faults(self) -> dict[str, list[ComparableTensor]]:
-        """The tensors that cannot be compared, under the reason."""
-        ours, theirs = {pair[0] for pair in self.pairs}, {pair[1] for pair in self.pairs}
-        # A tied weight is not at fault for one of its names, if it has a partner under another.
-        sound = {each for pair in self.pairs if pair[0].shape == pair[1].shape for each in pair}
-        unlike = [pair for pair in self.pairs if pair[0].shape != pair[1].shape]
-        found = {
-            "new": [each for each in self.own if each not in ours],
-            "missing": [each for each in self.old if each not in theirs],
-            "of another shape": [each for pair in unlike for each in [t for t in pair if t not in sound] or pair],
-        }
-        return {reason: tensors for reason, tensors in found.items() if tensors}
-
-    def require_complete(self, options: Options, other: str) -> None:
-        """Raises unless every tensor has a partner, and some hold numbers. `other` names the other model."""
-        if faults := self.faults():
-            named = [f"{why}: {listed(dict.fromkeys(repr(t.name) for t in each))}" for why, each in faults.items()]
-            raise NetcapError(f"its tensors do not match those of {other} ({'; '.join(named)})", self._remedy(options))
-        if other_digest := [repr(own.name) for own, old in self.pairs if own.digest != old.digest]:
-            raise NetcapError(
-                f"the text, or the entries beyond ±1e30, of {listed(other_digest)} differ from those of {other}",
-                "In a weight, such entries mean that training has diverged. If it is a mask or a table of labels, and "
-                "the change is meant, record the model anew, or leave the tensor out with --ignore.",
-            )
-        if not any(own.sketch for own, _ in self.pairs):
-            raise NetcapError(
-                "the model has no stored tensor to compare", "Check --prefix and --ignore, or limit output_drift."
-            )
-
-    def is_another_model(self) -> bool:
-        """Whether too little matches for --ignore to be a remedy."""
-        faulty = {each for tensors in self.faults().values() for each in tensors}
-        # A converted copy may share all its biases, so the matrices decide if there are any.
-        own, old = ([each for each in tensors if each.is_matrix] or tensors for tensors in (self.own, self.old))
-        return 2 * sum(each not in faulty for each in own) < min(len(own), len(old))
-
-    def ignore_patterns(self) -> list[str]:
-        """Few patterns that leave out the faulty tensors, and no others."""
-        faulty = {each.name: None for tensors in self.faults().values() for each in tensors}
-        kept = [each.name for each in (*self.own, *self.old) if each.name not in faulty]
-        patterns: list[str] = []
-        for name in faulty:
-            if not is_ignored(name, patterns):
-                patterns.append(next(each for each in _patterns_for(name) if not matching_names(kept, each)))
-        return patterns
-
-    def prefix(self) -> str | None:
-        """Under which the model holds the other's tensors, as after a head was put around it."""
-        theirs = _by_key(self.old)
-        splits = [(key[:i], key[i + 1 :]) for key in _by_key(self.own) for i, c in enumerate(key) if c == "."]
-        for prefix, count in Counter(start for start, rest in splits if rest in theirs).most_common(1):
-            return prefix if 2 * count > len(self.old) else None
-        return None
-
-    def _remedy(self, options: Options) -> str:
-        if self.is_another_model():
-            if prefix := self.prefix():
-                whole = json.dumps(f"{plain_prefix(options.prefix)}.{prefix}".lstrip("."))
-                return f"They lie under a prefix here: set prefix = {whole} (--prefix). The others then go unchecked."
-            return _CONVERTED
-        line = ignore_line(options, self.formats[0], self.ignore_patterns())
-        advice = (
-            f"If that is meant, as where fine-tuning adds a head, set {line} (or --ignore for each). Those tensors "
-            "then go unchecked, so make the first fine-tuning that you accept the reference."
-        )
-        return f"{advice} {_CONVERTED}" if "onnx" in self.formats else advice
+    pairs: list[Pair]
+    # The groups of pairs within which only the order decided.
+    by_order: list[list[Pair]]
 
 
-def ignore_line(options: Options, model_format: str, patterns: Sequence[str]) -> str:
-    """What a budget needs to leave these out as well."""
-    line = f"ignore = {json.dumps([*options.ignore, *patterns], ensure_ascii=False)}"
-    return f'arch = "{NO_GRAPH}" and {line}' if ignoring_breaks_graph(options, model_format) else line
+def pair(own: Sequence[Candidate], old: Sequence[Candidate]) -> Pairing:
+    ours, theirs = _without_prefix(_by_key(own), _by_key(old))
+    by_order = list(_by_place(own, old, ours, theirs))
+    placed = [each for group in by_order for each in group]
+    own_placed, old_placed = {i for i, _ in placed}, {j for _, j in placed}
+    named = [
+        (i, theirs[key])
+        for key, i in ours.items()
+        if key in theirs and i not in own_placed and theirs[key] not in old_placed
+    ]
+    return Pairing(sorted({*placed, *named}), by_order)
 
 
-def ignoring_breaks_graph(options: Options, model_format: str) -> bool:
-    """A checkpoint's graph is built from the tensors that are not ignored."""
-    return options.has_graph and model_format in ("safetensors", "state_dict")
-
-
-def _by_key(tensors: Tensors) -> dict[str, ComparableTensor]:
-    named = {key: tensor for tensor in tensors for key in (tensor.key, *tensor.tied)}
+def _by_key(tensors: Sequence[Candidate]) -> dict[str, int]:
+    named = {key: position for position, tensor in enumerate(tensors) for key in tensor.keys}
     result = {}
-    for key, tensor in named.items():
+    for key, position in named.items():
         module, dot, leaf = key.rpartition(".")
         usual = module + dot + _OLD_LEAVES.get(leaf, leaf)
-        result[key if usual in named else usual] = tensor
+        result[key if usual in named else usual] = position
     return result
 
 
-def _patterns_for(name: str) -> Iterator[str]:
-    """From the widest to the name alone."""
-    parts = glob.escape(name).split(".")
-    for pattern in [".".join([*parts[:count], "*"]) for count in range(1, len(parts))] + [".".join(parts)]:
-        yield re.sub(r"(?<=\.)[0-9]+(?=\.)", "*", pattern)
-        yield pattern
+def _without_prefix(ours: dict[str, int], theirs: dict[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+    """Removes a prefix under which one model holds most of the other's tensors, as after a head was put around it."""
+    stripped = _stripped(ours, theirs)
+    return stripped, _stripped(theirs, stripped)
+
+
+def _stripped(keys: dict[str, int], others: dict[str, int]) -> dict[str, int]:
+    lacking = others.keys() - keys.keys()
+    under: dict[str, Counter[str]] = defaultdict(Counter)
+    for key in keys.keys() - others.keys():
+        folder, name = _split(key)
+        starts = (name[: i + 1] for i, character in enumerate(name) if character == ".")
+        under[folder].update(start for start in starts if folder + name.removeprefix(start) in lacking)
+    sizes, prefixes = Counter(_split(key)[0] for key in others), {}
+    for folder, counts in under.items():
+        # Sorted, so that a tie is decided in the same way in every run.
+        best = max(sorted(counts), key=counts.__getitem__, default="")
+        if 2 * counts[best] > sizes[folder]:
+            prefixes[folder] = best
+
+    def plain(key: str) -> str:
+        folder, name = _split(key)
+        shorter = folder + name.removeprefix(prefixes.get(folder, ""))
+        return shorter if shorter in lacking else key
+
+    return {plain(key): position for key, position in keys.items()}
+
+
+def _split(key: str) -> tuple[str, str]:
+    folder, slash, name = key.rpartition("/")
+    return folder + slash, name
+
+
+def _by_place(
+    own: Sequence[Candidate], old: Sequence[Candidate], ours: dict[str, int], theirs: dict[str, int]
+) -> Iterator[list[Pair]]:
+    """For each kind of which both graphs have equally many tensors, and whose names do not say which is which."""
+    names = [
+        {i: key for key, i in keys.items() if tensors[i].place is not None and not tensors[i].is_numbered}
+        for tensors, keys in ((own, ours), (old, theirs))
+    ]
+    same_names = set(names[0].values()) == set(names[1].values())
+    groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, tensors in enumerate((own, old)):
+        for _, i in sorted((each.place, i) for i, each in enumerate(tensors) if each.place is not None):
+            if not (same_names and i in names[side]):
+                groups[_split(tensors[i].keys[0])[0], tensors[i].kind][side].append(i)
+    for first, second in groups.values():
+        own_names, old_names = {names[0].get(i) for i in first}, {names[1].get(j) for j in second}
+        if len(first) == len(second) and (None in own_names or own_names != old_names):
+            yield list(zip(first, second, strict=True))

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from netcap.comparison.drift import drift_of
-from netcap.comparison.outputs import output_drift
-from netcap.comparison.pairing import Pairing
-from netcap.comparison.result import ComparedReport, Drift, LayerMove
-from netcap.errors import NetcapError, as_netcap_error
+from netcap.comparison.patterns import MayChange
+from netcap.comparison.result import Change, LayerMove
+from netcap.comparison.settings import changed_names, changed_settings, changed_types
+from netcap.comparison.tensors import TensorComparison
+from netcap.errors import NetcapError, listed
 from netcap.options import is_ignored
-from netcap.report import LayerReport, Report
+from netcap.report import FORMAT_VERSION, LayerReport, Report
 
 _MOST_MOVES = 3
 _UNMOVED = 1e-9
+_CONVERTED = "For a converted copy, whose tensors do not match, limit the ratio of `layers`, or `output_drift`."
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Comparison:
     own: Report
     old: Report
     title: str
+    may_change: MayChange = field(default_factory=lambda: MayChange(()))
 
     @cached_property
     def layer_pairs(self) -> list[tuple[LayerReport, LayerReport]]:
@@ -57,14 +59,58 @@ class Comparison:
         return tuple(sorted((m for m in moves if distance(m) > _UNMOVED), key=distance, reverse=True)[:_MOST_MOVES])
 
     @cached_property
-    def pairing(self) -> Pairing:
-        """The stored tensors of the two. The model's --ignore applies to the old ones too."""
+    def tensors(self) -> TensorComparison:
+        """The model's --ignore applies to the old tensors too."""
         old = [tensor for tensor in self.old.tensors or () if not is_ignored(tensor.name, self.own.options.ignore)]
-        return Pairing(self.own.tensors or (), old, (self.own.format, self.old.format))
+        by_order = self.own.format == self.old.format == "onnx" and self.old.format_version < FORMAT_VERSION
+        return TensorComparison(self.own.tensors or (), old, self.may_change, by_order)
 
     @cached_property
-    def drift(self) -> Drift:
-        return drift_of(self.pairing)
+    def changes(self) -> tuple[Change, ...]:
+        """The settings that differ, but for those that may. There are none unless both reports have settings."""
+        if self.own.settings is None or self.old.settings is None:
+            return ()
+        found = [*changed_settings(self.own.settings, self.old.settings, self.tensors), *changed_types(self.tensors)]
+        # The names in an object in memory, such as <state dict>, concern no loader.
+        if not any(report.path.startswith("<") for report in (self.own, self.old)):
+            found += changed_names(self.tensors, self.own.options.prefix)
+        return tuple(change for change in found if not self.may_change.setting(change.name))
+
+    def patterns(self, far: Sequence[str] = ()) -> list[str]:
+        """The entries of may_change that allow the tensors without a partner, and these others."""
+        return self.tensors.patterns(
+            far, [each.name for report in (self.own, self.old) for each in report.settings or ()]
+        )
+
+    def require_complete(self) -> None:
+        """Raises unless each tensor has a partner or may lack one, and none that may change is all 0."""
+        if self.tensors.unmatched.by_reason:
+            raise NetcapError(
+                f"its tensors do not match those of {self.title} ({self.tensors.unmatched})", self._remedy()
+            )
+        if zeroed := self.tensors.zeroed_but_free:
+            raise NetcapError(
+                f"these weights may change, but are all 0: {listed(map(repr, zeroed))}",
+                "They were probably never trained or loaded. If it is meant, leave them out with --ignore.",
+            )
+        if not any(own.sketch and own.size for own, _ in self.tensors.pairs) and not self.own.settings:
+            raise NetcapError(
+                "the model has no stored tensor to compare", "Check --prefix and --ignore, or limit output_drift."
+            )
+
+    def _remedy(self) -> str:
+        if self.old.format_version < FORMAT_VERSION and any("/" in each.key for each in self.own.tensors or ()):
+            return (
+                "An earlier netcap did not read subfolders. Record the model again: `netcap check --update-baseline`."
+            )
+        if self.tensors.is_another_model:
+            return _CONVERTED
+        advice = self.may_change.remedy([*self.patterns(), *(change.name for change in self.changes)])
+        if self.tensors.unmatched.new:
+            advice += (
+                " For a new head on a base, `netcap budget MODEL --reference BASE` writes budgets that check it too."
+            )
+        return f"{advice} {_CONVERTED}" if "onnx" in (self.own.format, self.old.format) else advice
 
 
 def _by_place(layers: Sequence[LayerReport]) -> dict[tuple[int, int, int], LayerReport]:
@@ -75,44 +121,3 @@ def _by_place(layers: Sequence[LayerReport]) -> dict[tuple[int, int, int], Layer
         places[layer.level, seen[layer.level], layer.units] = layer
         seen[layer.level] += 1
     return places
-
-
-def against_first(outcomes: Iterable[Report | NetcapError]) -> Iterator[ComparedReport | NetcapError]:
-    """Each report with its differences from the first."""
-    first = None
-    for outcome in outcomes:
-        first = first or outcome
-        if isinstance(outcome, NetcapError):
-            yield outcome
-        elif isinstance(first, NetcapError):
-            yield ComparedReport(**vars(outcome), ratios=dict.fromkeys(outcome.measures))
-        else:
-            try:
-                yield _compared(Comparison(outcome, first, first.path))
-            except NetcapError as error:
-                yield as_netcap_error(error, outcome.path)
-
-
-def _compared(comparison: Comparison) -> ComparedReport:
-    report, first, drift = comparison.own, comparison.old, None
-    ratios = {
-        name: own and (base := first.measures.get(name)) and own.ratio_to(base) for name, own in report.measures.items()
-    }
-    notes, warnings = list(report.notes), list(report.warnings)
-    if list(report.input_shapes.values()) != list(first.input_shapes.values()):
-        notes.append("The input shape differs from the first model's, and the measures depend on it.")
-    if (report.data_identity, report.init_identity) != (first.data_identity, first.init_identity):
-        notes.append("The data or --init differs from what the first model was measured with.")
-    if comparison.layer_difference:
-        notes.append("The layers differ from the first model's; only those of equal level, order and size are matched.")
-    if report.tensors is not None:
-        comparison.pairing.require_complete(report.options, first.path)
-        drift = comparison.drift
-        if warning := comparison.pairing.warning:
-            notes, warnings = [*notes, warning], [*warnings, warning]
-        if report.data and report.data.outputs and first.data and report.data_identity == first.data_identity:
-            drift = replace(drift, outputs=output_drift(report.data.outputs, first.data.outputs or (), first.path)[0])
-        elif report.data:
-            notes.append("output_drift is null: it needs an output of floats, and the same data for both models.")
-    report = replace(report, notes=tuple(notes), warnings=tuple(warnings))
-    return ComparedReport(**vars(report), ratios=ratios, moved=comparison.moved_layers, drift=drift)

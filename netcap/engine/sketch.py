@@ -71,8 +71,8 @@ def encoded(numbers: Array, norm: float) -> str:
     return base64.b64encode(np.array((norm, numbers / (norm or 1.0)), _STORED).tobytes()).decode()
 
 
-def _decoded(sketch: str) -> tuple[float, Array]:
-    """Raises ValueError for a damaged sketch."""
+def decoded(sketch: str) -> tuple[float, Array]:
+    """The exact norm, and the projections of the array divided by it. Raises ValueError for a damaged sketch."""
     ((norm, direction),) = np.frombuffer(base64.b64decode(sketch, validate=True), _STORED)
     if not (0 <= norm < math.inf and np.isfinite(direction).all()):
         raise ValueError("the sketch holds no finite numbers")
@@ -80,12 +80,12 @@ def _decoded(sketch: str) -> tuple[float, Array]:
 
 
 def norm_of(sketch: str) -> float:
-    return _decoded(sketch)[0]
+    return decoded(sketch)[0]
 
 
 def distance(first: str, second: str) -> float:
     """An estimate of the ℓ2 distance between two arrays of one size, within what their exact norms allow."""
-    (a, towards_a), (b, towards_b) = _decoded(first), _decoded(second)
+    (a, towards_a), (b, towards_b) = decoded(first), decoded(second)
     scale = max(a, b) or 1.0
     estimate = scale * float(np.linalg.norm(a / scale * towards_a - b / scale * towards_b))
     return min(max(estimate, abs(a - b)), a + b)

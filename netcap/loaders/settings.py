@@ -12,7 +12,7 @@ from netcap.errors import NetcapError
 from netcap.files import read_text
 from netcap.graph.walk import Progress, part_of
 from netcap.loaders.contents import Contents
-from netcap.weights.collection import Setting
+from netcap.parts import Setting
 from netcap.weights.stored import StoredFile
 
 _LONGEST_VALUE = 200

@@ -17,17 +17,17 @@ _NUMERIC_KEYS = ("p", "q", "input_bound", "input_norm")
 
 
 def configuration(starter: Starter, settings: Mapping[str, Any]) -> Iterator[str]:
-    """`settings` holds the budget's other keys, as they were typed."""
+    """`settings` holds each budget's other keys, as they were typed."""
     paths = [report.path for report in starter.reports]
     yield from _comment(f"From {counted(len(paths), 'good model')}: {listed(paths)}.")
-    yield "[[budget]]"
-    replaced = {key for section in starter.sections for key in section.entries}
-    given = {key: typed for key, typed in settings.items() if typed not in (None, ()) and key not in replaced}
-    yield from _lines(given)
-    for section in starter.sections:
-        yield ""
-        yield from _comment(section.comment)
-        yield from _lines(section.entries)
+    given = {key: typed for key, typed in settings.items() if typed not in (None, ())}
+    for number, sections in enumerate(starter.budgets):
+        yield from ["", "[[budget]]"] if number else ["[[budget]]"]
+        yield from _lines(given)
+        for section in sections:
+            yield ""
+            yield from _comment(section.comment)
+            yield from _lines(section.entries)
 
 
 def _lines(entries: Mapping[str, Any]) -> Iterator[str]:
@@ -47,7 +47,9 @@ def _value(key: str, typed: Decimal | str | Sequence[str]) -> str:
         return _number(typed)
     if not isinstance(typed, str):
         values = [_value(key, each) for each in typed]
-        return values[0] if len(values) == 1 else f"[{', '.join(values)}]"
+        if sum(map(len, values)) > 60:
+            return "\n    ".join(["[", *(f"{each}," for each in values)]) + "\n]"
+        return values[0] if len(values) == 1 and key != "may_change" else f"[{', '.join(values)}]"
     if key in _NUMERIC_KEYS and _TOML_NUMBER.fullmatch(typed):
         return typed
     escaped = typed.replace("\\", "\\\\").replace('"', '\\"')

@@ -7,17 +7,20 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from netcap.budgets.verdict import Finding, Verdict
+from netcap.budgets.limit import Finding
+from netcap.budgets.verdict import Verdict
 from netcap.errors import NetcapError
 from netcap.files import relative_path
 from netcap.quantity import Quantity
 from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph, Table, printable
 from netcap.reporters.formats import View
-from netcap.reporters.pages import cell
+from netcap.reporters.pages import cell, first_few
 from netcap.reporters.records import Row, csv_lines, error_row, quantity_cells, with_logs
-from netcap.reporters.series import drift_text, moved_text, shared_notes
+from netcap.reporters.series import moved_text, shared_notes
 
 Verdicts = Iterator[Verdict | NetcapError]
+
+_MOST_CULPRITS = 10
 
 
 class VerdictsView(View[Verdicts]):
@@ -37,7 +40,8 @@ class VerdictsView(View[Verdicts]):
     def csv(self, verdicts: Verdicts) -> Iterator[str]:
         header = ["model", "p", "q", "name", "kind", *with_logs("value", "limit"), "passed", "error"]
         return csv_lines(
-            [*header, "layer", "warnings", "tensor", "output"], (row for verdict in verdicts for row in _rows(verdict))
+            [*header, "layer", "warnings", "tensor", "output", "culprits"],
+            (row for verdict in verdicts for row in _rows(verdict)),
         )
 
     def annotations(self, verdicts: Verdicts) -> Iterator[str]:
@@ -67,6 +71,10 @@ def _miss(finding: Finding) -> str:
     return ", in ".join([amount, *finding.places.values()])
 
 
+def _culprits(finding: Finding) -> list[str]:
+    return first_few([f"{name}: {detail}" for name, detail in finding.culprits], _MOST_CULPRITS)
+
+
 def _status(verdict: Verdict | NetcapError) -> str:
     if isinstance(verdict, NetcapError):
         return "error"
@@ -93,11 +101,13 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
         for finding in verdict.findings
     ]
     yield Table(columns, rows)
+    for finding in (each for each in verdict.findings if each.culprits):
+        yield Bullets(f"What fails {finding.limit.name}", _culprits(finding))
+        if finding.remedy:
+            yield Paragraph(finding.remedy)
     yield from (Paragraph(f"Warning: {text}", "warning") for text in verdict.warnings)
     if verdict.moved and not verdict.passed:
         yield Bullets("Layers whose norm moved most since the baseline", [moved_text([m]) for m in verdict.moved])
-    if verdict.moved_tensors and not verdict.passed:
-        yield Bullets("Tensors with the largest drift", [drift_text([move]) for move in verdict.moved_tensors])
 
 
 def _rows(verdict: Verdict | NetcapError) -> Iterator[Row]:
@@ -106,7 +116,8 @@ def _rows(verdict: Verdict | NetcapError) -> Iterator[Row]:
         return
     for finding in verdict.findings:
         cells = quantity_cells({"value": finding.value, "limit": finding.limit.value})
-        yield {"model": verdict.path, **finding.to_dict(), **cells, "warnings": " ".join(verdict.warnings)}
+        texts = {"warnings": " ".join(verdict.warnings), "culprits": "; ".join(_culprits(finding))}
+        yield {"model": verdict.path, **finding.to_dict(), **cells, **texts}
 
 
 def _annotations(verdict: Verdict | NetcapError) -> Iterator[str]:
@@ -114,11 +125,12 @@ def _annotations(verdict: Verdict | NetcapError) -> Iterator[str]:
         yield annotation("error", str(verdict), verdict.file)
         return
     moved = f" Layers that moved most: {moved_text(verdict.moved)}." if verdict.moved else ""
-    moved += f" Tensors with the largest drift: {drift_text(verdict.moved_tensors)}." if verdict.moved_tensors else ""
     for finding in verdict.findings:
         if not finding.passed:
             limit = f"the {'lower ' * finding.limit.is_lower}limit is {cell(finding.limit.value)}"
             text = f"{_subject(finding)} is {cell(finding.value)}, and {limit} ({_miss(finding)}).{moved}"
+            if finding.culprits:
+                text += f" {'; '.join(_culprits(finding))}. {finding.remedy or ''}".rstrip()
             yield annotation("error", f"{verdict.path}: {text}", verdict.path)
     yield from (annotation("warning", f"{verdict.path}: {text}", verdict.path) for text in verdict.warnings)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from netcap.analyzers.measures import ALWAYS
-from netcap.comparison.result import ComparedReport
+from netcap.comparison.result import ComparedReport, Drift
 from netcap.errors import NetcapError
 from netcap.options import Options
 from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
-from netcap.reporters.pages import cell, counted, exponents, further_measures
+from netcap.reporters.pages import cell, counted, exponents, first_few, further_measures
 from netcap.reporters.records import Row, quantity_cells, report_csv, with_logs
 from netcap.reporters.series import DIGITS, SHOWN, drift_text, moved_text, series
 
@@ -30,66 +30,71 @@ class ComparisonView(View[Outcomes]):
 
     @property
     def _further(self) -> list[str]:
-        return [entry.key for entry in further_measures(self.options)]
+        return [entry.key for entry in further_measures(self.options) if entry.key != "path_distance"]
+
+    @property
+    def _drifts(self) -> list[str]:
+        names = ["drift", "output_drift"] if self.options.has("data") else ["drift"]
+        return [*names, "path_distance"] if self.options.has_graph else names
 
     def blocks(self, outcomes: Outcomes) -> Iterator[Block]:
-        return self._with_graph(outcomes) if self.options.has_graph else self._without_graph(outcomes)
-
-    def _with_graph(self, outcomes: Outcomes) -> Iterator[Block]:
-        names = [*SHOWN, "lipschitz", *self._further]
+        names = [name for name in self._further if name != "parameters"]
+        shown = [*SHOWN, *names] if self.options.has_graph else names
+        ratios = [*SHOWN, "lipschitz", *names] if self.options.has_graph else names
+        drifts = [*self._drifts, "disagreement"] if self.options.has("data") else self._drifts
 
         def legend(first: ComparedReport | NetcapError) -> str:
             if isinstance(first, NetcapError):
                 return "There are no ratios, because the first model could not be analyzed."
-            values = ", ".join(f"{name} {cell(first.measures[name])}" for name in (*SHOWN, *self._further))
-            return f"Ratios to the first model, which has {values} at {exponents(self.options)}."
+            values = ", ".join(f"{name} {cell(first.measures[name])}" for name in shown)
+            return f"Ratios to the first model, which has {values} at {exponents(self.options)}. {_DRIFT}"
 
         def cells(report: ComparedReport) -> list[str]:
-            return [cell(report.ratios.get(name), DIGITS) for name in names]
+            values = [*map(report.ratios.get, ratios), *map(report.drifts.get, drifts)]
+            return [cell(value, DIGITS) for value in values]
 
-        def moved(reports: Sequence[ComparedReport]) -> Iterator[Block]:
-            if items := [f"{report.path}: {moved_text(report.moved)}" for report in reports if report.moved]:
-                yield Bullets("Layers whose norm moved most", items)
+        yield from series(self.paths, outcomes, legend, [*ratios, *drifts], cells, self._differences)
 
-        yield from series(self.paths, outcomes, legend, names, cells, moved)
-
-    @property
-    def _drifts(self) -> list[str]:
-        return [] if self.options.has_graph else ["drift", *["output_drift"] * self.options.has("data")]
-
-    def _without_graph(self, outcomes: Outcomes) -> Iterator[Block]:
-        names = [name for name in self._further if name != "parameters"]
-
-        def legend(first: ComparedReport | NetcapError) -> str:
-            if isinstance(first, NetcapError):
-                return "There is no comparison, because the first model could not be analyzed."
-            values = ", ".join(f"{name} {cell(first.measures[name])}" for name in names)
-            return f"{_DRIFT} The measures are ratios to the first model, which has {values}."
-
-        def cells(report: ComparedReport) -> list[str]:
-            values = {**report.ratios, **report.drifts}
-            return [cell(values.get(name), DIGITS) for name in (*self._drifts, *names)]
-
-        yield from series(self.paths, outcomes, legend, [*self._drifts, *names], cells, self._moved_tensors)
-
-    def _moved_tensors(self, reports: Sequence[ComparedReport]) -> Iterator[Block]:
-        drifts = [(report.path, report.drift) for report in reports[1:] if report.drift]
+    def _differences(self, reports: Sequence[ComparedReport]) -> Iterator[Block]:
+        if items := [f"{report.path}: {moved_text(report.moved)}" for report in reports if report.moved]:
+            yield Bullets("Layers whose norm moved most", items)
+        others = [report for report in reports if report.drift and (report is not reports[0] or len(self.paths) == 1)]
+        for report in others:
+            if changes := [f"{change.name}: {change.explanation}" for change in report.changes]:
+                yield Bullets(f"Settings that differ in {report.path}", first_few(changes, _MOST_TENSORS))
+            for reason, names in report.unmatched.by_reason.items():
+                yield Bullets(f"Tensors {reason} in {report.path}", first_few(names, _MOST_TENSORS))
+        drifts = [(report.path, report.drift) for report in others if report.drift]
         if len(self.paths) > 2:
             if items := [f"{path}: {drift_text(drift.moved[:3])}" for path, drift in drifts if drift.moved]:
                 yield Bullets("Tensors that moved most", items)
-            return
-        for _, drift in drifts:
-            moved, count = drift.moved, len(drift.tensors)
-            shown = f" These are the {_MOST_TENSORS} that moved most; --format json lists all."
-            yield Paragraph(
-                f"{len(moved):,} of {counted(count, 'tensor')} moved.{shown * (len(moved) > _MOST_TENSORS)}"
-            )
-            if rows := [[move.name, cell(move.drift, DIGITS)] for move in moved[:_MOST_TENSORS]]:
-                yield Table([Column("tensor"), Column("drift", True)], rows)
+        elif drifts:
+            yield from _moved_tensors(drifts[0][1])
 
     def csv(self, outcomes: Outcomes) -> Iterator[str]:
-        further = with_logs(*self._further) + _ratio_columns(self._further) + with_logs(*self._drifts)
-        return report_csv(outcomes, _ratio_columns(ALWAYS), further, _ratio_cells)
+        further = with_logs(*self._further) + _ratio_columns(self._further)
+        # The columns of `drift` and `output_drift` are older than the others.
+        drifts = [name for name in self._drifts if name != "path_distance"]
+        later = [name for name in (*self._drifts, "median_drift", "dead_units", "unchanged") if name not in drifts]
+        later += ["disagreement"] if self.options.has("data") else []
+        return report_csv(
+            outcomes, _ratio_columns(ALWAYS), further + with_logs(*drifts) + with_logs(*later), _ratio_cells
+        )
+
+
+def _moved_tensors(drift: Drift) -> Iterator[Block]:
+    moved = drift.moved
+    text = (
+        f"{len(moved):,} of {counted(len(drift.tensors), 'tensor')} moved. The median drift of the matrices is "
+        f"{cell(drift.median, DIGITS)}, and {len(drift.unchanged):,} of the {drift.matrices:,} are unchanged."
+    )
+    if len(moved) > _MOST_TENSORS:
+        text += f" These are the {_MOST_TENSORS} that moved most; --format json lists all."
+    yield Paragraph(text)
+    if rows := [[move.name, cell(move.drift, DIGITS), move.explanation] for move in moved[:_MOST_TENSORS]]:
+        yield Table([Column("tensor"), Column("drift", True), Column("cause")], rows)
+    if dead := [f"{name}: {count:,}" for name, count in drift.dead_units.items()]:
+        yield Bullets("Rows and columns that became 0", first_few(dead, _MOST_TENSORS))
 
 
 def _ratio_cells(report: ComparedReport) -> Row:

@@ -26,6 +26,11 @@ def further_measures(options: Options) -> list[Measure]:
     return [entry for entry in chosen(options) if entry.key not in ALWAYS]
 
 
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """A long list cut short, with the number that is left out."""
+    return [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else list(items)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

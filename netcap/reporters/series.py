@@ -26,7 +26,7 @@ def moved_text(moves: Sequence[LayerMove]) -> str:
 
 
 def drift_text(moves: Sequence[TensorMove]) -> str:
-    return ", ".join(f"{move.name} {move.drift.text(3)}" for move in moves)
+    return ", ".join(f"{move.name} {move.drift.text(3)} {move.cause or ''}".rstrip() for move in moves)
 
 
 def series(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from netcap.analyzers.tensors.result import Spectrum, TensorListing
+from netcap.parts import TensorReport
 from netcap.quantity import Quantity
-from netcap.report import TensorReport
 from netcap.reporters.document import Block, Column, Heading, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, counted, exponents, warnings

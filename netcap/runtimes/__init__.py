@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from netcap.errors import NetcapError
@@ -11,6 +12,15 @@ from netcap.loaders.locate import is_onnx
 from netcap.options import Options
 from netcap.predictions.runtime import OwnRuntime, Runtime
 from netcap.runtimes.transformers import TransformersRuntime, is_transformers_model
+
+
+def runs_without_graph(source: Source, options: Options) -> bool:
+    """Whether something else than netcap's own pass runs the model as it is."""
+    if options.runtime == "netcap":
+        return False
+    if not is_checkpoint(found := located(source)):
+        return True
+    return not options.arch and is_transformers_model(found) and find_spec("transformers") is not None
 
 
 def runtime_for(source: Source, options: Options, model: Model | None) -> Runtime:

@@ -64,10 +64,9 @@ def test_names_are_normalized_and_ties_resolved(project):
     assert drift("old.safetensors", new | {"module.head.weight": 2 * table}).value == pytest.approx(0.5, rel=0.25)
 
 
-def test_an_exporters_numbered_names_are_matched_by_order_with_a_warning():
+def test_an_exporters_numbered_names_are_matched_by_their_place():
     renamed = attention(weights(), rename=lambda name: f"val_{list(weights()).index(name)}")
-    result = verdict(renamed, attention(weights()))
-    assert (result.passed, "matched by order" in result.warnings[0]) == (True, True)
+    assert drift(renamed, attention(weights())) == 0
     with pytest.raises(netcap.NetcapError, match=r"`layers`, or `output_drift`"):
         verdict(renamed, weights())
 
@@ -79,8 +78,8 @@ def test_an_exporters_numbered_names_are_matched_by_order_with_a_warning():
         ({QUERY: None}, f"missing: '{QUERY}'"),
         ({QUERY: weights()[QUERY].reshape(8, 32)}, f"another shape: '{QUERY}'"),
         ({QUERY: weights()[QUERY] * np.nan}, f"'{QUERY}' holds NaN"),
-        ({QUERY: weights()[QUERY] * 1e35}, f"±1e30, of '{QUERY}'.*diverged"),
-        ({QUERY: np.full((16, 16), "text")}, f"the text.*'{QUERY}'"),
+        ({QUERY: weights()[QUERY] * 1e35}, f"'{QUERY}'.*±1e30.*diverged"),
+        ({QUERY: np.full((16, 16), "text")}, f"text.*'{QUERY}'"),
         ({QUERY: object()}, f"cannot read tensor '{QUERY}'"),
     ],
 )
@@ -91,7 +90,7 @@ def test_what_cannot_be_compared_is_named_and_never_passes(changed, named):
             verdict(model, weights(), **limits)
 
 
-def test_the_ignore_line_in_the_message_settles_a_new_head_even_against_a_recorded_reference(project):
+def test_the_may_change_line_in_the_message_settles_a_new_head_even_against_a_recorded_reference(project):
     lines = ['arch = "none"', 'reference = "base"', 'baseline = "baselines.jsonl"', "max.drift = 0.3"]
     project.configure(*lines, models='"tuned"')
     saved_weights("base", weights() | {"mlm.[0].weight": np.ones(3)})
@@ -99,7 +98,7 @@ def test_the_ignore_line_in_the_message_settles_a_new_head_even_against_a_record
     assert status("--update-baseline") == 2
     shutil.rmtree("base")
     line = refusal("check").partition(" set ")[2].partition(" (or ")[0]
-    assert line == 'ignore = ["encoder.*.adapter.*", "mlm.*"]'
+    assert line == 'may_change = ["encoder.*.adapter.*", "shape:mlm.*"]'
     project.configure(*lines, line, models='"tuned"')
     assert (status(), status("--update-baseline")) == (0, 0)
 
@@ -108,7 +107,7 @@ def test_a_mask_must_stay_in_place_and_rules_out_limits_on_measures():
     masked = weights() | {"mask": np.triu(np.full((4, 4), -np.inf), 1)}
     assert verdict(masked | {"mask": np.triu(np.full((4, 4), -3e38), 1)}, masked).passed
     with pytest.raises(netcap.NetcapError, match="'mask'"):
-        verdict(masked | {"mask": masked["mask"].T}, masked)
+        verdict(masked | {"mask": masked["mask"].T.copy()}, masked)
     with pytest.raises(netcap.NetcapError, match="diverged"):
         netcap.check([masked], arch="none", max={"frobenius": 1e9})
     assert netcap.check([masked], arch="none", max={"frobenius": 1e9}, ignore="mask")[0].passed
@@ -119,7 +118,7 @@ def test_text_must_be_equal_and_is_nothing_to_compare_by_itself():
         return weights() | {"labels": np.array(labels)}
 
     assert verdict(labelled("cat", "dog"), labelled("cat", "dog")).passed
-    with pytest.raises(netcap.NetcapError, match="the text"):
+    with pytest.raises(netcap.NetcapError, match="text"):
         verdict(labelled("dog", "cat"), labelled("cat", "dog"))
     with pytest.raises(netcap.NetcapError, match="no stored tensor"):
         verdict({"labels": np.array(["a"])}, {"labels": np.array(["a"])})
@@ -145,7 +144,8 @@ def test_quantized_weights_count_as_what_they_stand_for_even_behind_a_slice():
         return net.model()
 
     assert drift(positions(integers[::-1]), positions(integers)) > 1
-    assert "offset makes a drift look smaller" in verdict({"w": integers[::-1]}, {"w": integers}).warnings[0]
+    with pytest.raises(netcap.NetcapError, match="other codes"):
+        verdict({"w": integers[::-1]}, {"w": integers})
 
 
 def test_running_statistics_alone_get_the_line_that_allows_them(project):
@@ -153,15 +153,17 @@ def test_running_statistics_alone_get_the_line_that_allows_them(project):
     state = {"0.weight": np.eye(2), **norm, "3.weight": np.ones((1, 2))}
     tuned = {name: 3 * w if "running_" in name else w for name, w in state.items()}
     result = verdict(tuned, state, arch="chain")
-    assert (result.passed, 'arch = "none" and ignore = ["*running_*"]' in result.warnings[0]) == (False, True)
-    assert verdict(tuned, state, ignore="*running_*").passed
-    assert not verdict({name: 3 * w for name, w in state.items()}, state).warnings
+    assert (result.passed, 'may_change = ["*running_*"]' in result.findings[0].remedy) == (False, True)
+    assert verdict(tuned, state, may_change="*running_*").passed
 
 
 def test_the_ratio_of_tensors_is_the_worst_matrixs():
-    changed = weights() | {QUERY: 2 * weights()[QUERY], KEY: weights()[KEY] / 4, "encoder.0.norm.weight": np.zeros(16)}
+    changed = weights() | {QUERY: 2 * weights()[QUERY], KEY: weights()[KEY] / 4, "encoder.0.norm.bias": np.ones(16)}
     high, low = verdict(changed, weights(), max=None, max_ratio={"tensors": 3}, min_ratio={"tensors": 0.5}).findings
-    assert [(each.value, each.tensor, each.passed) for each in (high, low)] == [(2, QUERY, True), (0.25, KEY, False)]
+    assert [(round(each.value.value, 9), each.tensor, each.passed) for each in (high, low)] == [
+        (2, QUERY, True),
+        (0.25, KEY, False),
+    ]
 
 
 def test_output_drift_is_near_the_true_one_and_needs_the_same_data(project):
@@ -181,7 +183,7 @@ def test_output_drift_is_near_the_true_one_and_needs_the_same_data(project):
 
 
 def test_with_a_graph_drift_sees_what_moves_no_norm(project):
-    np.savez("inputs.npz", x=np.ones((3, 2)))
+    np.savez("inputs.npz", x=np.eye(2))
     flipped = saved(".", chain([[1, 2]], [[-2]]), "flipped.onnx")
     arguments = flipped, "--reference", "models/a.onnx"
     assert status(*arguments, "--max-ratio", "phi=1") == 0
@@ -225,7 +227,7 @@ def test_a_reference_with_nothing_under_the_prefix_is_taken_whole():
         ({"min": {"drift": 0.1}}, "only from above"),
         ({"max_ratio": {"output_drift": 1}}, "only from above"),
         ({"max": {"tensors": 2}}, "only in a ratio"),
-        ({"max": {"output_drift": 1}}, "needs --data"),
+        ({"max": {"disagreement": 0.1}}, "needs --data"),
         ({"max": {"frobenius": 1}, "ignore": "*.weight"}, "stores none"),
         ({"max": {"phi": 1}}, "needs a graph"),
         ({"max": {"path_norm": 1}}, "needs a graph"),
@@ -267,7 +269,8 @@ def test_a_matrix_of_integers_in_a_constant_node_counts():
         net.MatMul(net.input("n", 2), net.Mul(net.Cast(codes, to=1), [0.5]))
         return net.model()
 
-    assert not verdict(model(-1), model(1)).passed
+    with pytest.raises(netcap.NetcapError, match="other codes"):
+        verdict(model(-1), model(1))
 
 
 def test_classes_in_another_order_never_pass():
@@ -278,7 +281,7 @@ def test_classes_in_another_order_never_pass():
         return net.model()
 
     models = model("dog", "cat"), model("cat", "dog")
-    assert not verdict(*models, max={"output_drift": 0.25}, data={"x": np.ones((4, 2))}).passed
+    assert not verdict(*models, max={"output_drift": 0.25}, data={"x": np.eye(2)}).passed
     with pytest.raises(netcap.NetcapError, match="classlabels_strings"):
         verdict(*models)
 
@@ -286,13 +289,15 @@ def test_classes_in_another_order_never_pass():
 def test_a_new_head_in_place_of_a_tied_one_leaves_the_embedding_checked():
     table = np.ones((4, 3))
     reference = {"embed.weight": table, "head.weight": table, "body.weight": np.eye(3)}
-    with pytest.raises(netcap.NetcapError, match=r'ignore = \["head.\*"\]'):
-        verdict(reference | {"head.weight": np.ones((2, 3))}, reference)
+    with pytest.raises(netcap.NetcapError, match=r'may_change = \["shape:head.\*"\]'):
+        verdict(reference | {"head.weight": np.ones((2, 3)), "body.weight": np.eye(3)}, reference)
 
 
-def test_weights_in_a_subfolder_get_a_warning(project):
+def test_weights_in_a_subfolder_count(project):
     saved_weights("model/2_Dense", {"linear.weight": np.eye(2)})
-    assert "2_Dense" in verdict(saved_weights("model", weights()), weights()).warnings[0]
+    assert drift(saved_weights("model", weights()), weights() | {"2_Dense/linear.weight": np.eye(2)}, ignore="2_*") == 0
+    with pytest.raises(netcap.NetcapError, match=r"new: '2_Dense/linear\.weight'"):
+        verdict("model", weights())
 
 
 def test_an_update_records_a_reference_for_all_the_budgets_that_share_it(project):
@@ -312,7 +317,7 @@ def test_a_record_still_serves_after_the_model_moved_under_a_prefix(project, ref
     saved_weights("model", weights())
     assert status("--update-baseline") == 0
     saved_weights("model", {f"bert.{name}": -w for name, w in weights().items()})
-    assert 'prefix = "bert"' in refusal("check")
+    assert status() == 1
     project.configure(*lines, 'prefix = "bert"', models='"model"')
     assert status() == 1
 

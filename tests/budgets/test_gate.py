@@ -103,7 +103,7 @@ def test_ratios_to_zero(project):
     project.train(A, 0)
     project.baseline.write_text(command("analyze", A, "--format", "json").stdout)
     arguments = "--baseline", project.baseline, "--max-ratio", "phi=1e999"
-    assert json_of("check", A, *arguments)["budgets"][0]["value"]["value"] == 1
+    assert "its phi is 0" in fails_closed(A, *arguments)
     assert json_of("check", "models/b.onnx", *arguments, status=1)["budgets"][0]["value"] is None
 
 

@@ -71,7 +71,7 @@ def test_layers_holds_the_worst_layer_where_phi_does_not_move(project):
 
 def test_a_layer_that_was_0(project):
     record(project, project.train("zero.onnx", 0))
-    assert [status(model, *BASELINE, "--max-ratio", "layers=1e99") for model in ("zero.onnx", A)] == [0, 1]
+    assert [status(model, *BASELINE, "--max-ratio", "layers=1e99") for model in ("zero.onnx", A)] == [2, 1]
     for name in ("layers", "phi"):
         for model in ("zero.onnx", A):
             assert "is 0 in the baseline" in fails_closed(model, *BASELINE, "--min-ratio", f"{name}=0.5")
@@ -194,9 +194,13 @@ def warnings_shown(*arguments):
     return " ".join(warnings)
 
 
-def test_a_phi_of_0_is_a_warning(project):
+def test_a_phi_of_0_never_passes(project):
     assert warnings_shown(A, "--max", "phi=9") == ""
-    assert "phi is 0" in warnings_shown(project.train("zero.onnx", 0), "--max", "phi=9")
+    assert "phi is 0" in fails_closed(project.train("zero.onnx", 0), "--max", "phi=9")
+    assert "phi is 0" in fails_closed("zero.onnx", "--max", "mu=9")
+    assert "frobenius is 0" in fails_closed(
+        saved(".", chain(np.zeros((2, 2)))), "--arch", "none", "--max", "frobenius=9"
+    )
 
 
 def test_a_pattern_without_a_file_is_a_warning_when_a_model_is_named(project):
@@ -204,8 +208,17 @@ def test_a_pattern_without_a_file_is_a_warning_when_a_model_is_named(project):
     assert "'gone/*' of budget 2 matches no file" in warnings_shown(A)
 
 
-def test_a_percentage_as_the_limit_on_the_error_is_a_warning(project, data):
-    assert "write 5%" in json_of("check", A, "--data", "data.npz", "--max", "sample_error=5")["warnings"][0]
+def test_a_percentage_as_the_limit_on_a_share_is_refused(project, data):
+    for limit in ("sample_error=5", "sample_error=1", "disagreement=2", "unchanged=1"):
+        assert "write 5%" in fails_closed(A, "--data", "data.npz", "--reference", B, "--max", limit)
+
+
+def test_no_limit_rests_on_a_graph_that_is_not_what_ran(project, data):
+    net = Net()
+    net.Sub(net.Add(net.dense(net.input("n", 2), [[1, 2]]), [1e9]), [1e9])
+    arguments = saved(".", net.model()), "--data", "data.npz"
+    assert "not the model that ran" in fails_closed(*arguments, "--max", "phi=9")
+    assert status(*arguments, "--max", "sample_error=0.5") == 1
 
 
 def test_a_baseline_with_another_output_fails_closed(project):

@@ -4,12 +4,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import netcap
+from netcap import limits
 from netcap.budgets import baseline
 from netcap.commands import models
 from tests.support.commands import ROOT, command, json_of, refusal
@@ -149,3 +151,37 @@ def test_a_path_of_another_type_is_refused(project, keyword):
     with pytest.raises(netcap.NetcapError) as refused:
         netcap.check(["models/a.onnx"], **limits, **{keyword: 1})
     assert "internal error" not in str(refused.value)
+
+
+def test_an_update_that_could_not_be_read_again_is_refused(project, monkeypatch):
+    project.configure(*RATIO)
+    command("check", "models/a.onnx", "--update-baseline")
+    before = project.baseline.read_bytes()
+    monkeypatch.setattr(limits, "TEXT_BYTES", replace(limits.TEXT_BYTES, most=len(before) + 100))
+    assert "left as it is" in refusal("check", "--update-baseline")
+    assert project.baseline.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{}\r\n<<<<<<< HEAD\r\n{}\r\n=======\r\n{}\r\n>>>>>>> other\r\n", "merge conflict, from line 2"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
+    ],
+)
+def test_a_baseline_that_git_left_in_another_state_says_so(project, text, words):
+    project.configure(*RATIO)
+    project.baseline.write_text(text)
+    assert words in refusal("check", "models/a.onnx")
+
+
+def test_two_budgets_with_and_without_changes_read_the_tensors_once(project, monkeypatch):
+    shared = 'reference = "models/b.onnx"', "max.drift = 0.9"
+    project.configure(
+        *shared, "[[budget]]", 'models = "models/a.onnx"', *shared, "max.changes = 0", models='"models/a.onnx"'
+    )
+    read, stored_tensors = [], models.stored_tensors
+    monkeypatch.setattr(
+        models, "stored_tensors", lambda model, options: read.append(model) or stored_tensors(model, options)
+    )
+    assert (command("check").exit_code, read.count("models/a.onnx")) == (0, 1)

@@ -1,3 +1,4 @@
+import re
 import shutil
 import tomllib
 from decimal import Decimal
@@ -5,18 +6,22 @@ from decimal import Decimal
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import helper
 
-from tests.support.commands import FIXTURES, command, refusal, saved
+from tests.support.commands import FIXTURES, command, json_of, refusal, saved
 from tests.support.nets import chain
 from tests.support.transformers import attention, fine_tuned, saved_weights, weights
+
+DEFAULTS = {"changes": 0, "drift": Decimal("0.3"), "median_drift": Decimal("0.15"), "dead_units": 0}
 
 
 def started(project, *arguments):
     result = command("budget", *arguments)
     assert result.exit_code == 0, result.stderr
     (project.root / "netcap.toml").write_text(result.stdout, encoding="ascii")
-    (budget,) = tomllib.loads(result.stdout, parse_float=Decimal)["budget"]
-    return budget
+    budgets = tomllib.loads(result.stdout, parse_float=Decimal)["budget"]
+    assert "\n#" * 3 not in re.sub(r"(?m)^#.*", "#", result.stdout.partition("[[budget]]")[2])
+    return budgets[0] if len(budgets) == 1 else budgets
 
 
 def labelled(path, examples, wrong):
@@ -118,14 +123,14 @@ def test_a_model_that_cannot_be_good_is_refused(project):
     assert "no better than guessing" in refusal("budget", "models/*", "--data", "wrong.npz")
     assert "only one class" in refusal("budget", "models/*", "--data", "one_class.npz")
     assert "no labels" in refusal("budget", "models/a.onnx", "--data", "scores.npz")
-    assert "only assumed" in refusal("budget", FIXTURES / "chain.safetensors")
+    assert "only assumed" in refusal("budget", FIXTURES / "chain.safetensors", "--data", "wrong.npz")
     assert "no such file" in refusal("budget", "models/*", "gone.onnx")
 
 
 def test_without_a_graph_the_first_good_model_is_the_reference(project):
     saved_weights("model", weights())
     budget = started(project, "model")
-    expected = {"arch": "none", "reference": "model", "baseline": "baselines.jsonl", "max": {"drift": Decimal("0.3")}}
+    expected = {"reference": "model", "baseline": "baselines.jsonl", "max": DEFAULTS}
     assert budget == {"models": "model", **expected}
     assert "--update-baseline" in refusal("check")
     assert (status("--update-baseline"), status()) == (0, 0)
@@ -140,49 +145,65 @@ def test_models_that_were_trained_apart_get_a_band_on_their_tensors(project):
     assert (0.5 < budget["min_ratio"]["tensors"] < 0.67, status()) == (True, 0)
     saved_weights("seed2", weights(2) | {"encoder.0.key.weight": np.zeros((16, 16))})
     assert status() == 1
-    assert "does not descend" in refusal("budget", "seed1", "--reference", "seed0")
+    assert started(project, "seed1", "--reference", "seed0")["max"] == {"changes": 0, "dead_units": 0}
 
 
 def test_a_reference_gets_the_lines_that_its_fine_tunings_need(project):
     statistics = {"norm.running_mean": np.ones(16)}
     saved_weights("base", weights() | statistics | {"mlm.weight": np.ones((3, 16))})
     tuned = fine_tuned(weights(), 0.3) | {"norm.running_mean": np.full(16, 3.0), "head.weight": np.ones((2, 16))}
-    budget = started(project, saved_weights("tuned", tuned), "--reference", "base")
-    assert budget["ignore"] == ["head.*", "mlm.*", "*running_*"]
-    assert 0.45 < budget["max"]["drift"] < 0.7
+    of_base, of_first = started(project, saved_weights("tuned", tuned), "--reference", "base")
+    assert of_base["may_change"] == ["head.*", "shape:mlm.*", "*running_*"]
+    assert (0.45 < of_base["max"]["drift"] < 0.7, of_base["max"]["unchanged"]) == (True, Decimal("0.05"))
+    assert (of_first["reference"], of_first["max"]) == ("tuned", {"changes": 0, "dead_units": 0})
+    assert ("changes" in of_base["max"], "may_change" in of_first) == (False, False)
     assert status("--update-baseline") == 0
     shutil.rmtree("base")
     assert status() == 0
+    saved_weights("tuned", tuned | {"head.weight": np.full((2, 16), 9.0)})
+    assert status() == 1
 
 
 def test_a_reference_needs_no_more_than_a_guess_of_the_graph(project):
     budget = started(project, FIXTURES / "chain.safetensors", "--reference", FIXTURES / "chain.safetensors")
-    assert budget["arch"] == "none"
+    assert budget["max"] == DEFAULTS
 
 
 def test_data_without_labels_gives_a_limit_on_the_outputs_and_labels_one_on_the_error(project):
     x = np.random.default_rng(0).normal(size=(200, 5, 16)).astype(np.float32)
     good = saved(".", attention(weights()), "good.onnx")
     np.savez("inputs.npz", x=x)
-    assert started(project, good, "--data", "inputs.npz")["max"] == {
-        "drift": Decimal("0.3"),
-        "output_drift": Decimal("0.25"),
-    }
+    assert started(project, good, "--data", "inputs.npz")["max"] == DEFAULTS | {"output_drift": Decimal("0.25")}
     session = onnxruntime.InferenceSession(good)
     np.savez("data.npz", x=x, y=session.run(None, {"x": x})[0].argmax(axis=1))
     budget = started(project, good, "--data", "data.npz")
-    assert (set(budget), set(budget["max"]), status()) == ({"models", "data", "arch", "max"}, {"sample_error"}, 0)
+    assert (set(budget["max"]), status("--update-baseline")) == ({*DEFAULTS, "sample_error"}, 0)
 
 
 def test_with_a_graph_a_reference_takes_the_place_of_the_band(project):
     budget = started(project, project.train("tuned.onnx", 1.1), "--reference", "models/a.onnx")
-    assert ("arch" in budget, budget["max"], status()) == (False, {"drift": Decimal("0.3")}, 0)
+    assert ("arch" in budget, budget["max"], status()) == (False, DEFAULTS, 0)
 
 
-def test_a_converted_copy_is_held_to_its_outputs_and_never_to_its_biases_alone(project):
-    copy = attention(weights(), rename=lambda name: name if "norm" in name else f"{name}_converted")
-    copy.graph.initializer.reverse()
-    models = saved(".", copy, "copy.onnx"), "--reference", saved(".", attention(weights()), "float.onnx")
-    assert "For a converted copy" in refusal("budget", *models)
-    np.savez("inputs.npz", x=np.random.default_rng(0).normal(size=(20, 5, 16)))
-    assert (set(started(project, *models, "--data", "inputs.npz")["max"]), status()) == ({"output_drift"}, 0)
+def test_a_converted_copy_is_held_to_its_outputs(project):
+    def converted(state):
+        model = attention(state)
+        model.graph.node[-1].output[0] = "scores"
+        model.graph.node.append(helper.make_node("Max", ["scores"], [model.graph.output[0].name]))
+        return saved(".", model, "copy.onnx")
+
+    models = converted(weights()), "--reference", saved(".", attention(weights()), "float.onnx")
+    assert (started(project, *models)["max"], status()) == ({"output_drift": Decimal("0.05")}, 0)
+    np.savez("inputs.npz", x=np.random.default_rng(0).normal(size=(200, 5, 16)))
+    assert (set(started(project, *models, "--data", "inputs.npz")["max"]), status()) == (
+        {"output_drift", "disagreement"},
+        0,
+    )
+    converted(weights() | {"output.weight": -weights()["output.weight"]})
+    assert [each["passed"] for each in json_of("check", status=1)["budgets"]] == [False, False]
+    assert re.search("copy.onnx: its output_drift.*--data", refusal("budget", *models), re.DOTALL)
+
+
+def test_a_limit_on_the_outputs_that_a_constant_model_passes_is_refused(project):
+    arguments = "check", "models/b.onnx", "--reference", "models/a.onnx", "--max"
+    assert "always gives the reference's mean" in refusal(*arguments, "output_drift=1")

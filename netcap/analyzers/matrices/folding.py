@@ -68,7 +68,7 @@ class FoldedMatrix(ScaledMatrix):
 
 
 def matrices_of(graph: Graph) -> list[FoldedMatrix]:
-    """A graph's matrices, from the inputs up. The nodes' order decides only between parallel ones that are alike."""
+    """The matrices from the inputs up. Parallel ones that are alike come in the order in which they are read."""
     consumers = graph.consumers
     outputs = set(graph.presented_outputs)
     only_consumer = {node: own[0] for node, own in consumers.items() if len(own) == 1 and node not in outputs}
@@ -76,7 +76,7 @@ def matrices_of(graph: Graph) -> list[FoldedMatrix]:
     after = _most_matrices(graph.nodes[::-1], consumers)
 
     found = []
-    for node in graph.nodes:
+    for node in _as_read(graph):
         if not isinstance(node.operation, Convolution):
             continue
         mantissas, exponents = np.ones(node.shape[1]), np.zeros(node.shape[1], np.int32)
@@ -94,6 +94,17 @@ def matrices_of(graph: Graph) -> list[FoldedMatrix]:
             FoldedMatrix(product.matrix, mantissas, exponents, node, product, tuple(scalings), unfolded, *place)
         )
     return sorted(found, key=lambda matrix: (matrix.before, matrix.shape, matrix.after))
+
+
+def _as_read(graph: Graph) -> list[Node]:
+    """The nodes as a walk from the outputs meets them, first inputs first. Their order in a file plays no part."""
+    seen: dict[Node, None] = {}
+    pending = list(graph.outputs)[::-1]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen[node] = None
+            pending += node.inputs[::-1]
+    return list(seen | dict.fromkeys(graph.nodes))
 
 
 def scales_left_out(graph: Graph, matrices: Sequence[FoldedMatrix]) -> list[Node]:

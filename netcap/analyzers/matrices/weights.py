@@ -9,16 +9,17 @@ from typing import TypeVar
 import numpy as np
 
 from netcap.analyzers.matrices.folding import FoldedMatrix, ScaledMatrix, matrices_of, scales_left_out
-from netcap.analyzers.matrices.matching import matched
+from netcap.analyzers.matrices.initial import SAME_NETWORK, initial_matrices
 from netcap.analyzers.matrices.norms import MatrixNorms
 from netcap.analyzers.subject import Subject
 from netcap.analyzers.tensors.describe import comparable_tensors
 from netcap.analyzers.tensors.scan import MASKED_FROM
-from netcap.comparison.pairing import Pairing
+from netcap.comparison.patterns import MayChange
+from netcap.comparison.tensors import TensorComparison
 from netcap.engine.sketch import norm_of
-from netcap.errors import NetcapError, listed
+from netcap.errors import NetcapError, Undefined, listed
+from netcap.parts import ComparableTensor
 from netcap.quantity import ln
-from netcap.report import ComparableTensor
 from netcap.weights.collection import StoredTensors
 from netcap.weights.tensors import DerivedTensor
 
@@ -76,7 +77,7 @@ def _of_graph(subject: Subject) -> Matrices:
         )
     if not subject.init:
         return own, None
-    initial, guess = matched(own, matrices_of(subject.init.graph))
+    initial, guess = initial_matrices(own, matrices_of(subject.init.graph))
     if guess:
         subject.note(guess)
     if subject.init.assumption not in (None, subject.model.assumption):
@@ -85,6 +86,8 @@ def _of_graph(subject: Subject) -> Matrices:
 
 
 def _of_stored_tensors(subject: Subject) -> Matrices:
+    if encoded := subject.stored.encoded:
+        raise Undefined(f"netcap does not apply the packing, scales or masks of {listed(map(repr, encoded), 3)}")
     own = [tensor for tensor in subject.tensors if tensor.is_matrix]
     if subject.options.init is None:
         return _unscaled(subject.stored, own), None
@@ -95,11 +98,10 @@ def _of_stored_tensors(subject: Subject) -> Matrices:
         raise error.within("--init") from None
     if not (own or initial):
         return [], []
-    pairing = Pairing(own, initial, (subject.stored.format, stored.format))
-    pairing.require_complete(options, "--init")
-    if pairing.warning:
-        subject.warn(pairing.warning)
-    partners = {ours.name: theirs for ours, theirs in reversed(pairing.pairs)}
+    comparison = TensorComparison(own, initial, MayChange(()))
+    if comparison.unmatched.by_reason:
+        raise NetcapError(f"--init does not match the model ({comparison.unmatched})", SAME_NETWORK)
+    partners = {ours.name: theirs for ours, theirs in reversed(comparison.pairs)}
     return _unscaled(subject.stored, own), _unscaled(stored, [partners[each.name] for each in own])
 
 

@@ -1,4 +1,4 @@
-"""The entry of each stored tensor in a listing or a report."""
+"""Describes each stored tensor for a report, and refuses those that no trained model has."""
 
 from __future__ import annotations
 
@@ -7,59 +7,68 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from netcap.analyzers.tensors.result import TensorListing
-from netcap.analyzers.tensors.scan import MASKED_FROM, scanned
+from netcap.analyzers.tensors.scan import MASKED_FROM, Scan, scanned
 from netcap.errors import NetcapError, listed
 from netcap.graph.walk import Progress
 from netcap.options import Options
+from netcap.parts import ComparableTensor
 from netcap.quantity import Quantity
-from netcap.report import ComparableTensor, TensorReport
-from netcap.weights.collection import StoredTensors, has_matrix_shape
+from netcap.weights.collection import KeyedTensor, StoredTensors
 from netcap.weights.tensors import Tensor
 
-ESTIMATED = (
+_ESTIMATED = (
     "Drifts are estimated from sketches, to within a factor of 1.5. That is no defence against someone who means to "
     "deceive."
 )
 
 
-def _holds_numbers(tensor: Tensor) -> bool:
+def holds_numbers(tensor: Tensor) -> bool:
     return tensor.dtype.kind not in "OSUMm"
 
 
-def listing_of(path: str, stored: StoredTensors, options: Options, progress: Progress) -> TensorListing:
-    tensors = [entry.tensor for entry in stored.entries]
-    scans = scanned(list(filter(_holds_numbers, tensors)), options.p, options.q, False, progress)
-    logs = [next(scans).log_norm if _holds_numbers(tensor) else math.nan for tensor in tensors]
-    reports = [
-        TensorReport(tensor.name, tensor.type_name, tensor.shape, Quantity(log) if log < math.inf else None)
-        for tensor, log in zip(tensors, logs, strict=True)
-    ]
-    broken = [
-        repr(each.name) for each, log in zip(tensors, logs, strict=True) if _holds_numbers(each) and not log < math.inf
-    ]
-    warnings = [f"These tensors hold NaN or infinite entries, so they have no norm: {listed(broken)}."] * bool(broken)
-    stored.require_unchanged()
-    return TensorListing(path, options, tuple(reports), (*stored.notes, *warnings), tuple(warnings))
-
-
 def comparable_tensors(stored: StoredTensors, options: Options, progress: Progress) -> Iterator[ComparableTensor]:
-    numeric = [entry.tensor for entry in stored.entries if _holds_numbers(entry.tensor)]
-    scans = scanned(numeric, options.p, options.q, True, progress)
+    """Reads each tensor once. One that cannot be a trained model's is refused."""
+    numeric = [entry.tensor for entry in stored.entries if holds_numbers(entry.tensor)]
+    exact = {entry.tensor.name for entry in stored.entries if entry.is_exact}
+    scans = scanned(numeric, options.p, options.q, True, progress, exact)
     for entry in stored.entries:
-        tensor, norm, sketch = entry.tensor, None, None
-        if _holds_numbers(tensor):
-            scan = next(scans)
-            if math.isnan(scan.log_norm):
-                raise NetcapError(
-                    f"tensor {tensor.name!r} holds NaN",
-                    "Training has probably diverged; use an earlier checkpoint. If it is meant, --ignore the tensor.",
-                )
-            norm, sketch, digest = Quantity(scan.log_norm), scan.sketch, scan.mask_digest
-        else:
-            digest = _text_digest(tensor)
-        described = tensor.name, tensor.type_name, tensor.shape, norm
-        yield ComparableTensor(*described, entry.key, entry.tied, entry.is_matrix, sketch, digest)
+        tensor, scan = entry.tensor, next(scans) if holds_numbers(entry.tensor) else None
+        if scan:
+            _require_sound(entry, scan)
+        yield ComparableTensor(
+            tensor.name,
+            tensor.type_name,
+            tensor.shape,
+            Quantity(scan.log_norm) if scan else None,
+            entry.key,
+            entry.tied,
+            entry.is_matrix,
+            sketch=scan.sketch if scan else None,
+            digest=scan.mask_digest if scan else _text_digest(tensor),
+            integers=scan.digest if scan else None,
+            place=entry.place,
+            is_optional=entry.is_optional,
+            weak_units=scan.weak_units if scan else 0,
+            zero_units=scan.zero_units if scan else 0,
+            is_added=entry.is_added,
+            is_statistic=entry.is_statistic,
+        )
+
+
+def _require_sound(entry: KeyedTensor, scan: Scan) -> None:
+    tensor, is_parameter = entry.tensor, entry.key.rpartition(".")[2] in ("weight", "bias", "kernel")
+    diverged = "Training has probably diverged; use an earlier checkpoint. If it is meant, --ignore the tensor."
+    if math.isnan(scan.log_norm):
+        raise NetcapError(f"tensor {tensor.name!r} holds NaN", diverged)
+    # A mask is a single number, or holds only 0 and huge negative entries. A layer's bias or gain is never one.
+    is_mask = tensor.size == 1 or (scan.log_norm == -math.inf and not scan.has_huge_positive)
+    if scan.mask_digest and (not is_mask or (is_parameter and not entry.is_matrix)):
+        raise NetcapError(f"tensor {tensor.name!r} holds entries that are infinite or beyond ±1e30", diverged)
+    if is_parameter and tensor.shape == (0,):
+        raise NetcapError(
+            f"tensor {tensor.name!r} has the shape [0], so it holds no weights",
+            "Sharded training, as with DeepSpeed's stage 3, saves such placeholders. Gather the weights first.",
+        )
 
 
 def _text_digest(tensor: Tensor) -> str:
@@ -75,12 +84,7 @@ def _text_digest(tensor: Tensor) -> str:
     return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
 
 
-def warnings_about(tensors: Sequence[ComparableTensor]) -> Iterator[str]:
+def notes_about(tensors: Sequence[ComparableTensor]) -> Iterator[str]:
+    yield _ESTIMATED
     if masked := [repr(tensor.name) for tensor in tensors if tensor.is_masked]:
         yield f"Entries beyond ±{MASKED_FROM:g} were taken for a mask, and count as 0: in {listed(masked)}."
-    integers = [each for each in tensors if not each.is_matrix and has_matrix_shape(each.shape)]
-    if raw := [repr(each.name) for each in integers if each.dtype.startswith("uint")]:
-        yield (
-            f"These unsigned integers count as they are stored: {listed(raw)}. If they are quantized weights, their "
-            "offset makes a drift look smaller than it is."
-        )

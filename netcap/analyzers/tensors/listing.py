@@ -8,14 +8,14 @@ from itertools import accumulate
 
 from netcap.analyzers.matrices.folding import ScaledMatrix
 from netcap.analyzers.matrices.norms import MatrixNorms
-from netcap.analyzers.tensors.describe import _holds_numbers as holds_numbers
+from netcap.analyzers.tensors.describe import holds_numbers
 from netcap.analyzers.tensors.result import Spectrum, TensorListing
 from netcap.analyzers.tensors.scan import scanned
 from netcap.errors import listed
 from netcap.graph.walk import Progress, part_of
 from netcap.options import Options
+from netcap.parts import TensorReport
 from netcap.quantity import Quantity, ln
-from netcap.report import TensorReport
 from netcap.weights.collection import StoredTensors
 from netcap.weights.tensors import Tensor
 

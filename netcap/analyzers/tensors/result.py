@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from netcap.display import Displayed
 from netcap.options import Options
+from netcap.parts import TensorReport
 from netcap.quantity import Quantity, quantity_json
-from netcap.report import SCHEMA_VERSION, Json, TensorReport, number_json
+from netcap.report import SCHEMA_VERSION, Json, number_json
 
 
 class Spectrum(NamedTuple):

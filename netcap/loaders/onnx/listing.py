@@ -14,7 +14,7 @@ from netcap.loaders.onnx.known import KnownValues
 from netcap.loaders.onnx.normalize import plain_calls
 from netcap.loaders.onnx.operators.grid import ConvertedOnGrid, IntegerGrid, dequantized
 from netcap.options import Options
-from netcap.weights.collection import has_matrix_shape
+from netcap.parts import has_matrix_shape
 from netcap.weights.tensors import Array, ArrayTensor, RearrangedTensor, Tensor
 
 

@@ -73,9 +73,11 @@ def test_a_tied_weight_counts_once():
 
 
 def test_a_mask_counts_as_zero_and_a_nan_is_refused():
-    report = netcap.analyze({"mask": np.array([[3, -np.inf], [-3e38, 4]])}, arch="none", measure="spectral_product")
-    assert (report.measures["frobenius"], report.measures["spectral_product"]) == (5, 4)
-    assert "'mask'" in report.warnings[0]
+    report = netcap.analyze(
+        {"mask": np.array([[0, -np.inf], [-3e38, 0]]), "w": np.diag([3.0, 4])}, arch="none", measure="stable_rank"
+    )
+    assert (report.measures["frobenius"], report.measures["stable_rank"].value) == (5, pytest.approx(25 / 16))
+    assert any("'mask'" in note for note in report.notes)
     with pytest.raises(netcap.NetcapError, match="'bias' holds NaN"):
         netcap.analyze({"bias": np.array([np.inf, np.nan])}, arch="none")
 
@@ -138,15 +140,14 @@ def test_compare_gives_each_tensors_drift_and_that_of_the_outputs():
     assert second["output_drift"]["value"] == pytest.approx(2, rel=0.25)
     rows = list(csv.DictReader(command(*arguments, "--format", "csv").stdout.splitlines()))
     assert float(rows[1]["drift"]) == second["drift"]["value"]
-    assert "2 of 7 tensors moved" in command(*arguments).stdout
+    assert "2 of 6 tensors moved" in command(*arguments).stdout
 
 
 def test_of_hundreds_of_tensors_the_table_shows_those_that_moved_most_and_the_plot_all(tmp_path):
     base = {f"layer{i}.weight": np.ones((4, 4)) for i in range(300)}
     tuned = {f"bert.{name}": w * (1 + i / 1000) for i, (name, w) in enumerate(base.items())}
     models = saved_weights("base", base), saved_weights("tuned", tuned)
-    assert 'prefix = "bert"' in command("compare", *models, "--arch", "none").stderr
-    table = command("compare", *models, "--arch", "none", "--prefix", "bert", "--plot", "drift.svg").stdout
+    table = command("compare", *models, "--arch", "none", "--plot", "drift.svg").stdout
     assert ("bert.layer299.weight" in table, "bert.layer5.weight" in table) == (True, False)
     assert "drift from base" in (tmp_path / "drift.svg").read_text()
 

@@ -51,7 +51,7 @@ def unfit_for_limits(subject: Subject) -> dict[str, NetcapError]:
         scores = " ".join(f"--output {shlex.quote(port.name)}" for port in model.graph.output_ports)
         error = NetcapError(
             f"the slopes are those of the scores, and what follows them may be steeper: {listed(model.cut_off)}",
-            f"Name the file's own output with --output, or the scores with {scores}.",
+            f"To limit the scores, give {scores}, and divide the limit by the slope of what follows.",
         )
     elif subject.box_identity and ((boxes := subject.shared(input_boxes)).lower == boxes.upper).all():
         keys, error = _ON_BOX, NetcapError("the box fixes every input, so its slopes are always 0", "Widen it.")

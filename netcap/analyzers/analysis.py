@@ -35,7 +35,7 @@ Measures = dict[str, Quantity | None]
 
 _NO_PATH = "phi is 0: no path of nonzero weights joins an input to an output, so the outputs are constant."
 _AS_STORED = (
-    "No graph was read (--arch none), so there is no mu, gamma, phi or bound. A matrix is a stored tensor of floats "
+    "No graph was read, so there is no mu, gamma, phi or bound. A matrix is a stored tensor of floats "
     "with two or more axes longer than 1, with its first axis as rows. Nothing is folded into it."
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -71,10 +72,15 @@ class Comparison:
         if self.own.settings is None or self.old.settings is None:
             return ()
         found = [*changed_settings(self.own.settings, self.old.settings, self.tensors), *changed_types(self.tensors)]
-        # The names in an object in memory, such as <state dict>, concern no loader.
-        if not any(report.path.startswith("<") for report in (self.own, self.old)):
+        # The names in an object in memory concern no loader.
+        if not self._in_memory:
             found += changed_names(self.tensors, self.own.options.prefix)
         return tuple(change for change in found if not self.may_change.setting(change.name))
+
+    @property
+    def _in_memory(self) -> bool:
+        """Whether one of the two was no file, and so has a name like <state dict>."""
+        return any(report.path.startswith("<") for report in (self.own, self.old))
 
     def patterns(self, far: Sequence[str] = ()) -> list[str]:
         """The entries of may_change that allow the tensors without a partner, and these others."""
@@ -105,10 +111,11 @@ class Comparison:
             )
         if self.tensors.is_another_model:
             return _CONVERTED
-        advice = self.may_change.remedy([*self.patterns(), *(change.name for change in self.changes)])
-        if self.tensors.unmatched.new:
-            advice += (
-                " For a new head on a base, `netcap budget MODEL --reference BASE` writes budgets that check it too."
+        advice = self.may_change.remedy(self.patterns())
+        if self.tensors.unmatched.new and not self._in_memory:
+            command = shlex.join(["netcap", "budget", self.own.path, "--reference", self.old.path])
+            advice = (
+                f"For a new head on a base, `{command} > netcap.toml` writes a gate that checks the head too. {advice}"
             )
         return f"{advice} {_CONVERTED}" if "onnx" in (self.own.format, self.old.format) else advice
 

@@ -114,8 +114,9 @@ def _band_on_tensors(comparisons: Sequence[Comparison], factor: float) -> Iterat
         raise NetcapError(f"a good model has a weight of zeros, which no band fits: {listed(zeroed)}", "Leave it out.")
     if ratios := [Quantity(own.ln - old.ln) for _, own, old in norms if old != 0]:
         low, high, room = min(ratios), max(ratios), math.log(factor)
+        seen = " to ".join(dict.fromkeys([low.text(3), high.text(3)]))
         yield Section(
-            f"A weight's norm was {low.text(3)} to {high.text(3)} times the reference's. The band stops one that is "
+            f"A weight's norm was {seen} times the reference's. The band stops one that is "
             "zeroed or blew up, but not flipped signs.",
             {
                 "min_ratio.tensors": rounded_down(min(-room, low.ln - math.log(ROOM) / 2)),

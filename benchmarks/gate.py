@@ -148,6 +148,32 @@ def broken_models(build, base):
     return models
 
 
+def subtle_faults(base):
+    """Faults that move no norm much, and often not the error on a few hundred examples either."""
+
+    def edited(change):
+        model = copy.deepcopy(base)
+        with torch.no_grad():
+            change(model, [each.weight for each in model if isinstance(each, nn.Linear | nn.Conv2d)])
+        return model
+
+    def add_noise(model, _):
+        for weight in (each for each in model.parameters() if each.ndim > 1):
+            weight += 0.25 * weight.square().mean().sqrt() * torch.randn_like(weight)
+
+    def swap_activation(model, _):
+        model[next(i for i, each in enumerate(model) if isinstance(each, nn.ReLU))] = nn.LeakyReLU(0.2)
+
+    torch.manual_seed(200)
+    return {
+        "one unit zeroed": edited(lambda model, weights: weights[1][3].zero_()),
+        "one class zeroed": edited(lambda model, weights: weights[-1][3].zero_()),
+        "noise on every matrix": edited(add_noise),
+        "another activation": edited(swap_activation),
+        "the fine-tuning was not saved": copy.deepcopy(base),
+    }
+
+
 def exported(models, folder):
     folder.mkdir(parents=True, exist_ok=True)
     paths = {name: folder / f"{name.replace(' ', '_')}.onnx" for name in models}
@@ -207,6 +233,7 @@ def run_family(build, folder):
         "good": exported(models, folder / "good"),
         "descendant": exported(descendants(models["seed 0"]), folder / "descendant"),
         "broken": exported(broken_models(build, models["seed 0"]), folder / "broken"),
+        "subtle": exported(subtle_faults(models["seed 0"]), folder / "subtle"),
     }
     known = list(groups["good"].values())[:STARTER_SEEDS]
     options = {"arch": "none"} if build is transformer else {}

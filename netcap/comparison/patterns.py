@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 SHAPE = "shape:"
 _MOST_SHOWN = 20
+_ACCEPT = "Or accept this model: make it the reference, and record it with `netcap check --update-baseline`."
 
 
 class MayChange:
@@ -35,9 +36,9 @@ class MayChange:
     def remedy(self, more: Sequence[str]) -> str:
         """A sentence with the line that allows these patterns too."""
         if len(more) > _MOST_SHOWN:
-            return "If that is meant, record the new model, or let `netcap budget` write a may_change for it."
+            return f"If that is meant, let `netcap budget` write a may_change for it. {_ACCEPT}"
         line = json.dumps([*self.patterns, *more], ensure_ascii=False)
-        return f"If that is meant, record the new model, or set may_change = {line} (or --may-change for each)."
+        return f"If that is meant, set may_change = {line} (or --may-change for each). {_ACCEPT}"
 
 
 class _Globs:

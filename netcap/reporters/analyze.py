@@ -135,7 +135,9 @@ def _bounds(report: Report) -> Iterator[Block]:
     for name, bound in report.bounds.items():
         if bound.reason:
             by_reason[bound.reason].append(name)
-    reasons = Bullets("Not applicable", [f"{', '.join(names)}: {reason}." for reason, names in by_reason.items()])
+    reasons = Bullets(
+        "Not applicable" if rows else "", [f"{', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+    )
     yield Folded("All bounds", [Table(columns, rows), reasons]) if rows else reasons
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from decimal import Context, Decimal
 
 from netcap.certificates.result import Certificate, CertifiedReport
-from netcap.reporters.document import Block, Bullets, Column, Paragraph, Picture, Table
-from netcap.reporters.draw_margins import margins
+from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
 from netcap.reporters.formats import View
 from netcap.reporters.pages import counted, folded_notes, opening
 from netcap.reporters.records import report_csv
@@ -38,7 +37,6 @@ class CertificateView(View[CertifiedReport]):
         yield Paragraph(_method(result))
         rows = [[name, f"{value:.4f}", meaning] for name, value, meaning in _terms(result)]
         yield Table([Column("term"), Column("value", True), Column("meaning")], rows)
-        yield Picture(lambda: margins(report.data))
         if result.vacuous:
             yield Bullets("What would change that", list(_advice(result)))
         yield folded_notes(result.assumptions)

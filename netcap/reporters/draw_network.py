@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from netcap.report import Report
 from netcap.reporters import svg
-from netcap.reporters.pages import percent
 
 # In pixels: a row's height, where the layers' dots lie, and how far an arc may swing out.
 _ROW, _SPINE, _REACH = 19, 58, 34
@@ -38,8 +37,8 @@ def network(report: Report, shares: Sequence[float] | None = None) -> str:
         lengths = [0, *_on_log_scale([layer.norm.ln for layer in layers])]
         caption += " The bars show the norms on a log scale."
     else:
-        lengths, right = list(shares[: len(names)]), right + 14
-        parts += _numbers(right, "share", [percent(share) for share in lengths])
+        lengths, right = list(shares[: len(names)]), right + 15
+        parts += _numbers(right, "share", ["<0.1%" if 0 < share < 0.001 else f"{share:.1%}" for share in lengths])
     parts += (svg.bar(right + 2, _middle(row) - 5, (98 - right) * each, 10, "blue") for row, each in enumerate(lengths))
     if len(layers) < len(report.layers):
         caption += f" These are the first {len(layers):,} of {len(report.layers):,} layers."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netcap.budgets.limit import Finding
@@ -12,11 +12,24 @@ from netcap.budgets.verdict import Verdict
 from netcap.errors import NetcapError
 from netcap.files import relative_path
 from netcap.quantity import Quantity
-from netcap.reporters.document import Block, Bullets, Column, Heading, Paragraph, Table, printable
+from netcap.reporters.document import (
+    Block,
+    Bullets,
+    Column,
+    Folded,
+    Heading,
+    Paragraph,
+    Picture,
+    Table,
+    inert,
+    printable,
+)
+from netcap.reporters.draw_drift import drift_map
+from netcap.reporters.draw_margins import margins
 from netcap.reporters.formats import View
-from netcap.reporters.pages import cell, first_few
+from netcap.reporters.pages import cell, first_few, warnings
 from netcap.reporters.records import Row, csv_lines, error_row, quantity_cells, with_logs
-from netcap.reporters.series import moved_text, shared_notes
+from netcap.reporters.series import moved_text, shared, shared_notes
 
 Verdicts = Iterator[Verdict | NetcapError]
 
@@ -25,17 +38,42 @@ _MOST_CULPRITS = 10
 
 class VerdictsView(View[Verdicts]):
     def blocks(self, verdicts: Verdicts) -> Iterator[Block]:
-        counts, notes = Counter[str](), []
+        seen = []
         for verdict in verdicts:
-            counts[_status(verdict)] += 1
+            seen.append(verdict)
             if isinstance(verdict, NetcapError):
                 yield from (Heading(verdict.file or ""), Paragraph(f"ERROR: {verdict.cause}", "bad"))
             else:
-                notes.append((verdict.path, [note for note in verdict.notes if note not in verdict.warnings]))
-                yield from _blocks(verdict)
-        yield from shared_notes(notes)
-        if counts:
-            yield Paragraph(f"Models: {_summary(counts)}.", "good" if set(counts) == {"passed"} else "bad")
+                yield from _blocks(verdict, verdict.findings)
+        yield from _assumptions(seen)
+        if seen:
+            yield Paragraph(f"Models: {_summary(seen)}.", "good" if _all_passed(seen) else "bad")
+
+    def page(self, verdicts: Verdicts) -> Iterator[Block]:
+        """The verdict, then what failed. What holds is folded away, but for its warnings."""
+        if not (seen := list(verdicts)):
+            return
+        passed = _all_passed(seen)
+        yield Paragraph(f"{'Passed' if passed else 'Failed'}. Models: {_summary(seen)}.", "good" if passed else "bad")
+        holding: list[Block] = []
+        for verdict in seen:
+            if isinstance(verdict, NetcapError):
+                yield from (Heading(verdict.file or ""), Paragraph(f"ERROR: {verdict.explanation}", "bad"))
+                continue
+            if not verdict.passed:
+                yield from _blocks(verdict, [finding for finding in verdict.findings if not finding.passed])
+            if held := [finding for finding in verdict.findings if finding.passed]:
+                holding += [
+                    Heading(verdict.path, minor=True),
+                    _table(held),
+                    *(_details(verdict) if verdict.passed else ()),
+                ]
+        # Those of a model that failed stand under its name already.
+        left = [(each.path, each.warnings) if isinstance(each, Verdict) and each.passed else ("", ()) for each in seen]
+        yield from warnings(shared(left))
+        if holding:
+            yield Folded("Limits that hold", holding)
+        yield from _assumptions(seen)
 
     def csv(self, verdicts: Verdicts) -> Iterator[str]:
         header = ["model", "p", "q", "name", "kind", *with_logs("value", "limit"), "passed", "error"]
@@ -45,11 +83,11 @@ class VerdictsView(View[Verdicts]):
         )
 
     def annotations(self, verdicts: Verdicts) -> Iterator[str]:
-        counts = Counter[str]()
+        seen = []
         for verdict in verdicts:
-            counts[_status(verdict)] += 1
+            seen.append(verdict)
             yield from _annotations(verdict)
-        yield f"netcap: {_summary(counts)}."
+        yield f"netcap: {_summary(seen)}."
 
 
 def _subject(finding: Finding) -> str:
@@ -82,13 +120,22 @@ def _status(verdict: Verdict | NetcapError) -> str:
     return "passed" if not missed else "under" if all(limit.is_lower for limit in missed) else "over"
 
 
-def _summary(counts: Counter[str]) -> str:
+def _all_passed(verdicts: Sequence[Verdict | NetcapError]) -> bool:
+    return all(_status(verdict) == "passed" for verdict in verdicts)
+
+
+def _summary(verdicts: Sequence[Verdict | NetcapError]) -> str:
+    counts = Counter(map(_status, verdicts))
     under = f"{counts['under']} under a lower limit, " if counts["under"] else ""
     return f"{counts['passed']} passed, {counts['over']} over budget, {under}{counts['error']} could not be checked"
 
 
-def _blocks(verdict: Verdict) -> Iterator[Block]:
-    yield Heading(verdict.path)
+def _assumptions(verdicts: Sequence[Verdict | NetcapError]) -> Iterator[Block]:
+    return shared_notes([verdict for verdict in verdicts if isinstance(verdict, Verdict)])
+
+
+def _table(findings: Sequence[Finding]) -> Table:
+    """p and q have a column only where they are not the defaults."""
     columns = [Column("budget"), Column("p, q"), Column("value", True), Column("limit"), Column("result")]
     rows = [
         [
@@ -98,16 +145,31 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
             f"{'min' if finding.limit.is_lower else 'max'} {cell(finding.limit.value)}",
             "ok" if finding.passed else f"FAIL: {_miss(finding)}",
         ]
-        for finding in verdict.findings
+        for finding in findings
     ]
-    yield Table(columns, rows)
-    for finding in (each for each in verdict.findings if each.culprits):
+    if all(row[1] == "1, inf" for row in rows):
+        return Table([columns[0], *columns[2:]], [[row[0], *row[2:]] for row in rows])
+    return Table(columns, rows)
+
+
+def _blocks(verdict: Verdict, findings: Sequence[Finding]) -> Iterator[Block]:
+    yield from (Heading(verdict.path), _table(findings), *_details(verdict))
+    for finding in (each for each in findings if each.culprits):
         yield Bullets(f"What fails {finding.limit.name}", _culprits(finding))
         if finding.remedy:
-            yield Paragraph(finding.remedy)
-    yield from (Paragraph(f"Warning: {text}", "warning") for text in verdict.warnings)
+            yield Paragraph(finding.remedy, "aside")
+    yield from warnings(verdict.warnings)
     if verdict.moved and not verdict.passed:
         yield Bullets("Layers whose norm moved most since the baseline", [moved_text([m]) for m in verdict.moved])
+
+
+def _details(verdict: Verdict) -> Iterator[Block]:
+    """The changed settings that no failure has named, and the pictures."""
+    if verdict.changes and all(each.passed for each in verdict.findings if each.limit.name == "changes"):
+        changes = [f"{change.name}: {change.explanation}" for change in verdict.changes]
+        yield Bullets("Settings that differ", first_few(changes, _MOST_CULPRITS))
+    yield Picture(lambda: drift_map(verdict.drift.tensors if verdict.drift else ()))
+    yield Picture(lambda: margins(verdict.data))
 
 
 def _rows(verdict: Verdict | NetcapError) -> Iterator[Row]:
@@ -127,7 +189,7 @@ def _annotations(verdict: Verdict | NetcapError) -> Iterator[str]:
     moved = f" Layers that moved most: {moved_text(verdict.moved)}." if verdict.moved else ""
     for finding in verdict.findings:
         if not finding.passed:
-            limit = f"the {'lower ' * finding.limit.is_lower}limit is {cell(finding.limit.value)}"
+            limit = f"the {'lower ' if finding.limit.is_lower else ''}limit is {cell(finding.limit.value)}"
             text = f"{_subject(finding)} is {cell(finding.value)}, and {limit} ({_miss(finding)}).{moved}"
             if finding.culprits:
                 text += f" {'; '.join(_culprits(finding))}. {finding.remedy or ''}".rstrip()
@@ -143,4 +205,4 @@ def annotation(level: str, message: str, file: str | None = None) -> str:
     if file and (workspace := os.environ.get("GITHUB_WORKSPACE")):
         file = relative_path(file, Path(workspace))
     place = f"file={data(file).replace(':', '%3A').replace(',', '%2C')}," if file else ""
-    return f"::{level} {place}title=netcap::{data(message)}"
+    return f"::{level} {place}title=netcap::{inert(data(message))}"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from netcap.analyzers.measures import ALWAYS
 from netcap.comparison.result import ComparedReport, Drift
 from netcap.errors import NetcapError
 from netcap.options import Options
-from netcap.reporters.document import Block, Bullets, Column, Paragraph, Table
+from netcap.reporters.document import Block, Bullets, Column, Paragraph, Picture, Table
+from netcap.reporters.draw_drift import drift_map
+from netcap.reporters.draw_margins import margins
 from netcap.reporters.formats import View
 from netcap.reporters.pages import cell, counted, exponents, first_few, further_measures
 from netcap.reporters.records import Row, quantity_cells, report_csv, with_logs
@@ -46,6 +49,8 @@ class ComparisonView(View[Outcomes]):
         def legend(first: ComparedReport | NetcapError) -> str:
             if isinstance(first, NetcapError):
                 return "There are no ratios, because the first model could not be analyzed."
+            if len(self.paths) == 1:
+                return f"Ratios to the first model, at {exponents(self.options)}. {_DRIFT}"
             values = ", ".join(f"{name} {cell(first.measures[name])}" for name in shown)
             return f"Ratios to the first model, which has {values} at {exponents(self.options)}. {_DRIFT}"
 
@@ -54,6 +59,21 @@ class ComparisonView(View[Outcomes]):
             return [cell(value, DIGITS) for value in values]
 
         yield from series(self.paths, outcomes, legend, [*ratios, *drifts], cells, self._differences)
+
+    def page(self, outcomes: Outcomes) -> Iterator[Block]:
+        """Opens with the model that lies farthest from the first."""
+        seen = list(outcomes)
+        reports = [each for each in seen if isinstance(each, ComparedReport)]
+        if failed := len(seen) - len(reports):
+            yield Paragraph(f"{failed:,} of {counted(len(seen), 'model')} could not be analyzed.", "bad")
+        if compared := [report for report in reports[1:] or reports if report.drift]:
+            farthest = max(reversed(compared), key=lambda report: report.drifts.get("drift") or 0)
+            place = f"Of {len(compared):,} models, the largest drift is in " if len(compared) > 1 else ""
+            yield Paragraph(f"{place}{farthest.path}: {_gist(farthest)}.", "strong")
+            yield Picture(lambda: drift_map(farthest.drift.tensors if farthest.drift else ()))
+            for report in [farthest] if farthest is reports[0] else [reports[0], farthest]:
+                yield Picture(partial(margins, report.data, f" of {report.path}"))
+        yield from self.blocks(iter(seen))
 
     def _differences(self, reports: Sequence[ComparedReport]) -> Iterator[Block]:
         if items := [f"{report.path}: {moved_text(report.moved)}" for report in reports if report.moved]:
@@ -80,6 +100,16 @@ class ComparisonView(View[Outcomes]):
         return report_csv(
             outcomes, _ratio_columns(ALWAYS), further + with_logs(*drifts) + with_logs(*later), _ratio_cells
         )
+
+
+def _gist(report: ComparedReport) -> str:
+    assert report.drift
+    moved = report.drift.moved
+    parts = [f"{len(moved):,} of {counted(len(report.drift.tensors), 'tensor')} moved"]
+    if moved:
+        parts[0] += f", most of all {moved[0].name}, with a drift of {moved[0].drift.text(3)}"
+    parts += (f"{counted(len(names), 'tensor')} {reason}" for reason, names in report.unmatched.by_reason.items())
+    return "; ".join([*parts, f"{counted(len(report.changes), 'setting')} changed"])
 
 
 def _moved_tensors(drift: Drift) -> Iterator[Block]:

@@ -24,4 +24,4 @@ def margins(data: DataSummary | None, whose: str = "") -> str:
         anchor = {0: "", len(counts): "end"}.get(place, "middle")
         parts.append(svg.text(f"{place * width:.4g}%", base + 15, f"{edges[place]:.3g}", anchor))
     caption = f"The margins{whose}: how far the right class's score leads. {sum(counts[:zero]):,} of {sum(counts):,}"
-    return svg.figure(f"{caption} are not above 0, so those examples are wrong.", base + 20, parts, 520)
+    return svg.figure(f"{caption} examples, in red, are wrong.", base + 20, parts, 520)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from netcap.comparison.result import LayerMove, TensorMove
 from netcap.errors import NetcapError, listed
@@ -12,6 +13,9 @@ from netcap.report import Report
 from netcap.reporters.document import Block, Column, Paragraph, Table, printable
 from netcap.reporters.pages import folded_notes, guess_warning, warnings
 from netcap.reporters.records import AnyReport
+
+if TYPE_CHECKING:
+    from netcap.budgets.verdict import Verdict
 
 SHOWN = ("mu", "gamma", "phi", "phi_with_bias")
 DIGITS, _NUMBER_WIDTH = 4, 9
@@ -21,7 +25,7 @@ Outcomes = Iterator[Report | NetcapError]
 
 def moved_text(moves: Sequence[LayerMove]) -> str:
     return ", ".join(
-        f"{move.name} (level {move.level}) {f'x{move.ratio.text(4)}' if move.ratio else 'up from 0'}" for move in moves
+        f"{move.name} (depth {move.level}) {f'x{move.ratio.text(4)}' if move.ratio else 'up from 0'}" for move in moves
     )
 
 
@@ -56,16 +60,16 @@ def series(
     numbers = [Column(title, True, _NUMBER_WIDTH) for title in titles]
     yield Table([Column("model", width=width), *numbers], rows())
     yield from closing(reports)
-    yield from warnings(_shared([(report.path, report.warnings) for report in reports]))
-    yield from shared_notes([(each.path, [n for n in each.notes if n not in each.warnings]) for each in reports])
+    yield from warnings(shared([(report.path, report.warnings) for report in reports]))
+    yield from shared_notes(reports)
 
 
-def shared_notes(notes: Sequence[tuple[str, Sequence[str]]]) -> Iterator[Block]:
-    if items := _shared(notes):
+def shared_notes(results: Sequence[Report | Verdict]) -> Iterator[Block]:
+    if items := shared([(each.path, [note for note in each.notes if note not in each.warnings]) for each in results]):
         yield folded_notes(items)
 
 
-def _shared(notes: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+def shared(notes: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
     """Lists each note once, and names its models unless it is about all of them."""
     paths_of = defaultdict(list)
     for path, own in notes:

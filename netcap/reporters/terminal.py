@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -16,6 +17,8 @@ from netcap.reporters.document import Block, Bullets, Folded, Heading, Paragraph
 
 _PROSE_WIDTH, _LEAST_TEXT_WIDTH = 80, 22
 _GAP = "  "
+# A list in TOML that a remedy offers is broken only between its entries, so that it can be copied.
+_UNBROKEN = re.compile(r'(\w+ = \[|(?<=", ))"(\\.|[^"\\])*"')
 _COLOURS = {"good": "green", "warning": "yellow", "bad": "red"}
 
 
@@ -65,14 +68,15 @@ def _styled(line: str, tone: Tone) -> str:
 
 def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
     indent = " " * len(bullet)
-    return textwrap.wrap(
-        printable(text),
+    lines = textwrap.wrap(
+        _UNBROKEN.sub(lambda match: match[0].replace(" ", "\N{NO-BREAK SPACE}"), printable(text)),
         width,
         initial_indent=bullet,
         subsequent_indent=indent,
         break_on_hyphens=False,
         break_long_words=_on_terminal(),
     )
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]
 
 
 def _widths(table: Table) -> list[int]:

@@ -3,6 +3,7 @@ import io
 import os
 import re
 import sys
+import tomllib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -108,6 +109,14 @@ def test_spectra_have_columns_of_their_own(tmp_path):
     bias, weight = csv.DictReader(io.StringIO(command("tensors", tmp_path, "--spectra", "--format", "csv").stdout))
     assert (bias["spectral_norm"], weight["alpha"], float(weight["spectral_norm"])) == ("", "", pytest.approx(4))
     assert "[2, 2] 4 4 1.5625 -" in words("tensors", tmp_path, "--spectra")
+
+
+def test_the_line_that_a_remedy_offers_can_be_copied(tmp_path):
+    names = [f"a name with many blanks in it {i}" for i in range(5)]
+    for file, value in (("a", 1.0), ("b", 3.0)):
+        save_file({name: np.full((2, 2), value) for name in names}, tmp_path / f"{file}.safetensors")
+    text = command("check", tmp_path / "b.safetensors", "--reference", tmp_path / "a.safetensors").stdout
+    assert sorted(tomllib.loads(re.search(r"may_change\s[^]]*]", text)[0])["may_change"]) == names
 
 
 def test_annotations_are_relative_to_the_workspace(tmp_path, monkeypatch):

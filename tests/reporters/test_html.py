@@ -11,8 +11,8 @@ import netcap
 from netcap.analyzers.tensors.result import TensorListing
 from netcap.comparison.result import TensorMove
 from netcap.options import Options
+from netcap.parts import TensorReport
 from netcap.quantity import Quantity, ln
-from netcap.report import TensorReport
 from netcap.reporters.draw_drift import drift_map
 from netcap.reporters.formats import FORMATS
 from netcap.reporters.tensors import TensorsView
@@ -147,7 +147,28 @@ def test_the_margins_are_drawn_and_the_wrong_examples_stand_out():
     page = page_of("analyze", saved(".", chain([[2]])), "--data", "data.npz")
     bars = [(bar["class"], int(bar["height"])) for tag, bar in page.elements if tag == "rect"]
     assert [bar for bar in bars if bar[1] > 10] == [("red", 30), ("blue", 30), ("blue", 90)]
-    assert "1 of 5 are not above 0" in page.within("figcaption")[0]
+    assert "1 of 5 examples" in page.within("figcaption")[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "opening"),
+    [(["check", "new", "--reference", "old"], "Failed."), (["compare", "old", "new"], "new: 1 of 2 tensors moved")],
+)
+def test_a_gate_opens_with_its_verdict_and_shows_the_settings_and_the_map(arguments, opening, tmp_path):
+    for name, sign in (("old", 1), ("new", -1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(f'{{"factor": {sign}}}')
+        save_file({"h.0.w": np.eye(4), "h.1.w": sign * np.ones((4, 4))}, f"{name}/model.safetensors")
+    page = page_of(*arguments, "--arch", "none")
+    assert page.within("h1", "p", "td")[0].startswith(opening)
+    assert "config.json:factor: was 1, and is -1" in page.within("li")
+    assert "h.0.w: 0" in page.within("title")
+    assert len(page.of_class("ring")) == 1
+
+
+def test_one_result_of_a_comparison_does_not_pass_itself_off_as_the_first():
+    text = str(netcap.compare([chain([[2]]), chain([[14]])])[1])
+    assert (" 7 " in text, "14" in text) == (True, False)
 
 
 def moves(drifts):

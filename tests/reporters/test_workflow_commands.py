@@ -52,6 +52,11 @@ def test_in_results(arguments, output_format):
     assert commands_in(result) == []
 
 
+def test_in_annotations():
+    result = command("check", "b.safetensors", "--reference", "a.safetensors", "--format", "github")
+    assert (result.exit_code, commands_in(result), "##[" in result.stdout) == (1, [], False)
+
+
 @pytest.mark.parametrize("name", NAMES[:8])
 def test_on_standard_error(name):
     for arguments in (["analyze", f"{name}\n{name}", "--debug"], ["tensors", "a.safetensors", f"x\n{name}"]):

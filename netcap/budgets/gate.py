@@ -39,10 +39,12 @@ class Gate:
                 # With no model named, such a pattern fails like any missing file.
                 for path in paths or ([] if named else [pattern]):
                     matched[relative_path(joined(budget.root, path), here)][number] = budget
-            if budget.reference and not budget.comparing:
-                self.warnings.append(
-                    f"No limit of budget {number} compares with its reference. Limit drift, or a ratio."
-                )
+        compared = {_reference_of(budget) for budget in budgets if budget.comparing}
+        if idle := [each.reference.name for each in budgets if each.reference and _reference_of(each) not in compared]:
+            raise NetcapError(
+                f"no limit compares with the reference {idle[0]}, so no model would be held against it",
+                "Limit drift or a ratio, or leave out the reference.",
+            )
         uses = Counter(budget for own in matched.values() for budget in own.values())
         self.single = {budget for budget, models in uses.items() if models == 1}
         everywhere = [budget for budget in budgets if not budget.patterns]

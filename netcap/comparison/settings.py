@@ -71,7 +71,7 @@ def _graph_difference(own: Setting, old: Setting, tensors: TensorComparison) -> 
             f"{a[0]} ({before} to {now})"
             for a, b in zip(ours, theirs, strict=False)
             for now, before in zip(a[2:], b[2:], strict=False)
-            if not math.isclose(float(now), float(before), rel_tol=_FLOAT_TOLERANCE)
+            if now != before and not math.isclose(float(now), float(before), rel_tol=_FLOAT_TOLERANCE)
         ]
         if numbers:
             return f"changed: {listed(numbers)}"

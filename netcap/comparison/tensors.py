@@ -80,15 +80,15 @@ class TensorComparison:
         """Entries for may_change that allow what is unmatched and the `far` tensors, but none of the `settings`."""
         found = self.unmatched
         # Fine-tuning on other images moves some of batch norm's statistics, and other ones in each run.
-        running = [name for name in far if "running_" in name]
-        far = [name for name in far if "running_" not in name]
+        running = [name for name in far if ".running_" in name]
+        far = [name for name in far if ".running_" not in name]
         shapes, values = [*found.missing, *found.reshaped], [*found.new, *found.unequal, *far]
         listed = {*shapes, *values}
         listed |= {old.name for own, old in self._all_pairs if own.name in listed and not old.tied}
         kept = {name for each in (*self.own, *self.old) if each.name not in listed for name in (each.name, each.key)}
         kept = (kept - listed) | {name.partition(":")[0] for name in settings}
         reshaping = [SHAPE + each for each in patterns_for(shapes, kept | set(far))]
-        return [*patterns_for(values, kept), *reshaping, *(["*running_*"] if running else [])]
+        return [*patterns_for(values, kept), *reshaping, *(["*.running_*"] if running else [])]
 
     @cached_property
     def drifts(self) -> list[tuple[ComparableTensor, ComparableTensor, float]]:

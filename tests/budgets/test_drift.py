@@ -153,8 +153,8 @@ def test_running_statistics_alone_get_the_line_that_allows_them(project):
     state = {"0.weight": np.eye(2), **norm, "3.weight": np.ones((1, 2))}
     tuned = {name: 3 * w if "running_" in name else w for name, w in state.items()}
     result = verdict(tuned, state, arch="chain")
-    assert (result.passed, 'may_change = ["*running_*"]' in result.findings[0].remedy) == (False, True)
-    assert verdict(tuned, state, may_change="*running_*").passed
+    assert (result.passed, 'may_change = ["*.running_*"]' in result.findings[0].remedy) == (False, True)
+    assert verdict(tuned, state, may_change="*.running_*").passed
 
 
 def test_the_ratio_of_tensors_is_the_worst_matrixs():

@@ -143,6 +143,7 @@ def fails_closed(*arguments):
         ([A, "--max", "nts_theorem_12=1e9"], "does not apply"),
         ([FIXTURES / "chain.onnx", "--max", "nu=1e9"], "not defined"),
         ([A, "--max-ratio", "phi=2"], "needs a baseline"),
+        ([A, "--max", "phi=9", "--reference", "models/b.onnx"], "no limit compares with the reference"),
         ([A, "--max-ratio", "phi=2", "--baseline", "missing.json"], "does not exist"),
         ([A, "--max", "phi=9", "--update-baseline"], "no baseline to update"),
         ([A, "--max", "phi=9", "--config", "netcap.toml"], "both"),

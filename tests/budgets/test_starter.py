@@ -153,7 +153,7 @@ def test_a_reference_gets_the_lines_that_its_fine_tunings_need(project):
     saved_weights("base", weights() | statistics | {"mlm.weight": np.ones((3, 16))})
     tuned = fine_tuned(weights(), 0.3) | {"norm.running_mean": np.full(16, 3.0), "head.weight": np.ones((2, 16))}
     of_base, of_first = started(project, saved_weights("tuned", tuned), "--reference", "base")
-    assert of_base["may_change"] == ["head.*", "shape:mlm.*", "*running_*"]
+    assert of_base["may_change"] == ["head.*", "shape:mlm.*", "*.running_*"]
     assert (0.45 < of_base["max"]["drift"] < 0.7, of_base["max"]["unchanged"]) == (True, Decimal("0.05"))
     assert (of_first["reference"], of_first["max"]) == ("tuned", {"changes": 0, "dead_units": 0})
     assert ("changes" in of_base["max"], "may_change" in of_first) == (False, False)

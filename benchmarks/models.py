@@ -11,7 +11,7 @@ import onnx
 from huggingface_hub import snapshot_download
 from onnx import helper, numpy_helper
 from quantized import int8_onnx
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 RANDOM = np.random.default_rng(0)
 
@@ -150,6 +150,12 @@ def images(path, *shape):
         np.savez(file, x=RANDOM.random(shape, np.float32), y=RANDOM.integers(10, size=shape[0]))
 
 
+def many_tensors(path, count, step=None):
+    """Small matrices, without every `step`-th."""
+    kept = (i for i in range(count) if not step or i % step)
+    save_file({f"layer.{i // 10}.part{i % 10}.weight": RANDOM.random((8, 8), np.float32) for i in kept}, path)
+
+
 MODELS = {
     "resnet18": lambda path: checkpoint(path, "timm/resnet18.a1_in1k"),
     "resnet50": lambda path: checkpoint(path, "timm/resnet50.a1_in1k"),
@@ -159,6 +165,9 @@ MODELS = {
     "dense_tenth.safetensors": lambda path: dense_chain(path, 2590),
     "bfloat16.safetensors": lambda path: dense_chain(path, 4096, 64, ml_dtypes.bfloat16),
     "deep_5000.onnx": lambda path: deep_chain(path, 5000),
+    "10000.safetensors": lambda path: many_tensors(path, 10_000),
+    "7500.safetensors": lambda path: many_tensors(path, 10_000, step=4),
+    "100000.safetensors": lambda path: many_tensors(path, 100_000),
     "mlp.onnx": mlp,
     "deep_2000.onnx": lambda path: deep_chain(path, 2000),
     "small_cnn.onnx": small_cnn,

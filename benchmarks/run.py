@@ -1,6 +1,6 @@
 """Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 7 GiB in .bench/.
 
-Name some of the parts (resnet, dense, tensors, deep, data, slopes, penalty, start) to run only those.
+Name some of the parts (resnet, dense, tensors, gate, deep, data, slopes, penalty, start) to run only those.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
@@ -79,13 +79,38 @@ def tensors():
     check += ["--baseline", baseline]
     measure([*check, "--update-baseline"])
     *own, cat = medians(listing, check, ["cat", FOLDER / name])
-    old = measure(released(listing))
+    yield against_release("2 GiB bfloat16, tensors", listing)
     pytorch = median(printed([sys.executable, HERE / "torch_norms.py", FOLDER / name])[0] for _ in range(3))
     for work, (seconds, memory) in zip(("tensors", "check drift"), own, strict=True):
-        yield row(f"2 GiB bfloat16, {work} / 0.3.0's tensors", seconds, old[0], "s")
         yield row(f"2 GiB bfloat16, {work} / 150 MiB", memory, 150, "MiB", 1)
         yield row(f"2 GiB bfloat16, {work} / cat", seconds, cat[0], "s")
         yield row(f"2 GiB bfloat16, {work} / PyTorch's loop", seconds, pytorch, "s")
+
+
+def gate():
+    def recorded(name, limits, run=lambda command: command):
+        baseline = FOLDER / f"{name}.{len(limits)}.jsonl"
+        baseline.unlink(missing_ok=True)
+        options = ["--arch", "none", "--baseline", baseline, *(f"--max={limit}" for limit in limits)]
+        measure(run(netcap("check", name, *options, "--update-baseline")))
+        return options
+
+    whole, large = ["changes=0", "drift=0.3", "median_drift=0.15", "dead_units=0"], "bfloat16.safetensors"
+    own, old = medians(
+        netcap("check", large, *recorded(large, whole), "--max-ratio=tensors=1.5"),
+        released(netcap("check", large, *recorded(large, ["drift=0.3"], released))),
+    )
+    yield row("2 GiB bfloat16, whole model / 0.3.0's drift", own[0], old[0], "s", 1.5)
+    yield row("2 GiB bfloat16, whole model / 150 MiB", own[1], 150, "MiB", 1)
+
+    few, many = (recorded(f"{count}.safetensors", whole) for count in (10_000, 100_000))
+    refused = ["bash", "-c", '"$@" 2>/dev/null; test $? = 2', "-", *netcap("check", "7500.safetensors", *few)]
+    tenth, full, missing = medians(
+        netcap("check", "10000.safetensors", *few), netcap("check", "100000.safetensors", *many), refused, repeats=3
+    )
+    yield row("check of 100,000 tensors / of 10,000", full[0], tenth[0], "s", 12)
+    yield row("check of 100,000 tensors / of 10,000", full[1], tenth[1], "MiB", 12)
+    yield row("10,000 tensors, a quarter missing / none", missing[0], tenth[0], "s", 1.5)
 
 
 def deep():
@@ -136,7 +161,7 @@ def start():
 
 
 def main(names):
-    parts = {part.__name__: part for part in (resnet, dense, tensors, deep, data, slopes, penalty, start)}
+    parts = {part.__name__: part for part in (resnet, dense, tensors, gate, deep, data, slopes, penalty, start)}
     subprocess.run([sys.executable, HERE / "models.py", FOLDER], check=True)
     (FOLDER / RELEASE).mkdir(exist_ok=True)
     sources = subprocess.check_output(["git", "archive", RELEASE, "netcap"], cwd=HERE.parent)

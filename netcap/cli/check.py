@@ -77,7 +77,7 @@ def command(models: tuple[str, ...], update_baseline: bool, output_format: str, 
             if output_format in ("json", "csv"):
                 for text in gate.warnings:
                     output.warning(text)
-            keep_errors = len(gate.models) > 1 or output_format in ("markdown", "github")
+            keep_errors = len(gate.models) > 1 or output_format in ("markdown", "html", "github")
             results = verdicts(gate, update_baseline, jobs, output.progress)
             output.show(VerdictsView(), output.watched(results, keep_errors))
         except (NetcapError, OSError) as error:

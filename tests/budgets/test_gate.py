@@ -41,7 +41,7 @@ def test_pass_fail_and_pass_after_an_update(project):
     result = command("check")
     assert result.exit_code == 1
     assert "FAIL: 50% over" in result.stdout
-    assert "t2 (level 2) x1.5" in result.stdout
+    assert "t2 (depth 2) x1.5" in result.stdout
     assert (status("--update-baseline"), status()) == (0, 0)
 
 

@@ -290,7 +290,9 @@ def test_a_graphs_floats_agree_within_a_hundredth_and_defaults_may_be_written_ou
 def test_a_constant_that_is_nan_in_both_graphs_is_no_change():
     def model(missing):
         net = Net()
-        net.Imputer(net.input("n", 2), imputed_value_floats=[1.0, 2.0], replaced_value_float=missing, domain="ai.onnx.ml")
+        net.Imputer(
+            net.input("n", 2), imputed_value_floats=[1.0, 2.0], replaced_value_float=missing, domain="ai.onnx.ml"
+        )
         return net.model()
 
     assert [verdict(model(missing), model(np.nan)).passed for missing in (np.nan, 0.0)] == [True, False]

@@ -11,20 +11,26 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
 from netcap import limits
 from netcap.data.boxes import read_boxes
 from netcap.data.sample import InputForm, Sample, sample_of, without_ones
-from netcap.errors import NetcapError, listed
+from netcap.engine import threads
+from netcap.errors import NetcapError
 from netcap.options import Options, Shape
 from netcap.weights.tensors import Array
 
 PROBES = 16
 _FREE_SIZE = 32
 # Probes in (0, 1) are multiples of 1 / 2048, which float16 holds exactly and on which all machines agree.
-_LEVELS = 2048
+_LEVELS, _QUANTILES = 2048, 4096
+# An image's mean colour counts as this frequency, and its channels share this much of their variance. Without these,
+# a classifier sees nearly the same in all probes.
+_CYCLES_OF_THE_MEAN, _SHARED = 0.2, 0.8
 # These inputs get the values that a model without them assumes.
 _USUAL_NAMES = {
     "ones": r"((\w+_)?(attention|attn)_|input_|pixel_)?mask",
@@ -108,22 +114,22 @@ def _recipe(form: InputForm, shape: Shape) -> _Recipe:
         return _Recipe(usual, sizes)
     if form.categories is None and form.table_rows:
         return _Recipe("indices", sizes, form.table_rows)
-    if _picture_axes(shape) and ("float" in form.dtype or form.dtype == "uint8"):
+    if _channel_axis(shape) and ("float" in form.dtype or form.dtype == "uint8"):
         return _Recipe("image", sizes)
     if form.categories is None and "float" in form.dtype:
         return _Recipe("floats", sizes)
     raise NetcapError(
         f"no probe fits the input {form.name!r}, which holds {'text' if form.categories is not None else form.dtype} "
-        f"and is none of: {listed(['floats', 'an image in bytes', 'indices of a lookup', 'a mask'])}",
+        "and is no image, mask or index of a lookup",
         "Give real examples with --data.",
     )
 
 
-def _picture_axes(shape: Shape) -> tuple[int, int] | None:
-    """The rows and columns of an image, which has up to four channels before or after them."""
+def _channel_axis(shape: Shape) -> int | None:
+    """Where an image has its channels: up to four, before or after its rows and columns. None for no image."""
     if len(shape) >= 4 and shape[-3] <= 4 and min(shape[-2:]) > 4:
-        return -2, -1
-    return (-3, -2) if len(shape) >= 4 and shape[-1] <= 4 and min(shape[-3:-1]) > 4 else None
+        return -3
+    return -1 if len(shape) >= 4 and shape[-1] <= 4 and min(shape[-3:-1]) > 4 else None
 
 
 def _values(recipe: _Recipe, form: InputForm, shape: Shape, options: Options) -> tuple[Array, str]:
@@ -132,16 +138,9 @@ def _values(recipe: _Recipe, form: InputForm, shape: Shape, options: Options) ->
     if recipe.kind in _USUAL_NAMES:
         row = np.arange(full[-1]) if recipe.kind == "positions" else int(recipe.kind == "ones")
         return np.broadcast_to(row, full), recipe.seed
-    words = np.frombuffer(hashlib.shake_128(recipe.seed.encode()).digest(4 * math.prod(full)), "<u4")
     if recipe.table_rows:
-        return words.astype(np.int64) * recipe.table_rows >> 32, recipe.seed
-    # Box and Muller's method turns two uniform numbers into two normal ones.
-    size, angle = (words.reshape(2, -1) + 0.5) / 2**32
-    size, angle = np.sqrt(-2 * np.log(size)), 2 * np.pi * angle
-    noise = np.stack([size * np.cos(angle), size * np.sin(angle)]).reshape(full)
-    if axes := _picture_axes(shape):
-        noise = _like_a_photograph(noise, axes)
-    values = np.rint(_LEVELS / (1 + np.exp(-1.7 * noise))).clip(1, _LEVELS - 1).astype(np.float32) / _LEVELS
+        return _hashed(recipe.seed, math.prod(full), "<u4").astype(np.int64) * recipe.table_rows >> 32, recipe.seed
+    values = _between_0_and_1(recipe.seed, shape)
     if options.box is None:
         return np.rint(255 * values) if form.dtype == "uint8" else values, recipe.seed
     boxes = read_boxes(options.box, shape)
@@ -150,11 +149,40 @@ def _values(recipe: _Recipe, form: InputForm, shape: Shape, options: Options) ->
     return np.rint(values) if form.dtype == "uint8" else values, f"{recipe.seed} {boxes.identity}"
 
 
-def _like_a_photograph(noise: Array, axes: tuple[int, int]) -> Array:
-    """Noise of variance 1 whose amplitude falls as 1 / frequency."""
-    planes = np.moveaxis(noise, axes, (-2, -1))
-    rows, columns = planes.shape[-2:]
-    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.fftfreq(columns))
-    amplitude = 1 / np.maximum(frequency, 1 / max(rows, columns))
-    amplitude = amplitude[:, : columns // 2 + 1] / math.sqrt(np.mean(amplitude**2))
-    return np.moveaxis(np.fft.irfft2(np.fft.rfft2(planes) * amplitude, (rows, columns)), (-2, -1), axes)
+@lru_cache(maxsize=1)
+def _between_0_and_1(seed: str, shape: Shape) -> Array:
+    """The sigmoid of 1.7 times unit normal noise, which is nearly uniform."""
+    axis = _channel_axis(shape)
+
+    def probe(number: int) -> Array:
+        own = f"{seed} {number}"
+        noise = _like_a_photograph(own, shape, axis) if axis else _normal(own, shape)
+        return np.rint(_LEVELS / (1 + np.exp(-1.7 * noise))).clip(1, _LEVELS - 1).astype(np.float32) / _LEVELS
+
+    return np.stack(threads.each(probe, range(PROBES)))
+
+
+def _like_a_photograph(seed: str, shape: Shape, channel_axis: int) -> Array:
+    """Noise of variance 1 whose amplitude falls as 1 / frequency, and whose channels are much alike."""
+    channels, (rows, columns) = shape[channel_axis], shape[-2:] if channel_axis == -3 else shape[-3:-1]
+    cycles = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)) * max(rows, columns)
+    amplitude = 1 / np.maximum(cycles, _CYCLES_OF_THE_MEAN)
+    # Most columns of a real transform stand for two frequencies.
+    copies = np.where(2 * np.arange(columns // 2 + 1) % columns, 2, 1)
+    amplitude /= np.sqrt(copies * (copies * amplitude**2).sum())
+    drawn = _normal(seed, (*shape[:-3], 1 + channels, *amplitude.shape, 2)).view(np.complex128)[..., 0]
+    mixed = math.sqrt(_SHARED) * drawn[..., :1, :, :] + math.sqrt(1 - _SHARED) * drawn[..., 1:, :, :]
+    return np.moveaxis(np.fft.irfft2(mixed * amplitude, (rows, columns), norm="forward"), -3, channel_axis)
+
+
+def _normal(seed: str, shape: Shape) -> Array:
+    return np.asarray(_quantiles()[_hashed(seed, math.prod(shape), "<u2") % _QUANTILES].reshape(shape))
+
+
+@cache
+def _quantiles() -> Array:
+    return np.array([NormalDist().inv_cdf((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)])
+
+
+def _hashed(seed: str, count: int, dtype: str) -> Array:
+    return np.frombuffer(hashlib.shake_128(seed.encode()).digest(count * np.dtype(dtype).itemsize), dtype)

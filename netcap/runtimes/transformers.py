@@ -34,7 +34,9 @@ def is_transformers_model(found: object) -> bool:
     """Whether this is the file of weights that transformers would load from its folder."""
     if not (isinstance(found, Path) and (found.parent / "config.json").is_file()):
         return False
-    return found.name == next((name for name in _WEIGHTS if (found.parent / name).is_file()), None)
+    is_first = found.name == next((name for name in _WEIGHTS if (found.parent / name).is_file()), None)
+    # Other libraries, such as timm, use the same file names.
+    return is_first and "model_type" in read_json_object(found.parent / "config.json")
 
 
 class TransformersRuntime(Runtime):

@@ -25,7 +25,7 @@ def probes(*forms, **options):
 def test_the_probes_never_change():
     sample = probes_for([IMAGE, TOKENS, InputForm("table", [(1, 7)])], Options())
     digest = hashlib.sha256(b"".join(x.astype("<f8").tobytes() for x in sample.given.values())).hexdigest()
-    assert digest.startswith("ff9eae25722e86896a6f9623685e86b1")
+    assert digest.startswith("d74e375fc40dbb51debf5c9cb7d23086")
     assert sample.identity.startswith("probes:2ac5ed37baaf1e6a6d603d367450905c")
 
 
@@ -40,7 +40,8 @@ def test_floats_are_the_sigmoid_of_normal_noise_and_exact_in_float16():
 def test_an_images_amplitude_falls_as_one_over_the_frequency(shape, order):
     x = probes(InputForm("x", [shape]))["x"].transpose(order)
     spectrum = np.sqrt((np.abs(np.fft.fft2(np.log(x / (1 - x)))) ** 2).mean(axis=(0, 1, 2)))
-    assert spectrum[0, 2] / spectrum[0, 16] == pytest.approx(8, rel=0.3)
+    assert spectrum[:, 2].max() / spectrum[0, 16] == pytest.approx(8, rel=0.4)
+    assert np.sqrt(np.mean(np.log(x / (1 - x)) ** 2)) == pytest.approx(1.7, rel=0.25)
     in_bytes = probes(InputForm("x", [shape], "uint8"))["x"].transpose(order)
     assert (in_bytes == np.rint(255 * x)).all()
 

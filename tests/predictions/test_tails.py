@@ -105,8 +105,10 @@ def sample_error(model, data, **options):
 @pytest.mark.parametrize(("classes", "tail"), KEEPING)
 @pytest.mark.parametrize("batch", ["n", 1, 3])
 def test_a_tail_that_keeps_predictions(classes, tail, batch):
-    plain = classifier(classes, lambda net, z: z)
-    assert sample_error(classifier(classes, tail, batch=batch), sample(classes)) == sample_error(plain, sample(classes))
+    model, plain = classifier(classes, tail, batch=batch), classifier(classes, lambda net, z: z)
+    # A fixed batch can be split only along the first axis.
+    runtime = "netcap" if batch == 3 and any(node.op_type == "Transpose" for node in model.graph.node) else None
+    assert sample_error(model, sample(classes), runtime=runtime) == sample_error(plain, sample(classes))
 
 
 @pytest.mark.parametrize(("classes", "tail", "words"), CHANGING)
@@ -193,7 +195,7 @@ def test_a_sample_error_with_a_random_tail_is_that_of_the_file():
         classes = rng.choice([1, 2, 4])
         model, (x, y) = classifier(classes, random_tail(rng, classes), seed), sample(classes, seed)
         try:
-            error = sample_error(model, (x, y))
+            error = sample_error(model, (x, y), input_shape=(1, 3))
         except NetcapError as refusal:
             outcomes["refused" if "--output" in refusal.remedy else str(refusal)] += 1
             continue

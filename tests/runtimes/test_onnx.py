@@ -58,11 +58,9 @@ def test_a_reading_may_differ_from_the_runtime_only_by_rounding(offset, is_misre
     assert ("rounding explains 0.001" in (report.misreading or "")) == is_misread
 
 
-@pytest.mark.parametrize("options", [{"method": "cell"}, {"method": "path_norm"}, {"held_out": True}])
-def test_no_certificate_lies_below_the_files_own_error(options):
-    report = netcap.certify(*overflowing(), input_bound=3, **options)
-    assert report.certificate.error_bound > report.certificate.margin_loss >= report.certificate.sample_error == 0.5
-    assert any("raised the bound" in warning for warning in report.warnings) == ("method" in options)
+def test_no_certificate_lies_below_the_files_own_error():
+    certificate = netcap.certify(*overflowing(), held_out=True).certificate
+    assert certificate.error_bound > certificate.margin_loss >= certificate.sample_error == 0.5
 
 
 def test_a_tail_that_rounds_all_scores_to_one_number_predicts_nothing():

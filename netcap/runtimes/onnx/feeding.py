@@ -70,7 +70,7 @@ class SessionFeeder(Feeder):
 
     def choose_batch_size(self, scales_by_batch: bool, is_asked_for_one: bool, tolerance: float) -> None:
         """Refuses a free batch that does not work, unless the scale comes from the batch or the user gave one of 1."""
-        findings = self.try_batch(tolerance)
+        findings = self.try_batch(tolerance, parallel=True)
         # With a scale from the whole batch, only the shapes can be expected to agree.
         has_batch = {"same", "fails", "differs"} if scales_by_batch else {"same", "fails"}
         if self.batch_axis_is_guessed and findings.isdisjoint(has_batch):

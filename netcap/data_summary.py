@@ -5,8 +5,11 @@ from __future__ import annotations
 import base64
 import math
 import zlib
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from netcap.values import Shape
 
 # The start of the identity of generated examples.
 _PROBES = "probes:"
@@ -50,8 +53,8 @@ class DataSummary:
     # Each example's predicted class, or -1 for none. Or else why there are none.
     predictions: tuple[int, ...] | None = None
     why_no_predictions: str | None = None
-    # For probes: the inputs' names, and the outputs if inputs that are alike get their probes in the order of those.
-    inputs: tuple[str, ...] = ()
+    # For probes: each input's shape, and the outputs if inputs that are alike get theirs in the order of their names.
+    inputs: Mapping[str, Shape] = field(default_factory=dict, hash=False)
     outputs_by_name: tuple[OutputSketch, ...] | None = None
     margin_histogram: MarginHistogram | None = None
 
@@ -63,12 +66,17 @@ class DataSummary:
     def is_probes(self) -> bool:
         return self.identity.startswith(_PROBES)
 
+    @property
+    def probe_shapes(self) -> str:
+        """Written as for --input-shape."""
+        return " and ".join(dict.fromkeys(",".join(map(str, shape)) for shape in self.inputs.values()))
+
     def to_dict(self) -> dict[str, Any]:
         """The keys that it adds to a report's JSON."""
         data: dict[str, Any] = {"identity": self.identity, "examples": self.examples, "runtime": self.runtime}
         result: dict[str, Any] = {"data": data}
         if self.is_probes:
-            data |= {"probes": True, "inputs": list(self.inputs)}
+            data |= {"probes": True, "inputs": {name: list(shape) for name, shape in self.inputs.items()}}
         for key, outputs in (("output_sketches", self.outputs), ("output_sketches_by_name", self.outputs_by_name)):
             if outputs is not None:
                 result[key] = [asdict(output) for output in outputs]
@@ -89,7 +97,7 @@ class DataSummary:
             str(data.get("runtime", "netcap")),
             outputs=_outputs(report.get("output_sketches")),
             predictions=_unpacked(report["predictions"], examples) if "predictions" in report else None,
-            inputs=tuple(map(str, data.get("inputs", ()))),
+            inputs={name: tuple(map(int, shape)) for name, shape in dict(data.get("inputs", {})).items()},
             outputs_by_name=_outputs(report.get("output_sketches_by_name")),
         )
 

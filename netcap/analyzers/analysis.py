@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcap.analyzers.bounds.rules import bounds, properties
+from netcap.analyzers.bounds.rules import bounds, properties, without_bounds
 from netcap.analyzers.flow import Flow
 from netcap.analyzers.identity import identity_of
 from netcap.analyzers.measures import ALWAYS, Measure, chosen
@@ -112,7 +112,7 @@ def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
     box_warning = exceeded and f"No bound applies, because {exceeded}."
     warnings = (_NO_PATH,) if measures["phi"] == Quantity(-math.inf) else ()
     initial = subject.init.graph.parameters() if subject.init else None
-    return Report(
+    report = Report(
         path=path,
         format=model.format,
         options=options,
@@ -122,7 +122,7 @@ def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
         ),
         measures=measures,
         layers=tuple(map(_layer_report, survey.layers)),
-        bounds={name: Bound(exceeded) if exceeded and each.applies else each for name, each in bounds(survey).items()},
+        bounds=bounds(survey),
         properties=properties(options.p, options.q, layering.depth),
         notes=(*model.all_notes, *warnings, *_notes(subject, outputs), *filter(None, [box_warning])),
         assumption=model.assumption,
@@ -134,6 +134,7 @@ def _with_graph(path: str, subject: Subject, measures: Measures) -> Report:
         init_identity=None if initial is None else identity_of(each.tensor for each in initial),
         matrices=sum(isinstance(node.operation, Convolution) for node in model.graph.nodes),
     )
+    return without_bounds(report, exceeded)
 
 
 def _without_graph(path: str, subject: Subject, measures: Measures) -> Report:

@@ -164,9 +164,6 @@ class Subject:
         evaluation = self._evaluated(self.sample)
         for text in evaluation.notes:
             self.note(text)
-        if self.sample.is_probes:
-            shapes = " and ".join(str(list(x.shape[1:])) for x in self.sample.inputs)
-            self.note(f"With no --data, the examples are {len(self.sample)} generated probes, of the shape {shapes}.")
         if evaluation.misreading:
             self.warn(f"The norms describe another function than the one that ran: {evaluation.misreading}.")
         return evaluation
@@ -184,7 +181,7 @@ class Subject:
         # It is not known yet whether the other model's inputs will be matched by name or by order.
         if sample.is_probes and depends_on_order(self._input_forms, self.options):
             by_name = self._evaluated(probes_for(self._input_forms, self.options, by_name=True)).output_sketches
-        return DataSummary(
+        summary = DataSummary(
             sample.identity,
             len(sample),
             found.runtime,
@@ -193,10 +190,13 @@ class Subject:
             outputs=found.output_sketches,
             predictions=found.predictions,
             why_no_predictions=found.why_no_predictions,
-            inputs=tuple(sample.given) if sample.is_probes else (),
+            inputs={name: x.shape[1:] for name, x in sample.given.items() if sample.is_probes},
             outputs_by_name=by_name,
             margin_histogram=found.margin_histogram,
         )
+        if sample.is_probes:
+            self.note(f"With no --data, the examples are {len(sample)} probes of the shape {summary.probe_shapes}.")
+        return summary
 
     @cached_property
     def own_margins(self) -> Array:

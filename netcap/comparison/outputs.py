@@ -21,11 +21,16 @@ def compare_outputs(own: DataSummary, old: DataSummary, other: str) -> OutputCom
     """Compares a model's results with the `old` ones. `other` says whose those are, for messages."""
     if own.identity != old.identity:
         if own.is_probes and old.is_probes:
+            how = f"in shape, {own.probe_shapes} against {old.probe_shapes}"
+            if own.probe_shapes == old.probe_shapes:
+                how = "in their number or kind, the size of a table, or their range"
             raise NetcapError(
-                f"its probes are not those of {other}: the inputs differ in number, shape, table or range",
-                "Give both the same --input-shape and --box, or give examples with --data.",
+                f"its probes are not those of {other}: the inputs differ {how}",
+                "Give an --input-shape that both take and the same --box, or give examples with --data.",
             )
-        raise NetcapError(f"{other} took its outputs on other data", "Give both the same examples and arrays.")
+        raise NetcapError(
+            f"{other} took its outputs on other data", "Give the same, with only the inputs that both take."
+        )
     return OutputComparison(own, old, other)
 
 

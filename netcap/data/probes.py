@@ -157,7 +157,7 @@ def _between_0_and_1(seed: str, shape: Shape) -> Array:
     def probe(number: int) -> Array:
         own = f"{seed} {number}"
         noise = _like_a_photograph(own, shape, axis) if axis else _normal(own, shape)
-        return np.rint(_LEVELS / (1 + np.exp(-1.7 * noise))).clip(1, _LEVELS - 1).astype(np.float32) / _LEVELS
+        return np.asarray(np.rint(_LEVELS / (1 + np.exp(-1.7 * noise))).clip(1, _LEVELS - 1) / _LEVELS, np.float32)
 
     return np.stack(threads.each(probe, range(PROBES)))
 

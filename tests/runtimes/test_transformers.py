@@ -61,7 +61,7 @@ def test_an_image_model_gets_pixels_of_its_own_size(tmp_path):
     config = transformers.ViTConfig(image_size=24, patch_size=8, **SIZES)
     transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
     found = summary(tmp_path)
-    assert (found.inputs, found.outputs[0].name) == (("pixel_values",), "logits")
+    assert (found.inputs, found.outputs[0].name) == ({"pixel_values": (1, 3, 24, 24)}, "logits")
     assert compare_outputs(summary(tmp_path, input_shape="1,3,24,24"), found, "it").drift == 0
 
 

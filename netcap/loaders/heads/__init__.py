@@ -60,7 +60,7 @@ def find_heads(calls: Sequence[AnyCall], outputs: Sequence[str]) -> Cut:
         if follows and Trait.JOINS in call.traits and not all(name in scores for name in call.sources):
             raise Unreadable(
                 f"{call.operator} joins the result of {listed(_heads_of(removed))} with another computed tensor at "
-                f"{call.writes[0]!r}: that is no head and no gate, but a residual branch or an unknown activation",
+                f"{call.writes[0]!r}: that is no head or gated unit, but a residual branch or an unknown activation",
                 "These measures are not defined for it.",
             ).at(call.writes)
         removed.append(call)

@@ -44,7 +44,7 @@ def unsupported_operators(faults: Mapping[SomeCall, list[str]], calls: Sequence[
     return Unreadable(
         (f"the model holds {'; '.join(constructs)}. It has " if constructs else "")
         + f"unsupported operators: {listed((f'{fault} ({n})' for fault, n in counts.items()), 40)}",
-        "The measures are defined for networks of affine maps, activations, pools and gates.",
+        "The measures are defined for networks of affine maps, activations, pools and gated units.",
     ).at(name for call in faults for name in call.writes)
 
 
@@ -63,7 +63,7 @@ def _construct(call: AnyCall, writers: Mapping[str, AnyCall]) -> str | None:
         if {"Sqrt", "Pow"} & set(history[:3]) and {"ReduceMean", "ReduceSum"} & set(history[:6]):
             return "layer norm or a similar normalization"
     if call.operator == "Mul" and any(_SQUASHING & set(history[:3]) for history in histories):
-        return "an unknown activation, or a product that is no gate (a gate has exactly one sigmoid or hard sigmoid)"
+        return "an unknown activation, or a product that is no gated unit (with exactly one sigmoid or hard sigmoid)"
     return None
 
 

@@ -26,6 +26,8 @@ from netcap.weights.tensors import Array
 
 PROBES = 16
 _FREE_SIZE = 32
+# For the free axes of transformers' input pixel_values, so that a folder and its exports agree.
+USUAL_PIXELS = (3, 224, 224)
 # Probes in (0, 1) are multiples of 1 / 2048, which float16 holds exactly and on which all machines agree.
 _LEVELS, _QUANTILES = 2048, 4096
 # An image's mean colour counts as this frequency, and its channels share this much of their variance. Without these,

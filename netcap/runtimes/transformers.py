@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from netcap.data.archive import read_arrays
+from netcap.data.probes import USUAL_PIXELS
 from netcap.data.sample import InputForm, Sample
 from netcap.errors import NetcapError, listed, suggestion
 from netcap.files import read_json_object
@@ -70,7 +71,7 @@ class TransformersRuntime(Runtime):
             return [InputForm(name, [(1, None)], "int64", table_rows=rows) for name in names if name in arguments]
         if main != "pixel_values":
             raise NetcapError(f"no probe fits the input {main!r}", "Give real examples with --data.")
-        size = None if self.options.input_shapes else getattr(config, "image_size", None)
+        size = None if self.options.input_shapes else getattr(config, "image_size", USUAL_PIXELS[-1])
         sizes = size if isinstance(size, list | tuple) else (size, size)
         return [InputForm(main, [(1, getattr(config, "num_channels", 3), *sizes)])]
 

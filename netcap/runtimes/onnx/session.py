@@ -12,6 +12,7 @@ from typing import Any
 from onnx import TensorProto
 
 from netcap.data.agreement import rounding_tolerance
+from netcap.data.probes import USUAL_PIXELS
 from netcap.data.sample import InputForm, Sample
 from netcap.errors import NetcapError, suggestion
 from netcap.graph.nodes import Model
@@ -40,7 +41,7 @@ class OnnxRuntime(Runtime):
         self.description = f"onnxruntime {onnxruntime.__version__} ran the examples, on the CPU."
         self.producers, self.inputs = Producers(file), file.inputs
         self.wanted, self.uses_probes = list(options.outputs or file.outputs), options.uses_probes
-        self.is_asked_for_one = any(shape[0] == 1 for shape in options.input_shapes.values())
+        self.input_shapes = options.input_shapes
         if unknown := [name for name in options.outputs if name not in self.producers.node_of and not model]:
             raise NetcapError(
                 f"--output names {unknown[0]!r}, which is no tensor that the graph computes",
@@ -70,8 +71,8 @@ class OnnxRuntime(Runtime):
         tensor_type, axes = self.inputs[name].type.tensor_type, declared_axes(self.inputs[name])
         if not tensor_type.elem_type:
             raise NetcapError(f"the input {name!r} is no tensor", "Export the model with tensors as its inputs.")
-        if self.uses_probes and len(axes) == 4 and "channel" in text(tensor_type.shape.dim[1].dim_param).lower():
-            axes = (axes[0], 3, *axes[2:])
+        if self.uses_probes and name == "pixel_values" and len(axes) == 4 and not self.input_shapes:
+            axes = (axes[0], *(own or usual for own, usual in zip(axes[1:], USUAL_PIXELS, strict=True)))
         return InputForm(
             name,
             # The first axis is a batch, or else a part of each example.
@@ -93,6 +94,7 @@ class OnnxRuntime(Runtime):
         # One more output can keep onnxruntime from fusing nodes. In a narrow type that would change the model's own.
         is_narrow = self._has(_QUANTIZED) or self._narrow_types()
         groups = [own, inner_names] if inner_names and is_narrow else [own + inner_names]
+        is_asked_for_one = any(shape[0] == 1 for shape in self.input_shapes.values())
         settings = onnxruntime.RunOptions()
         settings.log_severity_level = 4
         # Python handles signals only in the main thread, which must therefore never wait inside onnxruntime.
@@ -101,7 +103,7 @@ class OnnxRuntime(Runtime):
                 sessions = [aside.submit(self._session, names).result() for names in groups]
                 feeder = SessionFeeder(sessions, settings, self.inputs, sample, self.model)
                 aside.submit(
-                    feeder.choose_batch_size, self._scales_by_batch(), self.is_asked_for_one, self.tolerance
+                    feeder.choose_batch_size, self._scales_by_batch(), is_asked_for_one, self.tolerance
                 ).result()
                 first = aside.submit(feeder.run, slice(0, 1)).result()
                 if "float16" in self._narrow_types():

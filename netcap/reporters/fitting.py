@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from netcap.reporters.document import Block, Bullets, Folded, Heading, Paragraph, Table, abridged
+from netcap.reporters.document import Block, Bullets, Folded, Heading, Paragraph, Picture, Table, abridged
 
 # Each try keeps so many rows of a table or a list.
 _TRIES = [2**power for power in range(13, -1, -1)]
@@ -43,12 +43,14 @@ def _shortened(blocks: Sequence[Block], most: int) -> Iterator[Block]:
             case Bullets(title, items):
                 yield Bullets(cut(title), [cut(item) for item in items[:most]])
                 yield from _left_out(len(items) - most, "items")
-            case Table(columns, list(rows)):
+            case Table(columns, arrived):
+                rows = list(arrived)
                 yield Table(columns, [[cut(text) for text in row] for row in rows[:most]])
                 yield from _left_out(len(rows) - most, "rows")
             case Folded(title, inner):
                 yield Folded(title, list(_shortened(inner, most)))
-            case _:
+            # The last try does without pictures.
+            case Picture() if most > 1:
                 yield block
     if len(blocks) > most * _BLOCKS_PER_ROW:
         yield Paragraph(f"The rest is {_REST}")

@@ -18,8 +18,8 @@ def escaped(text: str) -> str:
     return plain.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def figure(caption: str, height: float, parts: Iterable[str], widest: float = 820) -> str:
-    size = f'width="100%" height="{height:g}" style="max-width:{widest:g}px"'
+def figure(caption: str, height: float, parts: Iterable[str], widest: float, narrowest: float = 0) -> str:
+    size = f'width="100%" height="{height:g}" style="max-width:{widest:g}px;min-width:{narrowest:g}px"'
     return f"<figcaption>{escaped(caption)}</figcaption><svg {size}>{''.join(parts)}</svg>"
 
 

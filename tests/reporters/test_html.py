@@ -13,6 +13,8 @@ from netcap.comparison.result import TensorMove
 from netcap.options import Options
 from netcap.parts import TensorReport
 from netcap.quantity import Quantity, ln
+from netcap.reporters import html
+from netcap.reporters.document import Paragraph, Picture
 from netcap.reporters.draw_drift import drift_map
 from netcap.reporters.formats import FORMATS
 from netcap.reporters.tensors import TensorsView
@@ -185,12 +187,18 @@ def test_one_broken_matrix_among_a_thousand_stands_out():
     assert (ring["class"], ring["x"], ring["y"]) == ("ring", broken["x"], broken["y"])
 
 
-@pytest.mark.parametrize("form", ["layers.{0}.experts.{1}.w", "val_{0}_{1}", "a.k{0}x{1}y", "{0}.{1}." + "<" * 300])
+@pytest.mark.parametrize("form", ["layers.{0}.experts.{1}.w", "val_{0}_{1}", "a.k{0}x{1}y", "{0}.w{1}x" + "y" * 300])
 def test_the_map_of_very_many_tensors_is_small_and_keeps_the_worst(form):
     drifts = {form.format(block, kind): 0.02 for block in range(256) for kind in range(124)}
     source = drift_map(moves(drifts | {form.format(77, 123): 2}))
     assert len(source) < 1_500_000
     assert [text[-3:] for text in Page(source).within("title")].count(": 2") == 1
+    assert any("77" in label for label in Page(source).within("text"))
+
+
+def test_a_picture_that_is_too_large_never_costs_the_verdict():
+    source = "\n".join(html.page([Paragraph("Failed"), Picture(lambda: "x" * 2_000_000)]))
+    assert Page(source).within("p", "figure") == ["Failed"]
 
 
 def test_a_page_for_100_000_tensors_stays_under_2_mb():

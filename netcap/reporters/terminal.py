@@ -39,7 +39,7 @@ def render(blocks: Iterable[Block]) -> Iterator[str]:
             case Paragraph(text, tone):
                 yield from (_styled(line, tone) for line in _wrapped(text, prose))
             case Bullets(title, items):
-                yield from [_styled(title, "strong")] if title else ()
+                yield from (_styled(line, "strong") for line in _wrapped(title, prose))
                 yield from (line for item in items for line in _wrapped(item, prose, "- "))
             case Table():
                 yield from _table_in_parts(block, width)

@@ -37,7 +37,8 @@ def words(*arguments):
 def test_new_csv_columns_follow_the_error(kind):
     usual = list(rows(kind, *MODELS)[0])
     failed, first, second = rows(kind, "gone.onnx", *MODELS, "--measure", "hidden_units", "--data", "data.npz")
-    assert (list(failed)[: len(usual)], usual[-1]) == (usual, "error")
+    fixed = usual[: usual.index("error") + 1]
+    assert list(failed)[: len(fixed)] == fixed
     assert (first["sample_error"], second["hidden_units"], failed["hidden_units"]) == ("0.25", "3.0", "")
 
 

@@ -54,7 +54,7 @@ class ModuleRuntime(Runtime):
             feeder.choose_batch_size(self.batch_axis_is_guessed, self.tolerance)
             self.example_shapes = feeder.example_shapes
             with _squashed_results() as squashed:
-                first = feeder.run(slice(0, 1))
+                first = feeder.call(np.zeros((1, feeder.fixed or 1), np.int64))
             if unknown := [name for name in self.chosen if name not in first]:
                 raise NetcapError(f"the module returns nothing called {unknown[0]!r}", suggestion(unknown[0], first))
             # What TorchScript computes cannot be watched.

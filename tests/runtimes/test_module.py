@@ -173,6 +173,13 @@ def test_without_a_graph_a_percentage_has_no_threshold_but_a_score_has():
         netcap.analyze(module, arch="none", data=(x, [0, 1]))
 
 
+def test_without_a_graph_a_head_is_seen():
+    module, x = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Sigmoid()), np.float32([[-1], [1]])
+    nn.init.ones_(module[0].weight)
+    measures = netcap.analyze(module, arch="none", data=(x, [0, 1])).measures
+    assert (measures["sample_error"], measures["margin"]) == (0, None)
+
+
 def test_a_module_with_a_lookup_gets_indices_as_probes():
     module, changed = nn.Embedding(9, 3), nn.Embedding(9, 3)
     changed.weight.data = module.weight.data.clone()

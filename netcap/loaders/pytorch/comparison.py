@@ -13,7 +13,7 @@ from netcap.data.agreement import rounding_tolerance
 from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.columns import OneHot
 from netcap.graph.nodes import Graph, Node, downstream
-from netcap.loaders.pytorch.export_outputs import NotComparable, comparable_outputs, export_outputs
+from netcap.loaders.pytorch.export_outputs import comparable_outputs, export_outputs, not_comparable
 from netcap.loaders.pytorch.inputs import first_line
 from netcap.loaders.pytorch.running import ModuleFailure, as_tensor, call, largest_finite, largest_gap, tolerance_of
 from netcap.loaders.pytorch.stand_ins import borrowed
@@ -27,8 +27,8 @@ _CHANGE_TOLERANCE, _FLOAT32_NOISE = 0.02, 3e-6
 
 
 @np.errstate(all="ignore")
-def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto, graph: Graph) -> list[str]:
-    """Refuses a borrowed module that differs from its export. Returns a warning if they cannot be compared.
+def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto, graph: Graph) -> None:
+    """Refuses a borrowed module that differs from its export, or that cannot be compared with it.
 
     `zeros` have the shapes and types of the export's inputs.
     """
@@ -38,12 +38,7 @@ def compare_with_export(module: Any, zeros: Mapping[str, Any], proto: ModelProto
             drawn = [_seeded_inputs(graph, zeros, generator, scale) for _ in range(2)]
             _ExportComparison(proto, graph, drawn, tolerance_of(module)).require_agreement(module, zeros)
     except ModuleFailure as failure:
-        reason = f"it fails on random inputs: {first_line(failure.__cause__ or failure)}"
-    except NotComparable as error:
-        reason = str(error)
-    else:
-        return []
-    return [f"The module was not compared with its export, because {reason}."]
+        raise not_comparable(f"it fails on random inputs: {first_line(failure.__cause__ or failure)}") from failure
 
 
 class _ExportComparison:

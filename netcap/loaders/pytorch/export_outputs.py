@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ModelProto, NodeProto, numpy_helper
 
+from netcap.errors import ARCH_NONE, NoGraph
 from netcap.graph.nodes import Graph, Port
 from netcap.graph.walk import run
 from netcap.loaders.calls import Trait
@@ -14,22 +15,34 @@ from netcap.loaders.onnx.operators.table import named
 from netcap.weights.tensors import Array
 
 
-class NotComparable(Exception):
-    """An export cannot be compared with its module. The argument says why."""
+def not_comparable(reason: str) -> NoGraph:
+    return NoGraph(
+        f"the module cannot be compared with its export, because {reason}",
+        "Wrap it in a module that returns the tensors to measure. "
+        f"Or call torch.onnx.export yourself, and give netcap the result. {ARCH_NONE}",
+    )
 
 
 def comparable_outputs(proto: ModelProto, graph: Graph) -> list[int]:
     """The positions of the outputs that follow from the measured tensors, and from no random number."""
-    following, random = {port.name for port in graph.output_ports}, set[str]()
     drawing = named(Trait.RANDOM)
+    random = _following(proto, {name for node in proto.graph.node if node.op_type in drawing for name in node.output})
+    positions: set[int] = set()
+    for port in graph.output_ports:
+        following = _following(proto, {port.name}) - random
+        if not (own := {i for i, output in enumerate(proto.graph.output) if output.name in following}):
+            raise not_comparable(f"no output follows from {port.name!r} without random numbers")
+        positions |= own
+    return sorted(positions)
+
+
+def _following(proto: ModelProto, names: set[str]) -> set[str]:
+    """These tensors, and all that are computed from them."""
+    found = names.copy()
     for node in proto.graph.node:
-        if not following.isdisjoint(node.input):
-            following.update(node.output)
-        if node.op_type in drawing or not random.isdisjoint(node.input):
-            random.update(node.output)
-    if positions := [i for i, output in enumerate(proto.graph.output) if output.name in following - random]:
-        return positions
-    raise NotComparable("no output follows from the measured tensors alone, without random numbers")
+        if not found.isdisjoint(node.input):
+            found.update(node.output)
+    return found
 
 
 def export_outputs(proto: ModelProto, graph: Graph, inputs: Mapping[str, Array], names: list[str]) -> list[Array]:
@@ -43,7 +56,7 @@ def export_outputs(proto: ModelProto, graph: Graph, inputs: Mapping[str, Array],
         try:
             _evaluate_rest(proto, values, names)
         except Exception as error:
-            raise NotComparable("what follows the measured tensors cannot be run without a runtime") from error
+            raise not_comparable("what follows the measured tensors cannot be run without a runtime") from error
     return [np.asarray(values[name], np.float64) for name in names]
 
 

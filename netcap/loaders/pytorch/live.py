@@ -62,9 +62,8 @@ def read_module(module: Any, options: Options, change: Callable[[Any], None] = l
                 watching.redirect_references(lent, places)
             proto, note = export(lent, zeros)
             model, lowering = load_with_lowering(proto, replace(options, input_shapes={}))
-            warnings = compare_with_export(lent, zeros, proto, model.graph)
-    notes = (note, *warnings, *model.notes)
-    model = replace(model, format="pytorch", notes=notes, warnings=(*warnings, *model.warnings))
+            compare_with_export(lent, zeros, proto, model.graph)
+    model = replace(model, format="pytorch", notes=(note, *model.notes))
     return ModuleReading(model, lowering, [tensor for tensor in unregistered if id(tensor) not in places])
 
 

@@ -29,9 +29,7 @@ def assert_refused(module, shape, words="differs from its export"):
 
 
 def assert_compared(module, shape, **options):
-    report = netcap.analyze(module, input_shape=shape, **options)
-    assert not any("not compared" in note for note in report.notes)
-    return report.measures["phi"].value
+    return netcap.analyze(module, input_shape=shape, **options).measures["phi"].value
 
 
 @pytest.mark.usefixtures("each_exporter")
@@ -170,10 +168,21 @@ def test_an_inner_tensor_is_compared_through_what_follows_it():
     assert assert_compared(Around(lambda layer, x: functional.layer_norm(layer(x), [3])), (1, 4), output="linear") > 0
 
 
-def test_a_module_that_samples_is_measured_with_a_warning():
-    model = Around(lambda layer, x: layer(x) + torch.randn(1, 3))
-    report = netcap.analyze(model, input_shape=(1, 4), output="linear")
-    assert any("not compared with its export" in warning for warning in report.warnings)
+def test_a_tensor_that_only_random_outputs_follow_from_is_refused():
+    model = Around(lambda layer, x: ((x @ layer.weight.T).relu(), layer(x) + torch.randn(1, 3)))
+    for output in ("linear", ["relu", "linear"]):
+        with pytest.raises(NoGraph, match=r"cannot be compared with its export.* 'linear' without random numbers"):
+            netcap.analyze(model, input_shape=(1, 4), output=output)
+    assert assert_compared(model, (1, 4), output="relu") > 0
+
+
+def test_a_module_that_fails_on_other_inputs_than_zeros_is_refused():
+    def checked(layer, x):
+        if not torch.onnx.is_in_onnx_export() and x.min() < 0:
+            raise ValueError("a pixel is negative")
+        return layer(x)
+
+    assert_refused(Around(checked), (1, 4), "cannot be compared with its export.* a pixel is negative")
 
 
 def scaled_through_a_view(hidden):

@@ -1,13 +1,17 @@
 """Fixtures that tests in several folders use, and the rule for tests that are skipped."""
 
+import os
 import re
 
 import pytest
 
+# Tests import onnxruntime themselves.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 @pytest.fixture
 def older_exporter(monkeypatch):
-    """As without onnxscript. It is also much faster."""
+    """As without onnxscript. It is many times faster, so a long sweep takes it, beside one test with the newer."""
     monkeypatch.setattr("netcap.loaders.pytorch.export.find_spec", lambda name: None)
 
 

@@ -27,16 +27,16 @@ def small(seed=0):
 
 
 @pytest.fixture
-def model(older_exporter):
+def model():
     return small()
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_the_example_of_the_docstring():
     (example,) = (each for each in doctest.DocTestFinder().find(netcap.PathNorm) if each.examples)
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
+@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_the_result_is_a_scalar_in_float32_or_float64(model, dtype):
     penalty = netcap.PathNorm(model.to(dtype), SHAPE)
@@ -122,6 +122,7 @@ def check_derived_weights(model):
     assert_gradient_is_the_slope(penalty, model.double())
 
 
+@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("name", CHANGES)
 def test_shared_and_derived_weights(model, name):
     CHANGES[name](model)
@@ -241,7 +242,6 @@ def test_a_weight_in_a_numpy_array_is_refused():
         netcap.PathNorm(model, SHAPE)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_an_einsum_that_sums_its_weight_is_refused():
     with pytest.raises(NetcapError, match="only its weight 'w'"):
         netcap.PathNorm(Function(lambda own, x: torch.einsum("bi,ijk->bj", x, own.w), w=torch.randn(4, 2, 3)), SHAPE)
@@ -253,7 +253,6 @@ def test_a_layer_in_a_plain_list_is_refused_by_name():
         netcap.PathNorm(model, SHAPE)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_python_numbers_are_fixed():
     model = Function(lambda own, x: own.factor * x @ own.weight, weight=torch.ones(4), factor=2.0)
     penalty = netcap.PathNorm(model, SHAPE)
@@ -340,7 +339,7 @@ def test_a_change_that_keeps_all_shapes_is_noticed(older_exporter, change):
         penalty()
 
 
-def test_a_gate_whose_scales_could_part_is_refused(older_exporter):
+def test_a_gate_whose_scales_could_part_is_refused():
     class Gated(nn.Module):
         def __init__(self):
             super().__init__()

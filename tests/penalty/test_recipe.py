@@ -18,7 +18,6 @@ def recipe(monkeypatch):
     torch.set_flush_denormal(False)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_the_product_of_two_signs_is_certified(recipe, tmp_path):
     (result,) = recipe.results(replace(recipe.signs_task(), strengths=(0.02,)), tmp_path)
     assert result.test_error < 0.06

@@ -44,7 +44,6 @@ def test_random_modules_through_the_newer_exporter(seed, p):
     check_through_training(*random_module(seed), p)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_the_closed_form_of_a_network_with_a_skip():
     weights = {"hidden": torch.tensor([3.0, -1.0]), "bias": torch.tensor(1.0), "out": torch.tensor(2.0)}
     model = Function(lambda own, x: own.out * (x @ own.hidden + own.bias).relu() + 0.5 * x[:, 0], **weights)
@@ -55,7 +54,6 @@ def test_the_closed_form_of_a_network_with_a_skip():
     assert [*model.hidden.grad, model.bias.grad, model.out.grad] == pytest.approx([2, -2, 2, 5])
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_a_dense_chain_is_its_absolute_weights_run_on_ones():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Linear(7, 6), nn.ReLU(), nn.Linear(6, 2))
@@ -111,6 +109,16 @@ def test_a_learned_number_beside_an_activation(name):
     parts = {"first": nn.Linear(2, 3), "last": nn.Linear(3, 1), "a": torch.tensor(0.5), "b": torch.tensor([1.0])}
     model = Function(lambda own, x: own.last(SINGLE_NUMBERS[name](own, own.first(x))), **parts)
     check_through_training(model, torch.randn(8, 2))
+
+
+def test_gated_units_and_learned_numbers_through_the_newer_exporter():
+    def forward(own, x):
+        functions = [*SINGLE_NUMBERS.values(), *(lambda own, z, g=g: own.u(x) * g(own, z) for g, _ in FACTORS.values())]
+        return own.last(torch.cat([function(own, own.first(x)) for function in functions], 1))
+
+    torch.manual_seed(0)
+    layers = {"first": nn.Linear(2, 3), "u": nn.Linear(2, 3), "last": nn.Linear(48, 1)}
+    check_through_training(Function(forward, **layers, a=torch.tensor(0.5), b=torch.tensor([1.0])), torch.randn(8, 2))
 
 
 def standardized(w):
@@ -202,7 +210,17 @@ def test_the_ways_to_use_a_parameter(name, batch):
     assert_gradient_is_the_slope(penalty.log, model.double())
 
 
-@pytest.mark.usefixtures("older_exporter")
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_ways_to_use_a_parameter_through_the_newer_exporter(batch):
+    torch.manual_seed(0)
+    parts = {"layer": nn.Linear(4, 4), "w": torch.randn(4, 4)}
+    model, shape = Function(lambda own, x: [use(own, x) for use in USES.values()], **parts), (batch, 3, 4)
+    penalty = netcap.PathNorm(model, shape, p=2)
+    with torch.no_grad():
+        model.w.normal_()
+    assert_agrees(penalty, model, shape, p=2)
+
+
 def test_parameters_that_start_at_zero_count_once_they_move():
     model = Function(
         lambda own, x: functional.max_pool1d(torch.cat([own.token, own.norm(x).relu()], 2), 2),

@@ -1,5 +1,7 @@
 """A live module is held against its export."""
 
+import copy
+
 import pytest
 
 import netcap
@@ -72,21 +74,25 @@ def exported_as(function, other):
     return lambda layer, x: (other if torch.onnx.is_in_onnx_export() else function)(layer, x)
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize(
     "function",
     [
-        lambda layer, x: functional.softplus(layer(x), threshold=0.1),
         exported_as(lambda layer, x: layer(x).clamp(0, 6), lambda layer, x: layer(x).relu()),
         exported_as(lambda layer, x: (x, 2 * layer(x)), lambda layer, x: (x, layer(x))),
         exported_as(lambda layer, x: (9 * layer(x) - 50).sigmoid(), lambda layer, x: (9 * layer(x) - 40).sigmoid()),
         exported_as(lambda layer, x: layer(x).argmin(1), lambda layer, x: layer(x).argmax(1)),
     ],
-    ids=["threshold", "far out", "second output", "saturated", "labels"],
+    ids=["far out", "second output", "saturated", "labels"],
 )
 def test_a_module_that_differs_from_its_export_is_refused(function, batch):
     assert_refused(Around(function), (batch, 4))
+
+
+@pytest.mark.usefixtures("each_exporter")
+def test_a_threshold_of_softplus_is_refused_whether_or_not_the_export_keeps_it():
+    module = Around(lambda layer, x: functional.softplus(layer(x), threshold=0.1))
+    assert_refused(module, (1, 4), "differs from its export|unsupported operators")
 
 
 @pytest.mark.usefixtures("each_exporter")
@@ -94,7 +100,6 @@ def test_a_module_whose_examples_interact_is_refused():
     assert_refused(Around(lambda layer, x: layer(x) - layer(x).mean(0)), (1, 4), "depends on the other examples")
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
     "function",
     [
@@ -108,7 +113,6 @@ def test_other_ways_in_which_examples_interact(function):
     assert_refused(Around(function), (1, 4), "depends on the other examples")
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
     ("function", "words"),
     [
@@ -130,7 +134,6 @@ def test_a_wrong_shape_is_no_want_of_a_graph():
     assert not isinstance(refusal.value, NoGraph)
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("batch", [1, 5])
 @pytest.mark.parametrize(
@@ -151,12 +154,10 @@ def test_a_module_that_agrees_is_measured(function, batch, dtype):
     assert assert_compared(model, (batch, 4)) == pytest.approx(model.layer.weight.double().abs().sum().item())
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_a_module_that_takes_one_example_only_is_measured():
     assert assert_compared(Around(lambda layer, x: layer(x.view(1, -1))), (1, 4)) > 0
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_an_overflow_in_the_modules_own_type_is_no_difference():
     model = nn.Sequential(nn.Linear(4, 2), nn.ReLU(), nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1)).half()
     nn.init.constant_(model[0].weight, 30_000)
@@ -190,19 +191,25 @@ def scaled_through_a_view(hidden):
     return hidden
 
 
+@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("step", [scaled_through_a_view, lambda hidden: hidden - hidden.mean(0)])
-def test_a_large_bias_hides_no_difference(step, older_exporter):
+def test_a_large_bias_hides_no_difference(step):
     assert_refused(Around(lambda layer, x: step(layer(x).relu().clone()) + 101_325), (1, 4))
 
 
-def test_a_large_bias_alone_is_no_difference(older_exporter):
+def test_the_newer_exporter_follows_a_write_through_a_view():
+    module = Around(lambda layer, x: scaled_through_a_view(layer(x).relu().clone()) + 101_325)
+    assert assert_compared(module, (1, 4)) == pytest.approx(5 * module.layer.weight.abs().sum().item())
+
+
+def test_a_large_bias_alone_is_no_difference():
     module = Around(lambda layer, x: layer(x) + 101_325)
     assert netcap.analyze(module, input_shape=(1, 4)).measures["phi"].value == pytest.approx(
         module.layer.weight.abs().sum().item()
     )
 
 
-def test_a_softmax_that_is_written_for_one_example_gets_one(older_exporter):
+def test_a_softmax_that_is_written_for_one_example_gets_one():
     module, x = Around(lambda layer, x: layer(x).squeeze().softmax(0)), torch.randn(20, 4)
     assert netcap.analyze(module, data=(x, module.layer(x).argmax(dim=1))).measures["sample_error"] == 0
 
@@ -220,6 +227,6 @@ def test_a_numpy_alias_of_a_weight_is_not_taken_for_a_constant():
     module = Around(lambda layer, x: layer(x) + x @ torch.from_numpy(2 * module.alias).T)
     module.alias = module.layer.weight.detach().numpy()
     with pytest.raises(netcap.NetcapError, match="'alias'"):
-        netcap.analyze(module, input_shape=(1, 4), init=module.state_dict())
+        netcap.analyze(module, input_shape=(1, 4), init=copy.deepcopy(module.state_dict()))
     with pytest.raises(netcap.NetcapError, match="'alias'"):
         netcap.PathNorm(module, (1, 4))

@@ -117,7 +117,6 @@ def test_a_module_and_its_export_give_the_same_numbers():
     assert values_of(netcap.analyze(program)) == pytest.approx(values_of(live), rel=1e-5)
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
     "wrap",
     [nn.DataParallel, lambda model: torch.compile(model, backend="eager"), torch.jit.script],
@@ -148,7 +147,6 @@ class TwoInputs(nn.Module):
         return self.a(state) + self.b(action)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_inputs_go_to_the_arguments_of_their_names():
     model = TwoInputs()
     graph = graph_of(model, input_shape={"action": (1, 2), "state": (1, 2)})
@@ -156,7 +154,6 @@ def test_inputs_go_to_the_arguments_of_their_names():
     assert_runs_like(model, graph, *torch.randn(2, 5, 2))
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
     ("model", "shapes"),
     [(Residual(), {"x": SHAPE[1:]}), (nn.DataParallel(TwoInputs()), {"action": (2,), "state": (2,)})],
@@ -169,7 +166,6 @@ def test_data_gives_the_input_shapes(model, shapes):
     assert report.measures["sample_error"].value == pytest.approx(error)
 
 
-@pytest.mark.usefixtures("older_exporter")
 def test_a_state_dict_as_init_has_the_modules_graph():
     model, start = trained(), Residual()
     assert_runs_like(start, load_init(model, Options.parse(input_shape=SHAPE, init=start.state_dict())).graph)
@@ -253,7 +249,6 @@ def test_a_call_among_cached_parametrizations_keeps_the_gradient():
     assert all(each.grad is not None for each in model.parameters())
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize(
     "call",
     [
@@ -349,7 +344,6 @@ def test_init_is_refused_where_numpy_shares_a_weights_memory():
     assert distance_after_one_change(apart, apart.weight) == pytest.approx(3)
 
 
-@pytest.mark.usefixtures("older_exporter")
 @pytest.mark.parametrize("wrap", [nn.DataParallel, lambda model: torch.compile(model, backend="eager")])
 def test_init_may_be_the_state_dict_of_a_module_with_a_wrapper_inside(wrap):
     inner = nn.Linear(2, 2)

@@ -15,9 +15,8 @@ from netcap.engine.arithmetic import Biases
 from netcap.engine.logs import ALMOST_INFINITE, log_abs, log_hypot, log_norm
 from netcap.engine.masses import LogMasses, Masses, OutOfRange, quickest_masses
 from netcap.engine.runs import Runs, aligned, combine
-from netcap.errors import NetcapError, Undefined
+from netcap.errors import NetcapError
 from netcap.graph.nodes import Node
-from netcap.graph.paths import HAS_GATES
 from netcap.graph.walk import Progress, walk
 from netcap.layering.layers import Layer, Layering
 from netcap.options import Options
@@ -103,11 +102,6 @@ class OutputNorms:
     largest: float
 
 
-class _AtOutputs(dict[Flow, OutputNorms]):
-    def __missing__(self, flow: Flow) -> OutputNorms:
-        raise Undefined(HAS_GATES) if flow.gain else KeyError(flow)
-
-
 @dataclass(frozen=True)
 class NormSurvey:
     """The norms of the layers, and what each flow brings to the outputs."""
@@ -119,7 +113,7 @@ class NormSurvey:
     layers: list[LayerSurvey]
     # For a chain, the output units at q = ∞.
     outputs: Units | None
-    # A gated unit has no largest slope. So where there is one, to look up a flow with a gain raises Undefined.
+    # A gated unit has no largest slope. So where there is one, the flows with a gain are left out.
     at_outputs: Mapping[Flow, OutputNorms]
 
     def norm_of_all_units(self, with_bias: bool) -> float:
@@ -204,7 +198,7 @@ class _Surveyor:
             self.has_bias,
             [self.layers[layer.node] for layer in self.layering.computed],
             self.outputs,
-            _AtOutputs({flow: path_norm(simple) for flow, simple in self.simplest.items()}),
+            {flow: path_norm(simple) for flow, simple in self.simplest.items()},
         )
 
     def visit(self, node: Node, results: list[Runs]) -> list[Runs]:

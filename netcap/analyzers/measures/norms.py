@@ -54,7 +54,12 @@ for _with_bias in (False, True):
 _SLOPES = Flow(1.0, gain=lambda function: function.largest_slope, pools_take_largest=True)
 
 
-@measure("Lipschitz bound, in the max norm", reported="always", flow=lambda subject: _SLOPES)
+@measure(
+    "Lipschitz bound, in the max norm",
+    conditions=(lambda subject: subject.layering.why_no_bound,),
+    reported="always",
+    flow=lambda subject: _SLOPES,
+)
 def lipschitz(subject: Subject) -> float:
     return subject.survey.at_outputs[_SLOPES].largest
 

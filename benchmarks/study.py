@@ -29,6 +29,8 @@ PLOTTED = {
     "phi_with_bias at p = 2": ("p2", "phi_with_bias"),
     "spectral_product": ("p2", "spectral_product"),
     "pac_bayes": ("p2", "pac_bayes"),
+    "path_distance": ("p2", "path_distance"),
+    "alpha": ("p2", "alpha"),
 }
 
 
@@ -129,17 +131,17 @@ def lead_of_p1(tables, key):
 
 
 def plot(tables, path):
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    panels = figure.subplots(1, len(PLOTTED), sharey=True)
+    figure = Figure(figsize=(9, 5.6), layout="constrained")
+    panels = figure.subplots(2, len(PLOTTED) // 2, sharey=True).ravel()
     for panel, (title, (name, key)) in zip(panels, PLOTTED.items(), strict=True):
         table = tables[name]
         for marker, (width, part) in zip("os^", table.groupby("width"), strict=True):
             panel.scatter(part[key], part.gap, marker=marker, alpha=0.8, label=f"width {width}")
         panel.set(xscale="log", xlabel=title, title=f"τ = {table[key].corr(table.gap, method='kendall'):.2f}")
         ticks = [float(f"{tick:.1e}") for tick in np.geomspace(table[key].min(), table[key].max(), 9)[1::3]]
-        panel.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
+        panel.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
         panel.minorticks_off()
-    panels[0].set_ylabel("test error − training error")
+    figure.supylabel("test error − training error")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(path, dpi=100)
 

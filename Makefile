@@ -6,13 +6,16 @@ TORCH ?= torch==2.13.0
 # The tests and the benchmark import onnxruntime themselves.
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: run test test-pytorch lint bench fuzz
+.PHONY: run test test-quick test-pytorch lint bench fuzz
 
 run: .venv/.runtime
 	$(BIN)/netcap analyze fixtures/chain.onnx
 
 test: .venv/.dev
 	$(BIN)/pytest -q --may-lack=torch,onnxscript,transformers
+
+test-quick: .venv/.dev
+	$(BIN)/pytest -q tests/analyzers/measures/test_norms.py tests/budgets tests/comparison tests/test_imports.py
 
 test-pytorch: .venv/.dev .venv/.pytorch .venv/.transformers
 	$(BIN)/pytest -q --may-lack= $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)

@@ -139,7 +139,7 @@ def plot(tables, path):
             panel.scatter(part[key], part.gap, marker=marker, alpha=0.8, label=f"width {width}")
         panel.set(xscale="log", xlabel=title, title=f"τ = {table[key].corr(table.gap, method='kendall'):.2f}")
         ticks = [float(f"{tick:.1e}") for tick in np.geomspace(table[key].min(), table[key].max(), 9)[1::3]]
-        panel.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
+        panel.set_xticks(ticks, [f"{tick:,.10g}" for tick in ticks])
         panel.minorticks_off()
     figure.supylabel("test error − training error")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")

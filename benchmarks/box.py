@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from run import row
+from timing import row
 
 
 def rows(network, box):

@@ -8,7 +8,7 @@ import time
 from statistics import median
 
 import torch
-from run import require_close, row
+from timing import require_close, row
 from torch import nn
 
 import netcap

@@ -1,6 +1,6 @@
-"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 7 GiB in .bench/.
+"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 12 GiB in .bench/.
 
-Name some of the parts (resnet, dense, tensors, gate, deep, data, slopes, penalty, start) to run only those.
+Name some of the parts that `main` lists to run only those.
 This process imports nothing large, because a child's peak memory starts from its parent's.
 """
 
@@ -9,6 +9,8 @@ import subprocess
 import sys
 from statistics import median
 
+import examples
+import path_space
 from timing import (
     FOLDER,
     HERE,
@@ -137,6 +139,14 @@ def data():
     yield row("--data with a table of 100,000 / of 1,000", *added, "s", 2)
 
 
+def copies():
+    yield from examples.rows()
+
+
+def paths():
+    yield from path_space.rows()
+
+
 def slopes():
     for name, work, most in (("mlp.onnx", "784-256-256-10", 30), ("resnet18", "ResNet-18", 60)):
         yield row(f"lipschitz {work} / {most} s", measure(netcap("lipschitz", name))[0], most, "s", 1)
@@ -161,7 +171,10 @@ def start():
 
 
 def main(names):
-    parts = {part.__name__: part for part in (resnet, dense, tensors, gate, deep, data, slopes, penalty, start)}
+    parts = {
+        part.__name__: part
+        for part in (resnet, dense, tensors, gate, deep, data, copies, paths, slopes, penalty, start)
+    }
     subprocess.run([sys.executable, HERE / "models.py", FOLDER], check=True)
     (FOLDER / RELEASE).mkdir(exist_ok=True)
     sources = subprocess.check_output(["git", "archive", RELEASE, "netcap"], cwd=HERE.parent)

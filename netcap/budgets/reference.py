@@ -165,7 +165,8 @@ class Reference:
         own, old = (
             [each for each in report.tensors or () if each.is_matrix] for report in (self.report, self.of_tensors.old)
         )
-        if sorted(each.shape for each in own) != sorted(each.shape for each in old):
+        paired = {a.name for a, b in self.of_tensors.tensors.pairs if a.is_matrix and b.is_matrix}
+        if not len(own) == len(old) == len(paired):
             ignored = [repr(each.name) for each in old if is_ignored(each.name, self.report.options.ignore)]
             missing = f" (missing: {listed(ignored)})" if ignored else ""
             raise NetcapError(f"{self.title} took its measures over other matrices{missing}", _SAME_AS_THEN)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -22,6 +23,8 @@ TensorPair = tuple[ComparableTensor, ComparableTensor]
 
 # The cause of a move is looked for in this many tensors, from the largest drift down.
 _MOST_EXPLAINED = 200
+# How PyTorch names the parts of a weight that is pruned, normalized or parametrized.
+_PART = re.compile(r"parametrizations\.(\w+)\.original\d*$|(\w+?)_(?:orig|v)$")
 
 
 class TensorComparison:
@@ -52,8 +55,13 @@ class TensorComparison:
             for own, old in self._all_pairs
             if own.shape != old.shape
         ]
-        new = [each for each in self.own if each.name not in ours and not _may_be_absent(each)]
-        missing = [each for each in self.old if each.name not in theirs and not _may_be_absent(each)]
+        # A weight that a module computes needs no partner if its parts have one.
+        parts = [each.key for both in self.pairs for each in both if each.is_optional and _PART.search(each.key)]
+        computed = {_PART.sub(r"\1\2", key) for key in parts}
+        new, missing = (
+            [each for each in tensors if not (each.name in paired or each.key in computed or _may_be_absent(each))]
+            for tensors, paired in ((self.own, ours), (self.old, theirs))
+        )
         return Unmatched(
             new=tuple(each.name for each in new if not allowed.values(each.name, each.key)),
             missing=tuple(each.name for each in missing if not allowed.shape(each.name, each.key)),

@@ -117,7 +117,7 @@ def _encoded(chosen: list[KeyedTensor], all_names: Collection[str]) -> Iterator[
         kind, is_large = tensor.dtype.name, has_matrix_shape(tensor.shape) or "weight" in leaf
         is_code = "int" in kind and kind != "int64" and not _NO_WEIGHT.search(leaf)
         is_pruned = leaf.endswith("_orig") and f"{tensor.name.removesuffix('_orig')}_mask" in all_names
-        if is_large and (is_code or is_pruned or (kind.startswith("float8") and has_scales)):
+        if is_large and not entry.is_optional and (is_code or is_pruned or (kind.startswith("float8") and has_scales)):
             yield tensor.name
 
 
@@ -140,6 +140,10 @@ def _weights_of(found: Any, listing: bool) -> _WeightFile:
     from netcap.loaders.pytorch.used_weights import module_tensors
 
     state, optional = module_tensors(found)
+    if not listing:
+        # What a weight is computed from serves against the module's own checkpoints, which hold only that.
+        parts = {name: tensor for name, tensor in found.state_dict().items() if name not in state}
+        state, optional = state | parts, optional | parts.keys()
     weights = _of_checkpoint(state, listing)
     entries = [replace(entry, is_optional=entry.tensor.name in optional) for entry in weights.entries]
     return replace(weights, format="pytorch", entries=entries)

@@ -24,6 +24,13 @@ def _operators(name: str) -> tuple[Callable[[Quantity, Any], Any], Callable[[Qua
     return lambda own, other: _computed(name, own, other), lambda own, other: _computed(name, other, own)
 
 
+class _Log10(float):
+    """A float that can be called, since `np.log10` on a column of pandas calls each cell's `log10`."""
+
+    def __call__(self) -> float:
+        return float(self)
+
+
 class Quantity:
     """A non-negative number, held as its natural logarithm. It acts as a number, but is true even if it is 0.
 
@@ -48,7 +55,7 @@ class Quantity:
 
     @property
     def log10(self) -> float | None:
-        return None if self.ln == -math.inf else round(self.ln / _LN_10, 12) + 0.0
+        return None if self.ln == -math.inf else _Log10(round(self.ln / _LN_10, 12) + 0.0)
 
     @classmethod
     def from_log10(cls, log10: float | None) -> Quantity:
@@ -104,6 +111,9 @@ class Quantity:
     # On an array of objects, such as a column of pandas, numpy calls the method of its function's name.
     def log(self) -> float:
         return self.ln
+
+    def log2(self) -> float:
+        return self.ln / math.log(2)
 
     def sqrt(self) -> Quantity:
         return Quantity(self.ln / 2)
@@ -181,7 +191,7 @@ def _computed(name: str, first: Any, second: Any) -> Any:
 # numpy's functions that stay exact beyond float64.
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "log": Quantity.log,
-    "log2": lambda x: x.ln / math.log(2),
+    "log2": Quantity.log2,
     "log10": lambda x: x.ln / _LN_10,
     "sqrt": Quantity.sqrt,
     "square": lambda x: x**2,
@@ -189,6 +199,12 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "power": operator.pow,
+    "reciprocal": lambda x: 1 / x if x != 0 else math.inf,
+    "absolute": abs,
+    "maximum": lambda x, y: y if y > x or y != y else x,
+    "minimum": lambda x, y: y if y < x or y != y else x,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,

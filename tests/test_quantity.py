@@ -46,7 +46,7 @@ def test_it_stays_exact_beyond_float64():
 
 
 def test_what_must_be_a_float_overflows_as_one():
-    assert (-HUGE, 1 - HUGE, -2 * HUGE, np.maximum(HUGE, 1)) == (-math.inf, -math.inf, -math.inf, math.inf)
+    assert (-HUGE, 1 - HUGE, -2 * HUGE, np.floor(HUGE)) == (-math.inf, -math.inf, -math.inf, math.inf)
 
 
 def test_numpys_other_functions_get_floats():
@@ -76,3 +76,15 @@ def test_layers_make_a_data_frame():
     norms, values = pandas.DataFrame(layers).norm, [layer.norm.value for layer in layers]
     assert norms.astype(float).tolist() == values
     assert np.log(norms).tolist() == pytest.approx(np.log(values))
+
+
+def test_numpy_compares_exactly_beyond_float64():
+    huge, tiny = Quantity.from_log10(400), Quantity.from_log10(-400)
+    assert (np.equal(huge, huge * 10), np.float64(0) == tiny, np.not_equal(tiny, 0)) == (False, False, True)
+    results = np.maximum(huge, 1), np.minimum(1, tiny), np.abs(huge), np.reciprocal(huge)
+    assert [each.log10 for each in results] == [400, -400, 400, -400]
+
+
+def test_a_column_has_logarithms():
+    column = pytest.importorskip("pandas").Series([Quantity.from_log10(400), Quantity(ln(8))])
+    assert (np.log10(column)[0], np.log2(column)[1]) == (400, pytest.approx(3))

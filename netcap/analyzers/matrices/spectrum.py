@@ -36,8 +36,8 @@ def tail_exponent(ascending: Array) -> float | None:
     least, best = math.inf, None
     for start in range(len(logs) - 1):
         tail = logs[start:] - logs[start]
-        # Equal eigenvalues differ by the rounding of their computation.
-        if tail[-1] > 1e-10:
+        # Equal eigenvalues differ by the rounding of float32, as those of an orthogonal matrix do.
+        if tail[-1] > 1e-5:
             alpha = float(1 + 1 / tail.mean())
             distance = np.abs(1 - np.exp((1 - alpha) * tail) - np.arange(len(tail)) / len(tail)).max()
             if distance < least:

@@ -81,3 +81,8 @@ def test_the_listing_has_each_matrixs_spectrum(tmp_path):
     entries = json_of("tensors", path, "--spectra")["tensors"]
     assert {entry["name"] for entry in entries if "alpha" in entry} == state.keys() - {"bias"} | {"broken"}
     assert netcap.tensors(path).spectra is None
+
+
+def test_an_orthogonal_matrix_has_no_alpha():
+    orthogonal = np.linalg.qr(np.random.default_rng(0).normal(size=(64, 64)))[0].astype(np.float32)
+    assert netcap.analyze({"w": orthogonal}, arch="none", measure="alpha").measures["alpha"] is None

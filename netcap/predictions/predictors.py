@@ -149,6 +149,8 @@ class _FromUnknownScore(_FromScores):
             why = "stays in [0, 1] though no Sigmoid made it"
         elif not (self.output.is_linear or least < 0 < largest):
             why = "never changes its sign, like a percentage or the logarithm of a probability"
+        elif self.output.is_shifted:
+            why = "is a probability or a tanh to which something was added"
         else:
             return
         raise NetcapError(

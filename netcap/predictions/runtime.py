@@ -57,6 +57,8 @@ class ModelOutput:
     is_sigmoid: bool = False
     # It is known that no activation follows the last weights.
     is_linear: bool = False
+    # Something is added after a head, so that 0 need not be where the class changes.
+    is_shifted: bool = False
 
     def holds_labels(self, batch: Batch) -> bool:
         return bool(self.decided_by) or not (batch[self.name].dtype.kind == "f" or self.is_quantized)

@@ -31,8 +31,14 @@ def test_a_probability_in_another_form_is_not_compared_with_0(tail):
         error(tail)
 
 
+@pytest.mark.parametrize(("head", "shift"), [("Sigmoid", -0.2), ("Tanh", 0.2)])
+def test_a_shifted_head_has_no_known_threshold(head, shift):
+    with pytest.raises(netcap.NetcapError, match="ambiguous"):
+        error(lambda net, z: net.Add(net.add(head, z), shift))
+
+
 def test_a_score_is_compared_with_0_even_if_it_has_one_sign():
-    assert error(lambda net, z: net.Sub(net.Mul(net.Sigmoid(z), 2.0), 1.0)) == 0
+    assert error(lambda net, z: net.Mul(net.Tanh(z), 2.0)) == 0
     assert error(lambda net, z: net.Add(z, 9.0)) == 0.5
 
 

@@ -75,7 +75,13 @@ class Producers:
             has_head=any(_squashes(node) or node.op_type in ("Tanh", "LogSoftmax") for node in tail),
             is_sigmoid=maker is not None and text(maker.op_type).removeprefix("QLinear") == "Sigmoid",
             is_linear=all(map(_is_linear, tail)),
+            is_shifted=self._shifts_a_head(tail),
         )
+
+    def _shifts_a_head(self, tail: list[NodeProto]) -> bool:
+        terms = [text(name) for node in tail if node.op_type in ("Add", "Sub", "Sum") for name in node.input]
+        before = [self.node_of[name] for name in self.needed_for(terms, _HAS_WEIGHTS) if name in self.node_of]
+        return any(_squashes(node) or node.op_type in ("Tanh", "Exp") for node in before)
 
     def table_rows(self, source: str) -> int | None:
         """The size of the smallest stored table in which an input is looked up."""

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from collections import Counter
 from graphlib import TopologicalSorter
 
@@ -144,3 +145,9 @@ def test_version():
 def test_no_package_hides_a_public_name():
     """Importing `netcap.lipschitz.x` would replace the function `netcap.lipschitz` by the package."""
     assert {path.stem for path in (ROOT / "netcap").iterdir()}.isdisjoint(netcap.__all__)
+
+
+def test_installing_netcap_leaves_a_users_onnxruntime_alone():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert "onnxruntime" not in " ".join(project["dependencies"])
+    assert "onnxruntime" in " ".join(project["optional-dependencies"]["runtime"])

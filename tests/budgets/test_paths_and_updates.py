@@ -99,7 +99,7 @@ def test_a_model_that_is_saved_between_two_budgets_does_not_pass(project, monkey
 
 def test_the_hook_runs_whatever_files_a_commit_holds():
     hook = (ROOT / ".pre-commit-hooks.yaml").read_text().splitlines()
-    assert {"  always_run: true", "  pass_filenames: false"} <= set(hook)
+    assert {"  always_run: true", "  pass_filenames: false", "  verbose: true"} <= set(hook)
 
 
 @pytest.mark.parametrize(

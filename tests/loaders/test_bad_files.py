@@ -197,6 +197,8 @@ def test_the_limits_on_nodes_and_data(tmp_path, monkeypatch):
     assert "the limit is" in refusal("certify", FIXTURES / "xor.onnx", "--data", tmp_path / "data.npz")
     monkeypatch.setattr(limits, "UNPACKED_DATA", replace(limits.UNPACKED_DATA, most=1000))
     assert "the limit is 1,000" in refusal("certify", FIXTURES / "xor.onnx", "--data", FIXTURES / "xor.npz")
+    check = "check", FIXTURES / "xor.onnx", "--data", FIXTURES / "xor.npz", "--max", "sample_error=0.1"
+    assert "certify" not in refusal(*check).lower()
     monkeypatch.setattr(limits, "NODES", replace(limits.NODES, most=4))
     assert "5 nodes; the limit is 4" in refusal("analyze", FIXTURES / "chain.onnx")
 

@@ -82,6 +82,9 @@ def _budget(
     for key, option in _OPTIONS.items():
         if key in own and option.is_path and option.is_path(path := _path(key, own[key]), root):
             own[key] = joined(root, path)
+    if "may_change" in own and "may_change" in flags:
+        own["may_change"] = (*texts("may_change", own["may_change"]), *texts("may_change", flags["may_change"]))
+        flags = {key: value for key, value in flags.items() if key != "may_change"}
     options = Options.parse(**{**flags, **own})
     if contradicted := [key for key in own if key in flags and not _same(key, own[key], flags[key])]:
         raise NetcapError(f"the command line contradicts its {' and '.join(contradicted)}", "Leave out the option.")

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 SHAPE = "shape:"
 _MOST_SHOWN = 20
-_ACCEPT = "Or accept this model: make it the reference, and record it with `netcap check --update-baseline`."
+_ACCEPT = "Or accept this model: make it the reference and, if you keep a baseline, add --update-baseline once."
 
 
 class MayChange:

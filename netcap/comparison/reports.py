@@ -96,7 +96,7 @@ class Comparison:
             )
         if zeroed := self.tensors.zeroed_but_free:
             raise NetcapError(
-                f"these weights may change, but are all 0: {listed(map(repr, zeroed))}",
+                f"these tensors may change, but are all 0: {listed(map(repr, zeroed))}",
                 "They were probably never trained or loaded. If it is meant, leave them out with --ignore.",
             )
         if not any(own.sketch and own.size for own, _ in self.tensors.pairs) and not self.own.settings:

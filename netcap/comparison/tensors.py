@@ -134,11 +134,20 @@ class TensorComparison:
 
     @property
     def zeroed_but_free(self) -> list[str]:
-        """The weights that may change but are all 0, unless they are so in the reference too."""
+        """The weights and running statistics that may change but are all 0, unless they are so in the reference too."""
         were_zero = {own.name for own, old in self.pairs if old.norm == 0}
         freed = {own.name for own, old in self.pairs if self.is_free(old)}
-        zeroed = [each for each in self.own if each.is_weight and each.norm == 0 and each.name not in were_zero]
+        zeroed = [
+            each
+            for each in self.own
+            if (each.is_weight or each.is_statistic) and each.norm == 0 and each.name not in were_zero
+        ]
         return [each.name for each in zeroed if each.name in freed or self.is_free(each)]
+
+    @property
+    def grown_from_zero(self) -> list[str]:
+        """The matrices that were all 0, as a new adapter's are. No drift or ratio says anything of them."""
+        return [own.name for own, old in self.pairs if own.has_units and old.norm == 0 and own.norm != 0]
 
     def norms(self, euclidean: bool) -> list[tuple[str, Quantity, Quantity]]:
         """Each weight's name, its norm and the norm that it had: the ℓ2 norm, or else that at the report's p and q."""

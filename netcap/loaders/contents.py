@@ -112,6 +112,9 @@ def _weights(top: Path, files: list[Path]) -> tuple[dict[str, Path], set[Path]]:
     for folder, own in models.items():
         if folder != top and has_checkpoint and not any(map(is_onnx, models.get(top, ()))):
             own = [path for path in own if not is_onnx(path)]
+        if folder != top and (top / "model.onnx" in files or folder / "model.onnx" in files):
+            # Exporters put a model's quantized and float16 copies beside it, as model_quantized.onnx.
+            own = [path for path in own if not (is_onnx(path) and path.name.startswith("model_"))]
         if folder == top and sum(stem_of(path) != _ADAPTER for path in own) > 1:
             raise several_models(own)
         prefix = "".join(f"{part}/" for part in folder.relative_to(top).parts)

@@ -377,3 +377,33 @@ def test_many_missing_tensors_get_a_short_message_with_one_pattern():
     with pytest.raises(netcap.NetcapError) as refused:
         verdict({name: w.copy() for i, (name, w) in enumerate(old.items()) if i % 7}, old)
     assert len(str(refused.value)) < 600
+
+
+def test_a_quantized_copy_beside_an_onnx_model_can_be_stale():
+    def exports(name, weight):
+        return write_folder(name, {"onnx/model.onnx": chain([[weight]]), "onnx/model_quantized.onnx": chain([[1]])})
+
+    (change,) = verdict(exports("new", 1.1), exports("old", 1)).changes
+    assert (change.name, "stale" in change.explanation) == ("onnx/model_quantized.onnx", True)
+
+
+def test_a_number_that_an_exporter_stores_as_an_initializer_belongs_to_the_graph():
+    def model(exponent):
+        net = Net()
+        net.Pow(net.dense(net.input("n", 2), np.eye(2, dtype=np.float32)), net.constant(exponent, "val_7"))
+        return net.model()
+
+    assert verdict(model(2.5), model(2.0)).changes[0].explanation == "changed: Pow (2 to 2.5)"
+
+
+def test_statistics_that_may_change_must_not_be_reset():
+    reset, trained = ({"bn.running_mean": np.full(4, mean), "w": np.eye(2)} for mean in (0.0, 1.0))
+    with pytest.raises(netcap.NetcapError, match="all 0"):
+        verdict(reset, trained, may_change="*.running_*")
+
+
+def test_may_change_on_the_command_line_adds_to_a_budgets(tmp_path):
+    folder("old"), folder("new", act="relu", more=1)
+    lines = 'models = "new"', 'reference = "old"', 'may_change = "*:act"', "max.changes = 0"
+    (tmp_path / "netcap.toml").write_text("\n".join(["[[budget]]", *lines]))
+    assert [command("check", *more).exit_code for more in ([], ["--may-change", "*:more"])] == [1, 0]

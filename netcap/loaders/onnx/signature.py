@@ -6,6 +6,7 @@ One walk from the outputs gives the setting `graph`, and each stored tensor's pl
 from __future__ import annotations
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -145,7 +146,10 @@ class _GraphWalker:
             holds_floats = is_float(
                 element_type((tensor if isinstance(tensor, TensorProto) else tensor.values).data_type)
             )
-            values[text(name)] = _Value(is_float=holds_floats, stored=text(name))
+            # PyTorch's newer exporter stores the graph's own numbers so. They are held as tightly as a Constant node.
+            is_literal = holds_floats and text(name).startswith("val_") and math.prod(tensor.dims) == 1
+            floats = _literal(self.file.tensor(tensor, text(name)).whole()).floats if is_literal else ()
+            values[text(name)] = _Value(floats=floats, is_float=holds_floats, stored=text(name))
         return _Namespace({text(name): node for node in graph.node for name in node.output if name}, values, outer)
 
     def _add(self, step: _GraphStep, holds_floats: bool = True) -> _Value:

@@ -126,6 +126,12 @@ def _as_copies(
     return [weights.reference_section(base), *limits, *errors]
 
 
+def _is_only_rounded(comparison: Comparison) -> bool:
+    """Whether it is an ONNX file with the reference's weights in another type of floats."""
+    retyped = any(own.dtype != old.dtype for own, old in comparison.tensors.pairs if own.has_units)
+    return comparison.own.format == "onnx" and retyped and not comparison.tensors.has_moved
+
+
 def _against_reference(good: list[Report], base: Report, errors: list[Section], runs: _Outputs) -> list[list[Section]]:
     comparisons, has_labels = weights.against(good, base), bool(errors)
     if errors and base is good[0] and any(each.tensors.is_another_model for each in comparisons):
@@ -143,6 +149,9 @@ def _against_reference(good: list[Report], base: Report, errors: list[Section], 
             )
     whole = weights.whole_model(weights.against(good, anchor), descend and anchor is base, True, has_labels)
     budgets.append([weights.reference_section(anchor), *whole, *errors])
-    if runs.options.data and not errors:
+    if any(map(_is_only_rounded, comparisons)):
+        # The weights do not show whether a copy in float16 overflows.
+        budgets[-1].append(outputs.output_drift_limit(*runs.against(anchor.path), outputs.LEAST_FOR_COPIES))
+    elif runs.options.data and not errors:
         budgets[-1].append(outputs.output_drift_limit(*runs.against(anchor.path), outputs.LEAST_FOR_DESCENDANTS))
     return budgets

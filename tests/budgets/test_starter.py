@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 from tests.support.commands import FIXTURES, command, json_of, refusal, saved
-from tests.support.nets import chain
+from tests.support.nets import Net, chain
 from tests.support.transformers import attention, fine_tuned, saved_weights, weights
 
 DEFAULTS = {"changes": 0, "drift": Decimal("0.3"), "median_drift": Decimal("0.15"), "dead_units": 0}
@@ -207,3 +207,34 @@ def test_a_converted_copy_is_held_to_its_outputs(project):
 def test_a_limit_on_the_outputs_that_a_constant_model_passes_is_refused(project):
     arguments = "check", "models/b.onnx", "--reference", "models/a.onnx", "--max"
     assert "always gives the reference's mean" in refusal(*arguments, "output_drift=1")
+
+
+def test_an_adapter_that_starts_at_zero_must_be_trained_and_not_blow_up(project):
+    def adapter(name, size):
+        return saved_weights(
+            name,
+            {
+                "q.lora_A.weight": fine_tuned(weights(), size / 10)["output.weight"],
+                "q.lora_B.weight": size * weights(1)["output.weight"],
+            },
+        )
+
+    of_base, _ = started(project, adapter("good", 1), "--reference", adapter("start", 0), "--models", "new")
+    assert "drift" in of_base["max"]
+    assert [status(adapter("new", size)) for size in (1.2, 0, 2)] == [0, 1, 1]
+
+
+def test_a_copy_in_float16_is_also_run(project):
+    def model(dtype, size):
+        net = Net(dtype=dtype)
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        hidden = net.Relu(
+            net.dense(
+                net.Cast(net.input("n", 2, dtype=np.float32), to=code), size * np.array([[1, 1], [1, 0.5]], dtype)
+            )
+        )
+        net.Cast(net.dense(hidden, np.array([[1, -1], [1, 2]], dtype) / 1024), to=1)
+        return saved(".", net.model(), f"{np.dtype(dtype)}.onnx")
+
+    assert "output_drift" in started(project, model(np.float16, 1), "--reference", model(np.float32, 1))["max"]
+    assert "float16" in refusal("budget", model(np.float16, 6e4), "--reference", model(np.float32, 6e4))

@@ -52,12 +52,12 @@ def against(good: Sequence[Report], reference: Report) -> list[Comparison]:
 def is_base(reference: Report, first: Report) -> bool:
     """Whether the reference has other settings or tensors than the first good model, which then needs a budget too."""
     (comparison,) = against([first], reference)
-    return bool(comparison.changes or comparison.tensors.unmatched.by_reason)
+    return bool(comparison.changes or comparison.tensors.unmatched.by_reason or comparison.tensors.grown_from_zero)
 
 
 def do_descend(comparisons: Sequence[Comparison]) -> bool:
     def far_share(comparison: Comparison) -> float:
-        drifts = comparison.tensors.drifts
+        drifts = [(own, old, drift) for own, old, drift in comparison.tensors.drifts if old.norm != 0]
         return sum(own.size for own, _, drift in drifts if drift > _FAR) / (sum(own.size for own, *_ in drifts) or 1)
 
     return all(each.tensors.drifts and far_share(each) < _MOST_FAR_WEIGHTS for each in comparisons)
@@ -79,7 +79,7 @@ def whole_model(comparisons: Sequence[Comparison], drifts: bool, settings: bool,
         with concerning(each.own.path):
             each.require_complete()
     if patterns:
-        comment = "These differ in the good models. Such a tensor must still be finite, and stay in the band below."
+        comment = "These differ in the good models. Such a tensor must still be finite, and not all 0."
         yield Section(comment, {"may_change": patterns})
     if settings:
         yield Section("No other file, key of a configuration or operator may differ.", {"max.changes": Decimal(0)})
@@ -100,8 +100,7 @@ def whole_model(comparisons: Sequence[Comparison], drifts: bool, settings: bool,
 
 def _must_change(comparison: Comparison, drifts: bool, settings: bool) -> list[str]:
     """The entries of may_change that one good model needs."""
-    # No band fits a matrix that grew from 0.
-    far = [name for name, own, old in comparison.tensors.norms(euclidean=True) if old == 0 and own != 0]
+    far = comparison.tensors.grown_from_zero
     if drifts:
         far += [own.name for own, _, drift in comparison.tensors.drifts if drift > _FAR]
     changed = [glob.escape(change.name) for change in comparison.changes] if settings else []

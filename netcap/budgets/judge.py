@@ -15,7 +15,7 @@ from netcap.report import Report
 
 Check = tuple[Budget, Report, Reference | None]
 
-_MEND = "Mend that, or budget another."
+_MEND = "Mend that, or put the limit on something else."
 
 
 def require_checkable(budget: Budget, report: Report) -> None:

@@ -33,7 +33,7 @@ Exit status: 0 done, 1 a budget is exceeded, 2 could not evaluate.
 @debug_option
 def main() -> None:
     """Measure a neural network's capacity from its weights: path norms, group norms, spectral norms, and the
-    generalization and Lipschitz bounds that follow. netcap reads ONNX and safetensors files.
+    generalization and Lipschitz bounds that follow. netcap reads ONNX, safetensors and PyTorch files.
 
     \b
       netcap analyze model.onnx

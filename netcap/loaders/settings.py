@@ -1,10 +1,11 @@
-"""Reads a model's other files as settings: each key of a JSON file, and a digest of any other file."""
+"""Reads a model's settings: each key of a JSON file or of the weights' metadata, and a digest of any other file."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,13 @@ _DEFAULTS = {
 # Others, such as Llama's, pad on the left by default.
 _PADS_RIGHT = re.compile(r"bert|bart|clip|electra|gpt2|mpnet|qwen2|t5|whisper|pretrained|backend", re.IGNORECASE)
 _SETS = ("target_modules", "exclude_modules")
+# Keys of metadata that only say who made a file, when and how: by their start, their last word, or as a whole.
+_PROVENANCE = re.compile(
+    r"(onnx\.|pkg\.|netcap\.|ss_|sshs_|created|saved|exported).*"
+    r"|(.*[\W_])?(version|date|timestamp|author|producer|license|title|description|docs|comment|note|url|commit|hash)"
+    r"|format|time|epoch|loss|(global_)?step",
+    re.IGNORECASE,
+)
 
 _SECRET = re.compile(r"passw|pwd|passphrase|secret|credential|auth(?!ors?(\b|_))|bearer|cookie|webhook", re.IGNORECASE)
 _TOKEN_OR_KEY = re.compile(r"token(?!iz)|key", re.IGNORECASE)
@@ -62,6 +70,22 @@ def file_settings(contents: Contents, progress: Progress = lambda share: None) -
         done += file.size
         progress(done / total)
     return settings
+
+
+def metadata_settings(name: str, metadata: dict[str, str]) -> list[Setting]:
+    """The settings in an ONNX or safetensors file's metadata, such as a detector's labels or an adapter's scale."""
+    content = {key: _parsed(value) for key, value in sorted(metadata.items()) if not _PROVENANCE.fullmatch(key)}
+    if len(content) > _MOST_KEYS:
+        return [_setting(name, content)]
+    return [_setting(f"{name}:{key}", value) for key, value in content.items()]
+
+
+def _parsed(text: str) -> Any:
+    """A value of metadata, which is always text, as the JSON that it may spell."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text, parse_float=_number, object_hook=_without_nulls)
+        return _without_records(value) if isinstance(value, dict) else value
+    return text
 
 
 def _file_digest(stored: StoredFile, progress: Progress) -> str:
@@ -116,7 +140,7 @@ def _without_records(config: dict[str, Any]) -> dict[str, Any]:
         # A quantization's type and backend decide what its integers mean.
         if isinstance(value, dict) and ("model_type" in value or key.endswith("_config")) and "quant" not in key:
             value = _without_records(value)
-        kept[key] = sorted(set(map(str, value))) if key in _SETS and isinstance(value, list) else value
+        kept[key] = sorted(set(map(str, value))) if key.endswith(_SETS) and isinstance(value, list) else value
     return kept
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ class _WeightFile:
     files: list[StoredFile]
     # For each name of a tied weight, the first one.
     first_names: dict[str, str]
+    metadata: dict[str, str] = field(default_factory=dict)
     graph: Setting | None = None
 
 
@@ -75,27 +76,31 @@ def stored_tensors(source: Source, options: Options, listing: bool = False) -> S
     # Two tensors with one plain name, such as a and module.a, go by their stored names.
     uses = Counter(entry.key for entry in chosen)
     chosen = [entry if uses[entry.key] == 1 else replace(entry, key=entry.tensor.name) for entry in chosen]
-    graphs = [replace(part.graph, name=folder + part.graph.name) for folder, part in parts.items() if part.graph]
     return StoredTensors(
         next(iter(parts.values())).format,
         chosen,
         [*(note for part in parts.values() for note in part.notes), *notes],
         [file for part in parts.values() for file in part.files],
-        partial(_settings, contents, graphs, options),
+        partial(_settings, contents, parts, options),
         list(_encoded(chosen, entries)),
     )
 
 
-def _settings(contents: Contents | None, graphs: list[Setting], options: Options, progress: Progress) -> list[Setting]:
-    if contents is None:
-        return graphs
+def _settings(
+    contents: Contents | None, parts: dict[str, _WeightFile], options: Options, progress: Progress
+) -> list[Setting]:
+    from netcap.loaders.settings import file_settings, metadata_settings
 
-    from netcap.loaders.settings import file_settings
+    settings = [replace(part.graph, name=folder + part.graph.name) for folder, part in parts.items() if part.graph]
+    for folder, part in parts.items():
+        settings += metadata_settings(f"{folder}metadata", part.metadata)
+    if contents is None:
+        return settings
 
     others = {name: path for name, path in contents.others.items() if os.path.realpath(path) != options.baseline}
-    settings = file_settings(replace(contents, others=others), progress)
+    settings += file_settings(replace(contents, others=others), progress)
     contents.require_unchanged()
-    return [*graphs, *settings]
+    return settings
 
 
 def _named(tensor: Tensor, name: str) -> Tensor:
@@ -158,11 +163,12 @@ def _of_checkpoint(source: Path | Any, listing: bool) -> _WeightFile:
     tensors = checkpoint.stored if listing else checkpoint.tensors
     entries = [_entry(tensor, holds_numbers=["int8"]) for tensor in tensors.values()]
     first_names = {name: checkpoint.first_name(name) for name in tensors}
-    return _WeightFile(checkpoint.format, entries, checkpoint.entry_notes, checkpoint.files, first_names)
+    notes = checkpoint.entry_notes
+    return _WeightFile(checkpoint.format, entries, notes, checkpoint.files, first_names, checkpoint.metadata)
 
 
 def _of_onnx(source: Any, listing: bool) -> _WeightFile:
-    from netcap.loaders.onnx.file import open_model
+    from netcap.loaders.onnx.file import open_model, text
     from netcap.loaders.onnx.listing import listed_tensors, tensors_in_attributes
     from netcap.loaders.onnx.signature import signature_of
 
@@ -179,4 +185,5 @@ def _of_onnx(source: Any, listing: bool) -> _WeightFile:
         place = signature.places.get(name, len(signature.places))
         is_added, is_statistic = entry.is_added or name in signature.added, name in signature.statistics
         entries.append(replace(entry, place=place, is_added=is_added, is_statistic=is_statistic))
-    return _WeightFile("onnx", entries, notes, list(file.files.values()), {}, signature.setting)
+    metadata = {text(each.key): text(each.value) for each in file.proto.metadata_props}
+    return _WeightFile("onnx", entries, notes, list(file.files.values()), {}, metadata, signature.setting)

@@ -5,8 +5,10 @@ import json
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
+from safetensors.numpy import save_file
 
 import netcap
 from tests.support.commands import command, json_of, refusal
@@ -407,3 +409,28 @@ def test_may_change_on_the_command_line_adds_to_a_budgets(tmp_path):
     lines = 'models = "new"', 'reference = "old"', 'may_change = "*:act"', "max.changes = 0"
     (tmp_path / "netcap.toml").write_text("\n".join(["[[budget]]", *lines]))
     assert [command("check", *more).exit_code for more in ([], ["--may-change", "*:more"])] == [1, 0]
+
+
+def with_metadata(name, metadata):
+    if name.endswith(".onnx"):
+        model = chain([[1, 2]])
+        helper.set_model_props(model, metadata)
+        onnx.save(model, name)
+    else:
+        save_file(state(), name, metadata)
+    return name
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "safetensors"])
+def test_metadata_counts_unless_it_is_about_the_files_origin(suffix):
+    labels, adapter = "{0: 'cat', 1: 'dog'}", '{"unet.r": 4, "unet.target_modules": ["q", "k"]}'
+    old = with_metadata(f"old.{suffix}", {"names": labels, "adapter": adapter, "date": "Monday", "format": "pt"})
+
+    def changes(**metadata):
+        found = verdict(with_metadata(f"new.{suffix}", {"names": labels, "adapter": adapter} | metadata), old).changes
+        return [(change.name, change.old, change.new) for change in found]
+
+    assert changes(date="Friday", exported_by="me", adapter='{"unet.target_modules":["k","q"],"unet.r":4.0}') == []
+    assert changes(names="{0: 'dog', 1: 'cat'}") == [("metadata:names", labels, "{0: 'dog', 1: 'cat'}")]
+    assert changes(input_format="BGR") == [("metadata:input_format", None, "BGR")]
+    assert "hunter2" not in str(changes(api_key="hunter2"))

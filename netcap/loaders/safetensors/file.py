@@ -59,6 +59,8 @@ class Checkpoint:
     shared: dict[str, str] = field(default_factory=dict)
     # Which entry of a PyTorch checkpoint was taken as the model.
     entry_notes: list[str] = field(default_factory=list)
+    # The rest of the metadata in the weights' own files.
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def format(self) -> str:
@@ -128,12 +130,13 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
         return _open_state_dict(source)
     main = StoredFile(source)
     with main.opened():
-        expected, metadata = read_index(source) if is_index(source) else ({}, {})
+        expected, index_metadata = read_index(source) if is_index(source) else ({}, {})
     shards = {
         name: StoredFile(file_beside(source.parent, name, "the shard")) for name in dict.fromkeys(expected.values())
     }
     tensors: dict[str, Tensor] = {}
     shared: dict[str, str] = {}
+    metadata: dict[str, str] = {}
     notes: list[str] = []
     for shard, file in (shards or {source.name: main}).items():
         if is_pickled(source):
@@ -147,11 +150,13 @@ def open_checkpoint(source: Path | Mapping[str, Any]) -> Checkpoint:
         if twice := own.keys() & tensors.keys():
             raise NetcapError(f"tensor {min(twice)!r} is stored in two shards", _AGAIN)
         tensors |= own
-    references = {key: str(name) for key, name in metadata.items() if key not in tensors and str(name) in tensors}
+    entries = (index_metadata | metadata).items()
+    references = {key: str(name) for key, name in entries if key not in tensors and str(name) in tensors}
     if missing := sorted(expected.keys() - tensors.keys() - references.keys()):
         raise NetcapError(f"tensor {missing[0]!r} is missing from the shard {expected[missing[0]]!r}", _AGAIN)
     stored = {name: tensors[name] for name in sorted(tensors, key=natural_key)}
-    return Checkpoint(stored, [main, *shards.values()], references, shared, notes)
+    metadata = {key: value for key, value in metadata.items() if key not in references}
+    return Checkpoint(stored, [main, *shards.values()], references, shared, notes, metadata)
 
 
 def _read_file(stored: StoredFile, subject: str) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -24,13 +24,6 @@ def _operators(name: str) -> tuple[Callable[[Quantity, Any], Any], Callable[[Qua
     return lambda own, other: _computed(name, own, other), lambda own, other: _computed(name, other, own)
 
 
-class _Log10(float):
-    """A float that can be called, since `np.log10` on a column of pandas calls each cell's `log10`."""
-
-    def __call__(self) -> float:
-        return float(self)
-
-
 class Quantity:
     """A non-negative number, held as its natural logarithm. It acts as a number, but is true even if it is 0.
 
@@ -55,7 +48,7 @@ class Quantity:
 
     @property
     def log10(self) -> float | None:
-        return None if self.ln == -math.inf else _Log10(round(self.ln / _LN_10, 12) + 0.0)
+        return None if self.ln == -math.inf else round(self.ln / _LN_10, 12) + 0.0
 
     @classmethod
     def from_log10(cls, log10: float | None) -> Quantity:

@@ -87,4 +87,4 @@ def test_numpy_compares_exactly_beyond_float64():
 
 def test_a_column_has_logarithms():
     column = pytest.importorskip("pandas").Series([Quantity.from_log10(400), Quantity(ln(8))])
-    assert (np.log10(column)[0], np.log2(column)[1]) == (400, pytest.approx(3))
+    assert (column.map(np.log10)[0], np.log2(column)[1]) == pytest.approx((400, 3))

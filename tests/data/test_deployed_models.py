@@ -41,4 +41,7 @@ def test_a_lookup_table_is_a_matrix_with_a_column_for_each_category():
     one_hot = Net()
     one_hot.dense(one_hot.Relu(one_hot.Flatten(one_hot.MatMul(one_hot.input("n", 2, 7), table))), last)
     expected = measured(one_hot.model(), data=(np.eye(7)[x], labels))
-    assert measured(net.model(), data=(x, labels)) == pytest.approx(expected, rel=1e-6)
+    actual = measured(net.model(), data=(x, labels))
+    # The matrices are too small for a tail.
+    assert actual.pop("alpha") is expected.pop("alpha") is None
+    assert actual == pytest.approx(expected, rel=1e-6)

@@ -92,6 +92,8 @@ def test_a_value_that_the_file_cannot_look_up_is_an_error():
         (encoder(0, cats_strings=["a", "b", "c"]), [["a", "d"]], "a string that is none of the 3 categories"),
     ]:
         with pytest.raises(NetcapError, match=words):
+            netcap.analyze(model, data=(np.array(x), [0]), runtime="netcap")
+        with pytest.raises(NetcapError, match=r"onnxruntime .* cannot run it"):
             netcap.analyze(model, data=(np.array(x), [0]))
 
 

@@ -15,7 +15,8 @@ test: .venv/.dev
 	$(BIN)/pytest -q --may-lack=torch,onnxscript,transformers
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -q tests/analyzers/measures/test_norms.py tests/budgets tests/comparison tests/test_imports.py
+	$(BIN)/pytest -q tests/analyzers/measures/test_norms.py tests/comparison tests/budgets/test_stored_formats.py \
+		tests/test_imports.py
 
 test-pytorch: .venv/.dev .venv/.pytorch .venv/.transformers
 	$(BIN)/pytest -q --may-lack= $$(grep -rl --include='test_*.py' 'importorskip("torch")' tests)

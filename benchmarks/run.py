@@ -1,4 +1,4 @@
-"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 12 GiB in .bench/.
+"""Times whole processes, each beside its baseline, and prints the medians as ratios. Needs 13 GiB in .bench/.
 
 Name some of the parts that `main` lists to run only those.
 This process imports nothing large, because a child's peak memory starts from its parent's.

@@ -15,7 +15,7 @@ test: .venv/.dev
 	$(BIN)/pytest -q --may-lack=torch,onnxscript,transformers
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -q tests/analyzers/measures/test_norms.py tests/comparison tests/budgets/test_stored_formats.py \
+	$(BIN)/pytest -q tests/analyzers/test_papers.py tests/comparison tests/budgets/test_stored_formats.py \
 		tests/test_imports.py
 
 test-pytorch: .venv/.dev .venv/.pytorch .venv/.transformers

@@ -39,6 +39,8 @@ class Gate:
                 # With no model named, such a pattern fails like any missing file.
                 for path in paths or ([] if named else [pattern]):
                     matched[relative_path(joined(budget.root, path), here)][number] = budget
+        # --reference serves all budgets, so it is enough that one of them compares with it.
+        self.compared = {_reference_of(budget) for budget in budgets if budget.comparing}
         uses = Counter(budget for own in matched.values() for budget in own.values())
         self.single = {budget for budget, models in uses.items() if models == 1}
         everywhere = [budget for budget in budgets if not budget.patterns]
@@ -98,17 +100,15 @@ class Gate:
         options = _distinct_options(budgets)
         checks = [(budget, reports[options.index(_analysis(budget, budgets))]) for budget in budgets]
         try:
-            for check in checks:
-                require_checkable(*check)
-                self._require_reference_is_used(check[0])
+            for budget, report in checks:
+                require_checkable(budget, report)
+                self._require_reference_is_used(budget)
         except NetcapError as error:
             return as_netcap_error(error, path)
         return checks
 
     def _require_reference_is_used(self, budget: Budget) -> None:
-        """--reference serves all budgets, so it is enough that one of them compares with it."""
-        users = [each for each in self.budgets if each.comparing and _reference_of(each) == _reference_of(budget)]
-        if budget.reference and not users:
+        if budget.reference and _reference_of(budget) not in self.compared:
             raise NetcapError(
                 f"no limit compares with the reference {budget.reference.name}, so no model is held against it",
                 "Limit drift or a ratio, or leave out the reference.",

@@ -83,7 +83,7 @@ def metadata_settings(name: str, metadata: dict[str, str]) -> list[Setting]:
 def _parsed(text: str) -> Any:
     """A value of metadata, which is always text, as the JSON that it may spell."""
     with suppress(ValueError, RecursionError):
-        value = json.loads(text, parse_float=_number, object_hook=_without_nulls)
+        value = _read_json(text)
         return _without_records(value) if isinstance(value, dict) else value
     return text
 
@@ -111,7 +111,7 @@ def _shown(digest: str) -> str:
 def _json_settings(name: str, stored: StoredFile) -> list[Setting]:
     try:
         with stored.opened():
-            content = json.loads(read_text(stored.path), parse_float=_number, object_hook=_without_nulls)
+            content = _read_json(read_text(stored.path))
         if not isinstance(content, dict) or len(content) > _MOST_KEYS:
             return [_setting(name, content)]
         content = _without_traces_of_use(Path(name).name, _without_records(content))
@@ -119,6 +119,11 @@ def _json_settings(name: str, stored: StoredFile) -> list[Setting]:
         return [_setting(f"{name}:{key}", value) for key, value in sorted(content.items())] or [_setting(name, {})]
     except (ValueError, RecursionError) as error:
         raise NetcapError(f"{name} is not valid JSON: {error}", "Download or save it again.") from None
+
+
+def _read_json(text: str) -> Any:
+    """Parses JSON so that 5e5 equals 500000, and a null key equals an absent one."""
+    return json.loads(text, parse_float=_number, object_hook=_without_nulls)
 
 
 def _number(text: str) -> float:

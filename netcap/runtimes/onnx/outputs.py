@@ -66,7 +66,7 @@ class Producers:
         """Under the name of the tensor to fetch for it."""
         name = self.without_zip_map(output)
         source, maker = self._behind_views(name)
-        tail = [self.node_of[each] for each in self.needed_for([name], _HAS_WEIGHTS) if each in self.node_of]
+        tail = self._tail_of([name])
         return replace(
             self._as_label(name),
             columns=_listed(self.node_of[output]).argsort().argsort() if name != output else None,
@@ -78,10 +78,13 @@ class Producers:
             is_shifted=self._shifts_a_head(tail),
         )
 
+    def _tail_of(self, names: list[str]) -> list[NodeProto]:
+        """The nodes that compute these tensors, back to the last ones with weights."""
+        return [self.node_of[name] for name in self.needed_for(names, _HAS_WEIGHTS) if name in self.node_of]
+
     def _shifts_a_head(self, tail: list[NodeProto]) -> bool:
         terms = [text(name) for node in tail if node.op_type in ("Add", "Sub", "Sum") for name in node.input]
-        before = [self.node_of[name] for name in self.needed_for(terms, _HAS_WEIGHTS) if name in self.node_of]
-        return any(_squashes(node) or node.op_type in ("Tanh", "Exp") for node in before)
+        return any(_squashes(node) or node.op_type in ("Tanh", "Exp") for node in self._tail_of(terms))
 
     def table_rows(self, source: str) -> int | None:
         """The size of the smallest stored table in which an input is looked up."""

@@ -6,7 +6,7 @@ import sys
 from timing import FOLDER, HERE, analyze, measure, medians, netcap, row
 
 
-def rows():
+def copies():
     subprocess.run([sys.executable, HERE / "examples_inputs.py", FOLDER], check=True)
     copy, source = FOLDER / "resnet18.int8.onnx", FOLDER / "resnet18.onnx"
     check = netcap("check", copy, "--reference", source, "--max", "output_drift=0.4")

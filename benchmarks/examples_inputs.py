@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from models import RANDOM, OnnxGraph, checkpoint, images, weights
+from models import RANDOM, OnnxGraph, checkpoint, images, weights, write_missing
 from quantized import quantize_static
 from safetensors.numpy import load_file
 
@@ -85,9 +85,4 @@ INPUTS = {
 }
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(exist_ok=True)
-    for name, write in INPUTS.items():
-        if not (folder / name).exists():
-            write(folder / f"{name}.draft")
-            (folder / f"{name}.draft").rename(folder / name)
+    write_missing(Path(sys.argv[1]), INPUTS)

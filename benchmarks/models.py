@@ -90,6 +90,13 @@ def checkpoint(path, name):
     shutil.copytree(snapshot_download(name, allow_patterns=["config.json", "*.safetensors"]), path)
 
 
+def negated_resnet(path):
+    """ResNet-50 with its last layer negated."""
+    shutil.copytree(path.parent / "resnet50", path, dirs_exist_ok=True)
+    state = load_file(path / "model.safetensors")
+    save_file(state | {name: -state[name] for name in ("fc.weight", "fc.bias")}, path / "model.safetensors")
+
+
 def resnet_onnx(path):
     state, graph = load_file(path.parent / "resnet50" / "model.safetensors"), OnnxGraph()
 
@@ -156,9 +163,19 @@ def many_tensors(path, count, step=None):
     save_file({f"layer.{i // 10}.part{i % 10}.weight": RANDOM.random((8, 8), np.float32) for i in kept}, path)
 
 
+def write_missing(folder, writers):
+    """Calls the writer of each name that the folder lacks. A file gets its name only once it is whole."""
+    folder.mkdir(exist_ok=True)
+    for name, write in writers.items():
+        if not (folder / name).exists():
+            write(folder / f"{name}.draft")
+            (folder / f"{name}.draft").rename(folder / name)
+
+
 MODELS = {
     "resnet18": lambda path: checkpoint(path, "timm/resnet18.a1_in1k"),
     "resnet50": lambda path: checkpoint(path, "timm/resnet50.a1_in1k"),
+    "resnet50_negated": negated_resnet,
     "resnet50.onnx": resnet_onnx,
     "resnet50.int8.onnx": lambda path: int8_onnx(path.parent / "resnet50.onnx", path),
     "dense.safetensors": lambda path: dense_chain(path, 8192),
@@ -183,9 +200,4 @@ MODELS = {
 }
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(exist_ok=True)
-    for name, write in MODELS.items():
-        if not (folder / name).exists():
-            write(folder / f"{name}.draft")
-            (folder / f"{name}.draft").rename(folder / name)
+    write_missing(Path(sys.argv[1]), MODELS)

@@ -9,8 +9,7 @@ import subprocess
 import sys
 from statistics import median
 
-import examples
-import path_space
+from examples import copies
 from timing import (
     FOLDER,
     HERE,
@@ -139,12 +138,13 @@ def data():
     yield row("--data with a table of 100,000 / of 1,000", *added, "s", 2)
 
 
-def copies():
-    yield from examples.rows()
-
-
 def paths():
-    yield from path_space.rows()
+    negated = "resnet50_negated"
+    command = analyze(negated, "--init", FOLDER / "resnet50", "--measure", "path_distance")
+    require_close("path_distance", reported(command, "path_distance"), 2, rel_tol=1e-9)
+    own, default = medians(command, analyze(negated))
+    yield row("ResNet-50, path_distance / default report", own[0], default[0], "s", 3)
+    yield row("ResNet-50, path_distance / default report", own[1], default[1], "MiB")
 
 
 def slopes():
